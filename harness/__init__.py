@@ -1,0 +1,1 @@
+"""Measure which cheap proxy ranks a search space correctly, and what it costs."""

@@ -1,0 +1,49 @@
+"""What a study hands to the analysis: its measurements, and how they were made."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+SCORE_COLUMNS = (
+    "space",
+    "architecture",
+    "proxy",  # with "@checkpoint" appended where one run gives several scores
+    "seed",
+    "score",  # higher is better; NaN unless the status is "ok"
+    "seconds",  # wall time, cumulative for a checkpoint; NaN if unknown
+    "status",  # "ok", "failed", "unsupported", or "missing" (not run yet, or an empty cell)
+    "truth",  # mean over the reference's seeds, higher is better; NaN if unknown
+    "params",
+    "macs",
+    "cause",  # why the status is not "ok"
+    "lineage",  # relatives share a number; NaN for independent architectures
+    "generation",
+    "cpu_seconds",
+    "peak_memory_mb",
+    "images",
+    "hardware",
+)
+
+BASELINES = ("params", "flops")
+"""The size proxies that every other has to beat."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Plain tables and text, so that analysis and rendering need no plug-in and no torch."""
+
+    title: str
+    scores: pd.DataFrame
+    """One row for each space, architecture, proxy and seed: `SCORE_COLUMNS`, then any extras."""
+    references: pd.DataFrame
+    """Columns space, architecture, seed and truth: the ground truth before averaging."""
+    metric: dict[str, str] = field(default_factory=dict)
+    """What `truth` measures in each space, such as "accuracy (%)"."""
+    setting: str = ""
+    """One sentence on the data, the preset and the hardware, shown under the title."""
+    notes: list[str] = field(default_factory=list)
+    """Caveats that a reader must see beside the verdict."""
+    method: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Facts for the method section: heading, then label, then text."""
+    seed: int = 0
+    """Seeds the bootstrap."""

@@ -1,0 +1,247 @@
+"""What a proxy or a space has to provide. This file imports nothing of the project, nor torch."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.random import Generator
+
+Genome = TypeVar("Genome")
+
+MAX_LAYERS = 1000
+MAX_CHANNELS = 4096
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message is shown as it is, without a traceback."""
+
+
+class Unsupported(Exception):
+    """This proxy cannot score this network. The message gives the reason."""
+
+
+class Plugin(BaseModel):
+    """A plug-in is its own settings. Its defaults are the `quick` preset."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: ClassVar[int] = 1
+    """Raise it when the same settings would give another result, so that stored ones lapse."""
+
+    paper: ClassVar[Mapping[str, Any]] = {}
+    """The settings that `preset=paper` changes."""
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that can affect a score."""
+        return self.model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything about a network that its genome leaves open."""
+
+    shape: tuple[int, int, int]
+    """Channels, height and width of an image."""
+    classes: int
+    layers: int
+    channels: int
+    auxiliary: bool = False
+    """In training mode, return (logits, auxiliary logits), if the space has such a head."""
+    drop_path: bool = False
+    """Drop paths at the rate in a `drop_path_rate` buffer, if the space has paths to drop."""
+    imagenet_stem: bool = False
+    """Shrink the image eightfold before the first searched layer."""
+
+
+Builder = Callable[..., "torch.nn.Module"]
+"""Returns a fresh network on the data's device. Keywords replace fields of the `Blueprint`.
+
+A network maps images to logits, and its head is its last `Linear` layer. The built-in ones
+also have `features(images)`, the last feature map, `head`, and `blocks()`, their main stages.
+"""
+
+
+class Table(BaseModel):
+    """Ground truth for one space, from one recipe on one data set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: Literal[1] = 1
+    accuracy: dict[str, list[float]]
+    """Canonical architecture text to accuracy in percent, one value for each seed."""
+    lineage: dict[str, tuple[int, int]] = {}
+    """Architecture to (lineage, generation), where architectures have relatives."""
+    metric: str = "accuracy (%)"
+    data: str = ""
+    """The data set's name. Empty if unknown."""
+    data_fingerprint: str = ""
+    class_names: tuple[str, ...] = ()
+    space: str = ""
+    space_version: int | None = None
+    space_settings: dict[str, Any] = {}
+    recipe: str = ""
+    credit: str = ""
+    command: str = ""
+    """The command that rebuilds the table."""
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """A download, kept in the cache under `name`."""
+
+    name: str
+    url: str
+    sha256: str
+
+
+Edge = tuple[str, str, str]
+"""Source node, target node and label, for drawing."""
+
+
+class Space(Plugin, Generic[Genome]):
+    """A set of architectures. Its `layers` and `channels` are the reference's size."""
+
+    layers: int = Field(1, ge=1, le=MAX_LAYERS, description="Depth of the full-size network")
+    channels: int = Field(16, ge=1, le=MAX_CHANNELS, description="Width of the full-size network")
+
+    shipped_tables: ClassVar[Sequence[Path]] = ()
+    """JSON files of `Table`, as `truth=train` writes them."""
+
+    @abstractmethod
+    def sample(self, rng: Generator) -> Genome:
+        """Draw one architecture."""
+
+    @abstractmethod
+    def parse(self, text: str) -> Genome:
+        """Read an architecture, or raise `InputError`."""
+
+    @abstractmethod
+    def format(self, genome: Genome) -> str:
+        """Write one line that `parse` reads. Equivalent genomes give the same text."""
+
+    @abstractmethod
+    def build(self, genome: Genome, blueprint: Blueprint) -> torch.nn.Module:
+        """Make the network, initialised from torch's global generator."""
+
+    def mutate(self, genome: Genome, rng: Generator) -> Genome:
+        """Return a nearby architecture. Without an override, a search samples afresh."""
+        return self.sample(rng)
+
+    def crossover(self, first: Genome, second: Genome, rng: Generator) -> Genome:
+        """Return a child of two parents. Without an override, a search only mutates."""
+        return first
+
+    def lineage(self, rng: Generator) -> dict[int, Genome]:
+        """Draw related architectures, by generation. Statistics resample them together."""
+        return {1: self.sample(rng)}
+
+    def diagram(self, genome: Genome) -> dict[str, list[Edge]]:
+        """Acyclic graphs that picture the architecture, by title."""
+        return {}
+
+    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table | None:
+        """Ground truth that others have published. `fetch` returns a hash-checked file."""
+        return None
+
+
+@dataclass(frozen=True)
+class Split:
+    """Labelled images on the device, in a fixed shuffled order: any prefix is a fair sample."""
+
+    pixels: torch.Tensor
+    """Bytes, N x C x H x W, in channels-last memory."""
+    labels: torch.Tensor
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def images(self, index: slice | torch.Tensor) -> torch.Tensor:
+        """The chosen images as normalised floats."""
+        return (self.pixels[index] - self.mean) / self.std
+
+    def first(self, count: int | None) -> Split:
+        """At most `count` images, or all of them for None."""
+        return Split(self.pixels[:count], self.labels[:count], self.mean, self.std)
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a proxy may see. Only the reference is given the test images, as its `valid`."""
+
+    train: Split
+    valid: Split
+    classes: int
+    mirror: bool
+    """Whether a mirrored image keeps its label."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Channels, height and width of an image."""
+        _, channels, height, width = self.train.pixels.shape
+        return channels, height, width
+
+    @property
+    def device(self) -> torch.device:
+        """Where the images are."""
+        return self.train.pixels.device
+
+
+@dataclass(frozen=True)
+class Score:
+    """A proxy's answer. Higher is better."""
+
+    value: float
+    images: int = 0
+    """Images that went through the network, counting every pass."""
+    extras: Mapping[str, float] = field(default_factory=dict)
+
+
+Checkpoints = Iterator[Callable[[], Score]]
+"""One measurement for each checkpoint. Each costs the run so far plus its own call."""
+
+
+class Proxy(Plugin):
+    """A cheap estimate of how well a network would do if fully trained."""
+
+    layers: int | None = Field(
+        None, ge=1, le=MAX_LAYERS, description="Depth of the scored network (none: full size)"
+    )
+    channels: int | None = Field(
+        None, ge=1, le=MAX_CHANNELS, description="Width of the scored network (none: full size)"
+    )
+
+    @abstractmethod
+    def evaluate(self, build: Builder, data: Data, seed: int) -> float | Score | Checkpoints:
+        """Score the network that `build()` returns. Torch's global generator is seeded."""
+
+    def checkpoints(self) -> Sequence[str]:
+        """Labels of the scores that `evaluate` yields, if it yields several."""
+        return ()
+
+    def effort(self, train_images: int) -> float:
+        """Rough work in forward passes of one image. It orders the runs and scales the ETA."""
+        return 100
+
+    def warm_up(self, device: torch.device) -> None:
+        """Import and compile what `evaluate` needs. Called once a worker, off the clock."""
+
+
+class PopulationProxy(Proxy):
+    """A proxy whose score depends on the other architectures, such as a sum of ranks.
+
+    `evaluate` puts one architecture's measurements in `Score.extras`, and those are stored.
+    """
+
+    @abstractmethod
+    def aggregate(self, extras: Sequence[Mapping[str, float]]) -> Sequence[float]:
+        """Turn a population's measurements into one score each."""

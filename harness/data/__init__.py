@@ -1,0 +1,1 @@
+"""Data sets, downloads, and the tables that users bring."""

@@ -1,0 +1,1 @@
+"""Running evaluations on workers, with their costs, and storing the results."""

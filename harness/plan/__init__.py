@@ -1,0 +1,1 @@
+"""Which architectures a study scores, and against which ground truth."""

@@ -1,0 +1,1 @@
+"""Study files and key=value arguments, checked and resolved into plug-ins."""

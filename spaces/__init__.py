@@ -1,0 +1,1 @@
+"""Search spaces: one file for each, and what they share."""

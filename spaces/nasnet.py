@@ -1,0 +1,52 @@
+"""The NASNet space (Zoph et al., 2018), with NSGA-Net's operations (Lu et al., 2019)."""
+
+import re
+from pathlib import Path
+
+from pydantic import Field
+
+from harness.contracts import MAX_LAYERS, InputError
+from spaces.cells import CellSpace
+from spaces.genotype import read_genotype
+from spaces.variation import Genes
+
+
+class NASNet(CellSpace):
+    """NASNet cells: 5 nodes and 9 operations, as 40 integers or Genotype(...) text."""
+
+    operations = (
+        "max_pool_3x3",
+        "avg_pool_3x3",
+        "skip_connect",
+        "sep_conv_3x3",
+        "sep_conv_5x5",
+        "dil_conv_3x3",
+        "dil_conv_5x5",
+        "sep_conv_7x7",
+        "conv_7x1_1x7",
+    )
+    nodes = 5
+    paper = {"layers": 20, "channels": 34}
+    shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("nasnet-*.json")))
+
+    layers: int = Field(5, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
+
+    def outputs(self, inputs: Genes) -> Genes:
+        return tuple(node for node in range(2, self.nodes + 2) if node not in inputs)
+
+    def format(self, genome: Genes) -> str:
+        return " ".join(map(str, self.canonical(genome)))
+
+    def parse(self, text: str) -> Genes:
+        if "genotype(" in text.lower():
+            return self.genes(read_genotype(text))
+        words, choices = re.findall(r"[^\s,;\[\]()]+", text), self.choices()
+        if len(words) != len(choices):
+            raise InputError(
+                f"expected {len(choices)} integers or Genotype(...), but found {len(words)} values"
+            )
+        for position, (word, count) in enumerate(zip(words, choices, strict=True), start=1):
+            if word not in map(str, range(count)):
+                kind = "an operation" if position % 2 else "an input"
+                raise InputError(f"gene {position} is {word!r}, but {kind} there is 0 to {count - 1}")
+        return tuple(map(int, words))

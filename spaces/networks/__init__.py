@@ -1,0 +1,1 @@
+"""The spaces' torch modules, apart from their genomes so that listing spaces needs no torch."""
