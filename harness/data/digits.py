@@ -1,0 +1,58 @@
+"""The embedded task: scikit-learn's handwritten digits on patches of its two photographs."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.data.dataset import Dataset, Images
+
+# The recipe's version is the task's identity, since JPEG decoders differ in a few pixels.
+# Any change below needs a new version, and new reference tables.
+VERSION = 1
+SIDE = 12
+DIGIT_SIDE = 8
+BACKGROUND = 0.5
+"""The photographs' brightness. At 1, short training stays near chance."""
+PARTS = ((0.5, 4096), (0.2, 1024), (0.3, 4096))
+"""Training, validation and test: the share of the source digits, and the images made of them."""
+
+
+def load() -> Dataset:
+    """Build the task. No source digit appears in two splits."""
+    from sklearn.datasets import load_digits, load_sample_images
+
+    # RandomState, because NumPy promises that its stream will never change.
+    rng = np.random.RandomState(0)
+    digits, photographs = load_digits(), np.stack(load_sample_images().images)
+    ends = np.cumsum([share for share, _ in PARTS[:-1]]) * len(digits.target)
+    sources = np.split(rng.permutation(len(digits.target)), ends.astype(int))
+    chosen = np.concatenate(
+        [np.resize(source, count) for source, (_, count) in zip(sources, PARTS, strict=True)]
+    )
+    pixels = np.stack([_compose(digits.images[index], photographs, rng) for index in chosen])
+    images, test_count = Images(pixels, digits.target[chosen].astype(np.int64)), PARTS[-1][1]
+    return Dataset(
+        name="digits",
+        description=(
+            f"the embedded task, version {VERSION}: handwritten digits (Alpaydin and Kaynak, 1998) "
+            f"on {SIDE}x{SIDE} patches of scikit-learn's two photographs"
+        ),
+        train=images[:-test_count],
+        test=images[-test_count:],
+        class_names=tuple("0123456789"),
+        fingerprint=f"digits-{VERSION}",
+        mirror=False,
+    )
+
+
+def _compose(
+    digit: NDArray[np.float64], photographs: NDArray[np.uint8], rng: np.random.RandomState
+) -> NDArray[np.uint8]:
+    """The absolute difference of a digit and a patch, as in MNIST-M (Ganin et al., 2016)."""
+    count, height, width, _ = photographs.shape
+    which, top, left = (rng.randint(limit) for limit in (count, height - SIDE, width - SIDE))
+    row, column = (rng.randint(SIDE - DIGIT_SIDE + 1) for _ in range(2))
+    ink = np.zeros((SIDE, SIDE, 1))
+    ink[row : row + DIGIT_SIDE, column : column + DIGIT_SIDE, 0] = digit * 255 / 16
+    patch = BACKGROUND * photographs[which, top : top + SIDE, left : left + SIDE]
+    blended: NDArray[np.uint8] = np.abs(patch - ink).round().astype(np.uint8)
+    return blended

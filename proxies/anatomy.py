@@ -1,0 +1,40 @@
+"""Finding the parts of any classifier, whichever space or library built it."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from harness.contracts import Unsupported
+
+
+def _head_name(network: nn.Module) -> str:
+    names = [name for name, module in network.named_modules() if isinstance(module, nn.Linear)]
+    if not names:
+        raise Unsupported("the network has no Linear layer to serve as its head")
+    return "head" if "head" in names else names[-1]
+
+
+def head(network: nn.Module) -> nn.Linear:
+    """The Linear layer called `head`, or else the last one."""
+    layer = network.get_submodule(_head_name(network))
+    assert isinstance(layer, nn.Linear)
+    return layer
+
+
+def remove_head(network: nn.Module) -> nn.Module:
+    """Make the network return its head's input."""
+    name = _head_name(network)
+    if not name:
+        return nn.Identity()
+    network.set_submodule(name, nn.Identity())
+    return network
+
+
+def count_macs(network: nn.Module, image: Tensor) -> int:
+    """Multiply-adds of convolutions and matrix products for a batch of one image."""
+    was_training = network.training
+    # With gradients on, attention layers avoid the fused kernels that the counter can't see.
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        network.eval()(image)
+    network.train(was_training)
+    return counter.get_total_flops() // 2

@@ -1,0 +1,71 @@
+"""Linear classifiers on fixed features."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+
+class Ensemble(Protocol):
+    """How the voting classifiers are trained."""
+
+    @property
+    def classifiers(self) -> int: ...
+    @property
+    def epochs(self) -> int: ...
+    @property
+    def batch(self) -> int: ...
+    @property
+    def rate(self) -> float: ...
+    @property
+    def momentum(self) -> float: ...
+
+
+def training_rows(images: int, classifiers: int) -> Tensor:
+    """For each classifier, every fold but its own. A lone classifier gets every image."""
+    if classifiers == 1:
+        return torch.arange(images)[None]
+    folds = torch.arange(images - images % classifiers).view(classifiers, -1)
+    return torch.stack([folds.roll(-1 - own, 0)[:-1].flatten() for own in range(classifiers)])
+
+
+def fit(features: Tensor, labels: Tensor, classes: int, settings: Ensemble) -> Tensor:
+    """Train all classifiers as one batched problem. The last row of each is its bias."""
+    device, width = features.device, features.shape[1]
+    features, targets = pad(features, (0, 1), value=1.0), one_hot(labels, classes).float()
+    rows = training_rows(len(features), settings.classifiers).to(device)
+    weights = torch.empty(len(rows), width + 1, classes, device=device)
+    weights.uniform_(-(width**-0.5), width**-0.5)  # nn.Linear's default
+    velocity = torch.zeros_like(weights)
+    for epoch in range(settings.epochs):
+        rate = settings.rate * (1 + math.cos(math.pi * epoch / settings.epochs)) / 2
+        shuffled = rows[:, torch.randperm(rows.shape[1], device=device)]
+        for batch in shuffled.split(settings.batch, dim=1):
+            inputs = torch.embedding(features, batch)
+            # The cross-entropy gradient, written out: autograd's overhead exceeds the arithmetic.
+            errors = torch.bmm(inputs, weights).softmax(2) - torch.embedding(targets, batch)
+            velocity.baddbmm_(inputs.mT, errors, beta=settings.momentum, alpha=1 / batch.shape[1])
+            weights.sub_(velocity, alpha=rate)
+    if not weights.isfinite().all():
+        raise FloatingPointError("the linear classifiers diverged")
+    return weights
+
+
+def vote(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, settings: Ensemble) -> Tensor:
+    """The label that most classifiers give each unseen image."""
+    logits = pad(unseen, (0, 1), value=1.0) @ fit(seen, labels, classes, settings)
+    votes = one_hot(logits.argmax(2), classes).sum(0)
+    # Half the mean probability is less than one vote, so it only breaks ties.
+    return (votes + logits.softmax(2).mean(0) / 2).argmax(1)
+
+
+def ridge(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, penalty: float) -> Tensor:
+    """Labels from ridge regression on one-hot targets, with an unpenalised intercept."""
+    mean, targets = seen.double().mean(0), one_hot(labels, classes).double()
+    centred = seen - mean
+    gram = centred.T @ centred
+    gram.diagonal().add_(penalty * len(seen))
+    weights: Tensor = torch.linalg.solve(gram, centred.T @ targets)
+    return ((unseen - mean) @ weights + targets.mean(0)).argmax(1)

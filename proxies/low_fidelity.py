@@ -1,0 +1,33 @@
+"""Low-fidelity training: a smaller network on a shorter schedule."""
+
+from pydantic import Field
+
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS
+from proxies.recipe import MAX_EPOCHS, ScheduledTraining
+
+
+class LowFidelity(ScheduledTraining):
+    """Validation accuracy of a shrunken network after a short cosine schedule."""
+
+    # The RWE paper gives the size and the epochs; the rest is DARTS's recipe.
+    paper = {
+        "layers": 8,
+        "channels": 16,
+        "epochs": 20,
+        "images": None,
+        "valid_images": None,
+        "batch": 96,
+        "rate": 0.025,
+        "shift": 0.125,
+        "flip": True,
+    }
+
+    layers: int | None = Field(3, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
+    channels: int | None = Field(
+        8, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
+    )
+    epochs: int = Field(2, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
+    images: int | None = Field(2048, ge=2, description="Training images (none: all)")
+    valid_images: int | None = Field(1024, ge=1, description="Validation images (none: all)")
+    batch: int = Field(32, ge=2, description="Batch size")
+    rate: float = Field(0.1, gt=0, description="Learning rate at its peak")

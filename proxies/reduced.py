@@ -1,0 +1,79 @@
+"""Reduced-epoch training with each of seven optimizers (Kyriakides and Margaritis, 2019)."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, create_model, field_validator
+
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data
+from proxies.recipe import MAX_EPOCHS, Optimizer, Recipe
+
+
+class Reduced(Recipe):
+    """Validation accuracy at several epochs of one run at a constant rate."""
+
+    paper = {
+        "layers": None,
+        "channels": None,
+        "epochs": (1, 5, 10, 20, 50),
+        "images": None,
+        "valid_images": None,
+        "batch": 256,
+    }
+
+    layers: int | None = Field(3, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
+    channels: int | None = Field(
+        8, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
+    )
+    epochs: tuple[Annotated[int, Field(ge=1, le=MAX_EPOCHS)], ...] = Field(
+        (1, 2), min_length=1, max_length=100, description="Epochs after which to score"
+    )
+    images: int | None = Field(1024, ge=2, description="Training images (none: all)")
+    valid_images: int | None = Field(512, ge=1, description="Validation images (none: all)")
+    batch: int = Field(32, ge=2, description="Batch size")
+    schedule: Literal["constant"] = Field(
+        "constant", description="Constant, so that each checkpoint equals a run of its length"
+    )
+    drop_path: float = Field(0, ge=0, le=0, description="Off: it would depend on the last epoch")
+    weight_decay: float = Field(0, ge=0, description="L2 penalty")
+    clip: float | None = Field(None, gt=0, description="Largest gradient norm (none: no clipping)")
+
+    @field_validator("epochs")
+    @classmethod
+    def _in_order(cls, epochs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(epochs)))
+
+    def checkpoints(self) -> Sequence[str]:
+        return [str(epoch) for epoch in self.epochs]
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Checkpoints:
+        from proxies.training import train_and_measure
+
+        return train_and_measure(self, build, data, self.epochs)
+
+    def effort(self, train_images: int) -> float:
+        return self._effort(train_images, self.epochs[-1])
+
+
+def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_rate: float) -> Any:
+    variant = create_model(
+        name,
+        __base__=Reduced,
+        __module__=__name__,
+        __doc__=f"Validation accuracy at several epochs of constant-rate {optimizer}.",
+        optimizer=(Literal[optimizer], Field(optimizer, description="The optimizer")),
+        rate=(float, Field(quick_rate, gt=0, description="Learning rate")),
+    )
+    variant.paper = {**Reduced.paper, "rate": paper_rate}
+    return variant
+
+
+# The paper states no rates, so `paper` takes torch's defaults. `quick` has about a hundred
+# steps in which to learn, and needs larger ones.
+Adadelta = _with_optimizer("Adadelta", "adadelta", 1.0, 1.0)
+Adam = _with_optimizer("Adam", "adam", 0.01, 0.001)
+Adamax = _with_optimizer("Adamax", "adamax", 0.02, 0.002)
+RMSprop = _with_optimizer("RMSprop", "rmsprop", 0.003, 0.01)
+SGD = _with_optimizer("SGD", "sgd", 0.2, 0.001)
+SGDMomentum = _with_optimizer("SGDMomentum", "sgd-momentum", 0.05, 0.001)
+SGDNesterov = _with_optimizer("SGDNesterov", "sgd-nesterov", 0.05, 0.001)

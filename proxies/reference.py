@@ -1,0 +1,26 @@
+"""Full training, whose test accuracy is the ground truth."""
+
+from pydantic import Field
+
+from proxies.recipe import MAX_EPOCHS, ScheduledTraining
+
+
+class Reference(ScheduledTraining):
+    """Test accuracy of the full-size network after full training."""
+
+    # The RWE paper's CIFAR-10 recipe. On 32x32 images, the shift is 4 pixels and the cutout 16.
+    paper = {
+        "epochs": 600,
+        "images": None,
+        "batch": 96,
+        "rate": 0.025,
+        "shift": 0.125,
+        "flip": True,
+        "cutout": 0.5,
+        "drop_path": 0.2,
+        "auxiliary": 0.4,
+    }
+
+    epochs: int = Field(12, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
+    batch: int = Field(128, ge=2, description="Batch size")
+    rate: float = Field(0.1, gt=0, description="Learning rate at its peak")

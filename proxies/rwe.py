@@ -1,0 +1,70 @@
+"""Random-weight evaluation: Algorithm 1 of the RWE paper (see docs/proxies.md)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Proxy, Score
+
+if TYPE_CHECKING:
+    import torch
+
+TRAIN_SHARE = 0.8
+
+
+class RWE(Proxy):
+    """Accuracy of linear classifiers on the features of a frozen, random network."""
+
+    paper = {"images": None}
+
+    layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
+    channels: int | None = Field(
+        10, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
+    )
+    images: int | None = Field(
+        2560, ge=20, description="Images, split 80/20 into training and validation (none: all)"
+    )
+    batchnorm: Literal["untouched", "calibrated"] = Field(
+        "untouched", description="Keep BatchNorm's initial statistics, or set them from 256 images"
+    )
+    scaling: Literal["standardised", "raw"] = Field(
+        "standardised", description="Whether features get zero mean and unit variance"
+    )
+    head: Literal["sgd", "ridge"] = Field(
+        "sgd", description="The paper's voting classifiers, or one closed-form ridge regression"
+    )
+    classifiers: int = Field(5, ge=1, le=16, description="Classifiers, each without one fold")
+    epochs: int = Field(30, ge=1, le=10_000, description="Epochs for each classifier")
+    batch: int = Field(512, ge=1, description="Batch size of the classifiers")
+    rate: float = Field(0.25, gt=0, description="Initial learning rate, with cosine decay")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD momentum")
+    ridge: float = Field(0.1, gt=0, description="The ridge head's penalty for each training image")
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
+        from proxies import linear_heads, random_features
+
+        train, valid = data.train, data.valid
+        if self.images is not None:
+            count = round(TRAIN_SHARE * self.images)
+            train, valid = train.first(count), valid.first(self.images - count)
+        seen, unseen = random_features.extract(
+            build(), train, valid, calibrate=self.batchnorm == "calibrated"
+        )
+        if self.scaling == "standardised":
+            seen, unseen = random_features.standardise(seen, unseen)
+        if self.head == "ridge":
+            guesses = linear_heads.ridge(seen, train.labels, unseen, data.classes, self.ridge)
+        else:
+            guesses = linear_heads.vote(seen, train.labels, unseen, data.classes, self)
+        correct = int((guesses == valid.labels).sum())
+        return Score(100 * correct / len(valid), images=len(train) + len(valid))
+
+    def effort(self, train_images: int) -> float:
+        return min(self.images or float("inf"), train_images / TRAIN_SHARE)
+
+    def warm_up(self, device: torch.device) -> None:
+        from proxies import fast
+
+        fast.warm_up(device)
