@@ -114,5 +114,8 @@ def _canonical_cell(genes: Genes) -> Genes:
         else:
             spellings.append(spelling)
     return tuple(
-        gene for node in min(spellings) for source, operation in node for gene in (operation, source)
+        gene
+        for node in min(spellings)
+        for source, operation in node
+        for gene in (operation, source)
     )

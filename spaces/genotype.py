@@ -1,13 +1,15 @@
 """DARTS-style `Genotype(...)` text: a normal and a reduction cell, with operations by name."""
 
 import ast
+import operator
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness.contracts import InputError
+from spaces.text import clean
 
-MAX_TEXT = 10_000
 FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
 
 
@@ -36,10 +38,11 @@ class Genotype:
 
 def read_genotype(text: str) -> Genotype:
     """Read the text without running it. Anything up to `Genotype(`, such as a name, is skipped."""
-    if len(text) > MAX_TEXT:
-        raise InputError(f"a genotype may have at most {MAX_TEXT:,} characters")
+    text = clean(text)
     try:
-        call = ast.parse(text[text.lower().index("genotype(") :].strip(), mode="eval").body
+        call = ast.parse(
+            "genotype(" + re.split(r"genotype\s*\(", text, maxsplit=1)[1], mode="eval"
+        ).body
         if not isinstance(call, ast.Call):
             raise ValueError
         given: dict[str | None, ast.expr] = dict(zip(FIELDS, call.args, strict=False))
@@ -62,10 +65,10 @@ def _edges(items: Sequence[Any]) -> tuple[tuple[str, int], ...]:
     flat = [edge for item in items for edge in ([item] if isinstance(item[0], str) else item)]
     if not all(isinstance(name, str) and type(source) is int for name, source in flat):
         raise TypeError
-    return tuple((name.strip().lower(), source) for name, source in flat)
+    return tuple((name.strip(), source) for name, source in flat)
 
 
 def _nodes(expression: ast.expr) -> tuple[int, ...]:
     if isinstance(expression, ast.Call) and getattr(expression.func, "id", "") == "range":
-        return tuple(range(*map(ast.literal_eval, expression.args))[:100])
-    return tuple(sorted(int(node) for node in ast.literal_eval(expression)))
+        return tuple(sorted(range(*map(ast.literal_eval, expression.args))[:100]))
+    return tuple(sorted(map(operator.index, ast.literal_eval(expression))))

@@ -8,6 +8,7 @@ from pydantic import Field
 from harness.contracts import MAX_LAYERS, InputError
 from spaces.cells import CellSpace
 from spaces.genotype import read_genotype
+from spaces.text import clean
 from spaces.variation import Genes
 
 
@@ -38,7 +39,8 @@ class NASNet(CellSpace):
         return " ".join(map(str, self.canonical(genome)))
 
     def parse(self, text: str) -> Genes:
-        if "genotype(" in text.lower():
+        text = clean(text)
+        if "genotype" in text:
             return self.genes(read_genotype(text))
         words, choices = re.findall(r"[^\s,;\[\]()]+", text), self.choices()
         if len(words) != len(choices):
@@ -48,5 +50,7 @@ class NASNet(CellSpace):
         for position, (word, count) in enumerate(zip(words, choices, strict=True), start=1):
             if word not in map(str, range(count)):
                 kind = "an operation" if position % 2 else "an input"
-                raise InputError(f"gene {position} is {word!r}, but {kind} there is 0 to {count - 1}")
+                raise InputError(
+                    f"gene {position} is {word!r}, but {kind} there is 0 to {count - 1}"
+                )
         return tuple(map(int, words))

@@ -38,3 +38,14 @@ class IntegerSpace(Space[Genes]):
         moved = np.rint(genes + np.where(draw < 0.5, down, up) * span).clip(0, span - 1)
         chosen = rng.random(len(genes)) < 1 / len(genes)
         return tuple(np.where(chosen, moved, genes).astype(int).tolist())
+
+
+class CategoricalSpace(IntegerSpace):
+    """A space whose gene values have no order, so that none is nearer than another."""
+
+    def mutate(self, genome: Genes, rng: Generator) -> Genes:
+        """Give one gene another value."""
+        position = int(rng.integers(len(genome)))
+        count = self.choices()[position]
+        gene = (genome[position] + int(rng.integers(1, count))) % count
+        return (*genome[:position], gene, *genome[position + 1 :])

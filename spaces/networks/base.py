@@ -1,5 +1,7 @@
 """The shape that every built-in network has."""
 
+from collections.abc import Iterable
+
 from torch import Tensor, nn
 
 
@@ -19,3 +21,28 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         logits: Tensor = self.head(self.features(images).mean((2, 3)))
         return logits
+
+
+class Chain(Network):
+    """A stem, stages that each read the one before, and a tail that gives `width` features."""
+
+    def __init__(
+        self,
+        stem: nn.Module,
+        stages: Iterable[nn.Module],
+        tail: nn.Module,
+        width: int,
+        classes: int,
+    ) -> None:
+        super().__init__()
+        self.stem = stem
+        self.stages = nn.Sequential(*stages)
+        self.tail = tail
+        self.head = nn.Linear(width, classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        features: Tensor = self.tail(self.stages(self.stem(images)))
+        return features
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.stages)

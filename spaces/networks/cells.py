@@ -1,5 +1,7 @@
 """The stack of normal and reduction cells that NASNet and DARTS share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -43,7 +45,9 @@ class Cell(nn.Module):
     def forward(self, older: Tensor, newer: Tensor, drop_rate: Tensor | None = None) -> Tensor:
         nodes = [self.from_older(older), self.from_newer(newer)]
         for edge in range(0, len(self.operations), 2):
-            nodes.append(self._path(edge, nodes, drop_rate) + self._path(edge + 1, nodes, drop_rate))
+            nodes.append(
+                self._path(edge, nodes, drop_rate) + self._path(edge + 1, nodes, drop_rate)
+            )
         return torch.cat([nodes[node] for node in self.spec.outputs], dim=1)
 
     def _path(self, edge: int, nodes: list[Tensor], drop_rate: Tensor | None) -> Tensor:
@@ -79,7 +83,8 @@ class CellNetwork(Network):
     def __init__(self, genotype: Genotype, blueprint: Blueprint) -> None:
         super().__init__()
         colours, rows, columns = blueprint.shape
-        channels, large = blueprint.channels, blueprint.imagenet_stem
+        # A factorised reduction needs a channel for each of its halves.
+        channels, large = max(blueprint.channels, 2), blueprint.imagenet_stem
         stem_width = channels if large else 3 * channels
         self.stem, self.second_stem = (
             imagenet_stem(colours, channels)
@@ -88,10 +93,11 @@ class CellNetwork(Network):
         )
         self.register_buffer("drop_path_rate", torch.zeros(()) if blueprint.drop_path else None)
         self.last_reduction = 2 * blueprint.layers // 3
+        reductions = {blueprint.layers // 3, self.last_reduction}
         self.cells = nn.ModuleList()
         widths, follows_reduction = [stem_width, stem_width], large
         for index in range(blueprint.layers):
-            reduces = index in (blueprint.layers // 3, self.last_reduction)
+            reduces = index in reductions
             channels *= 2 if reduces else 1
             spec = genotype.reduce if reduces else genotype.normal
             cell = Cell(spec, (widths[-2], widths[-1]), channels, reduces, follows_reduction)
@@ -100,7 +106,8 @@ class CellNetwork(Network):
             follows_reduction = reduces
         self.auxiliary = None
         if blueprint.auxiliary:
-            side = -(-rows // (32 if large else 4)) if rows == columns else 0
+            shrink = (8 if large else 1) * 2 ** len(reductions)
+            side = math.ceil(rows / shrink) if rows == columns else 0
             width = widths[self.last_reduction + 2]
             self.auxiliary = _auxiliary_head(width, blueprint.classes, 2 if large else 3, side)
         self.head = nn.Linear(widths[-1], blueprint.classes)

@@ -1,9 +1,13 @@
 """Operations that the spaces share."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
+
+from harness.contracts import Blueprint
 
 
 def conv_bn(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -22,6 +26,18 @@ def imagenet_stem(inputs: int, channels: int) -> tuple[nn.Sequential, nn.Sequent
     half = max(channels // 2, 1)
     first = nn.Sequential(*conv_bn(inputs, half, 3, 2), *relu_conv_bn(half, channels, 3, 2))
     return first, relu_conv_bn(channels, channels, 3, 2)
+
+
+def stem(blueprint: Blueprint) -> nn.Sequential:
+    """A 3x3 convolution and BatchNorm, or the ImageNet stem, to the blueprint's width."""
+    if blueprint.imagenet_stem:
+        return nn.Sequential(*imagenet_stem(blueprint.shape[0], blueprint.channels))
+    return conv_bn(blueprint.shape[0], blueprint.channels, 3)
+
+
+def total(maps: Iterable[Tensor]) -> Tensor:
+    """The sum of feature maps, without the extra pass that `sum` spends on adding 0."""
+    return reduce(operator.add, maps)
 
 
 def _depthwise_pointwise(channels: int, kernel: int, stride: int, dilation: int) -> nn.Sequential:

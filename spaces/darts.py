@@ -1,0 +1,106 @@
+"""The DARTS space (Liu et al., 2019), with the 214 trained genotypes of Yang et al. (2020)."""
+
+import pickle
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, InputError, RemoteFile, Table
+from spaces.cells import CellSpace
+from spaces.genotype import CellSpec, Genotype, read_genotype
+from spaces.published import cifar10_table, github_file
+from spaces.text import clean
+from spaces.variation import Genes
+
+GENOTYPES = github_file(
+    "antoyang/NAS-Benchmark",
+    "c2758da73192d408aad458768f26d3537dd78c40",
+    "Plots/data/modified_search_space/214genotypes.pkl",
+    "b8c9d3fec713ba58001166c21d4c23b2d5d3eb5028ca9414438ae047a8a77410",
+)
+
+
+class DARTS(CellSpace):
+    """DARTS cells: 4 nodes and 7 operations, as Genotype(...) text."""
+
+    operations = (
+        "max_pool_3x3",
+        "avg_pool_3x3",
+        "skip_connect",
+        "sep_conv_3x3",
+        "sep_conv_5x5",
+        "dil_conv_3x3",
+        "dil_conv_5x5",
+    )
+    nodes = 4
+
+    layers: int = Field(20, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
+    channels: int = Field(36, ge=2, le=MAX_CHANNELS, description="Width of the full-size network")
+
+    def outputs(self, inputs: Genes) -> Genes:
+        return tuple(range(2, self.nodes + 2))
+
+    def sample(self, rng: Generator) -> Genes:
+        return self._with_distinct_inputs(super().sample(rng), rng)
+
+    def mutate(self, genome: Genes, rng: Generator) -> Genes:
+        return self._with_distinct_inputs(super().mutate(genome, rng), rng)
+
+    def crossover(self, first: Genes, second: Genes, rng: Generator) -> Genes:
+        return self._with_distinct_inputs(super().crossover(first, second, rng), rng)
+
+    def format(self, genome: Genes) -> str:
+        return str(self.genotype(self.canonical(genome)))
+
+    def parse(self, text: str) -> Genes:
+        text = clean(text)
+        if "genotype" in text:
+            return self.genes(read_genotype(text))
+        tokens = re.findall(r"[^\s,;|]+", text)
+        matches = [match for token in tokens if (match := re.fullmatch(r"(\w+):([0-9])", token))]
+        if not len(tokens) == len(matches) == 4 * self.nodes:
+            raise InputError(
+                f"expected Genotype(...), or {4 * self.nodes} tokens such as sep_conv_3x3:0"
+            )
+        edges = tuple((match[1], int(match[2])) for match in matches)
+        cells = edges[: 2 * self.nodes], edges[2 * self.nodes :]
+        return self.genes(Genotype(*(CellSpec(cell, self.outputs(())) for cell in cells)))
+
+    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+        with fetch(GENOTYPES).open("rb") as file:
+            runs = _ScalarUnpickler(file).load()
+        accuracy: dict[str, list[float]] = {}
+        for text, percent in runs:
+            accuracy.setdefault(self.format(self.parse(text)), []).append(percent)
+        return cifar10_table(
+            "darts",
+            DARTS(),
+            accuracy,
+            recipe="20 cells, 36 channels, 600 epochs, one run each",
+            credit="Yang, Esperança and Carlucci (2020), NAS evaluation is frustratingly hard; "
+            "from github.com/antoyang/NAS-Benchmark (GPL-3.0)",
+        )
+
+    def _with_distinct_inputs(self, genome: Genes, rng: Generator) -> Genes:
+        """A DARTS node reads two different nodes, so a repeated input is drawn again."""
+        genes, choices = list(genome), self.choices()
+        for second in range(3, len(genes), 4):
+            while genes[second] == genes[second - 2]:
+                genes[second] = int(rng.integers(choices[second]))
+        return tuple(genes)
+
+
+class _ScalarUnpickler(pickle.Unpickler):
+    """Loads plain data and NumPy scalars, and nothing that could run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy", "dtype"):
+            return np.dtype
+        if (module, name) == ("numpy.core.multiarray", "scalar"):
+            return lambda dtype, raw: np.frombuffer(raw, dtype).item()
+        raise InputError(f"{GENOTYPES.name} asks for {module}.{name}, which is not plain data")

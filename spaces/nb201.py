@@ -1,0 +1,96 @@
+"""NAS-Bench-201 (Dong and Yang, 2020)."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, RemoteFile, Table
+from spaces.published import cifar10_table, github_file
+from spaces.text import clean
+from spaces.variation import CategoricalSpace, Genes
+
+if TYPE_CHECKING:
+    from torch import nn
+
+OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_3x3")
+EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
+NOTATION = "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|"
+PATTERN = re.compile(r"(\w+)".join(map(re.escape, NOTATION.split("{}"))))
+
+CELLS = github_file(
+    "Zhenhan-Huang/NASGraph-Public",
+    "1f8fd621c60a48728fcc890818b6b94eee62e4dc",
+    "data/nasbench201_cifar10.csv",
+    "c82e70b5ffb0dba0f09d88ecc8df5a6d3ce8da8a99ad223285104f4537314033",
+)
+ACCURACIES = github_file(
+    "NiccoloCavagnero/FreeREA",
+    "9c2a726cd3adf526c43ae52a515a8fc5ea927fe7",
+    "cached_metrics/nats/cifar10/accuracies.csv",
+    "a41e06dbbd097df080ee6eb3eb8c6a92d589a0f53d51d66147155fcddbcacd2d",
+)
+
+
+class NB201(CategoricalSpace):
+    """NAS-Bench-201: 15,625 cells of 6 edges and 5 operations, as |op~0|+|op~0|op~1|+... text."""
+
+    layers: int = Field(
+        17, ge=1, le=MAX_LAYERS, description="Cells plus the 2 reduction blocks, at full size"
+    )
+
+    def choices(self) -> Genes:
+        return (len(OPERATIONS),) * len(EDGES)
+
+    def format(self, genome: Genes) -> str:
+        # Isomorphic cells stay apart: the benchmark trained each one, and their sizes can differ.
+        return NOTATION.format(*(OPERATIONS[gene] for gene in genome))
+
+    def parse(self, text: str) -> Genes:
+        match = PATTERN.fullmatch("".join(clean(text).split()))
+        if not match:
+            raise InputError(f"expected a cell of the form {NOTATION.replace('{}', 'op')}")
+        for name in match.groups():
+            if name not in OPERATIONS:
+                raise InputError(
+                    f"unknown operation {name!r}; this space has {', '.join(OPERATIONS)}"
+                )
+        return tuple(map(OPERATIONS.index, match.groups()))
+
+    def build(self, genome: Genes, blueprint: Blueprint) -> nn.Module:
+        from spaces.networks.nb201 import network
+
+        return network([OPERATIONS[gene] for gene in genome], blueprint)
+
+    def diagram(self, genome: Genes) -> dict[str, list[Edge]]:
+        names = ("in", "1", "2", "out")
+        return {
+            "Cell": [
+                (names[source], names[target], OPERATIONS[gene])
+                for (source, target), gene in zip(EDGES, genome, strict=True)
+            ]
+        }
+
+    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+        # The first file's own accuracies come from training on half of the data.
+        cells = _column(fetch(CELLS), "file id", "arch str")
+        percents = _column(fetch(ACCURACIES), "index", "accuracy")
+        return cifar10_table(
+            "nb201",
+            NB201(),
+            {cell: [float(percents[index])] for index, cell in cells.items()},
+            recipe="5 cells a stage, 16 channels, 200 epochs, the mean over the published seeds",
+            credit="Dong and Yang (2020), NAS-Bench-201; cells from "
+            "github.com/Zhenhan-Huang/NASGraph-Public (Apache-2.0), accuracies from "
+            "github.com/NiccoloCavagnero/FreeREA (MIT)",
+        )
+
+
+def _column(path: Path, key: str, value: str) -> dict[str, str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return {row[key]: row[value] for row in csv.DictReader(file)}

@@ -1,0 +1,70 @@
+"""NAS-Bench-201's network: three stages of cells, with a residual block between them."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from harness.contracts import Blueprint
+from spaces.networks.base import Chain
+from spaces.networks.operations import relu_conv_bn, stem, total
+
+
+class Zero(nn.Module):
+    """A cut edge. Multiplying keeps it in the graph, so that every weight gets a gradient."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * 0.0
+
+
+OPERATIONS: dict[str, Callable[[int], nn.Module]] = {
+    "none": lambda _: Zero(),
+    "skip_connect": lambda _: nn.Identity(),
+    "nor_conv_1x1": lambda channels: relu_conv_bn(channels, channels, 1),
+    "nor_conv_3x3": lambda channels: relu_conv_bn(channels, channels, 3),
+    "avg_pool_3x3": lambda _: nn.AvgPool2d(3, 1, 1, count_include_pad=False),
+}
+
+
+class Cell(nn.Module):
+    """Each of three nodes sums one operation on every earlier node."""
+
+    def __init__(self, operations: Sequence[str], channels: int) -> None:
+        super().__init__()
+        self.edges = nn.ModuleList(OPERATIONS[name](channels) for name in operations)
+
+    def forward(self, x: Tensor) -> Tensor:
+        nodes, edges = [x], iter(self.edges)
+        for _ in range(3):
+            nodes.append(total([next(edges)(node) for node in nodes]))
+        return nodes[-1]
+
+
+class Reduction(nn.Module):
+    """A residual basic block that halves the map and doubles the width."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        outputs = 2 * inputs
+        self.body = nn.Sequential(
+            *relu_conv_bn(inputs, outputs, 3, 2), *relu_conv_bn(outputs, outputs, 3)
+        )
+        self.shortcut = nn.Sequential(
+            nn.AvgPool2d(2, ceil_mode=True), nn.Conv2d(inputs, outputs, 1, bias=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return total([self.body(x), self.shortcut(x)])
+
+
+def network(operations: Sequence[str], blueprint: Blueprint) -> Chain:
+    """The network of the cell whose six edges are `operations`."""
+    cells, width = max((blueprint.layers - 2) // 3, 1), blueprint.channels
+    first = stem(blueprint)
+    stages: list[nn.Module] = []
+    for stage in range(3):
+        if stage:
+            stages.append(Reduction(width))
+            width *= 2
+        stages += [Cell(operations, width) for _ in range(cells)]
+    tail = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU())
+    return Chain(first, stages, tail, width, blueprint.classes)
