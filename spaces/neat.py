@@ -51,19 +51,19 @@ class Graph(NamedTuple):
 
 
 def mutated(graph: Graph, rng: Generator) -> Graph:
-    """The next generation: the rates apply to every connection and node, until one takes effect."""
+    """The next generation: each connection and node draws at its rate, until the graph grows."""
     genes, connections = dict(enumerate(graph.genes, start=1)), graph.connections()
     if len(genes) == MAX_MODULES or len(connections) == MAX_CONNECTIONS:
         node = int(rng.integers(len(genes))) + 1
         return _ordered(genes | {node: _random_gene(rng)}, connections)
     inherited = sorted(connections)
     while len(connections) == len(inherited):
-        for source, target in inherited:
-            room = len(genes) < MAX_MODULES and len(connections) < MAX_CONNECTIONS
-            if room and rng.random() < SPLIT_RATE:
-                node = len(genes) + 1
-                genes[node] = _random_gene(rng)
-                connections ^= {(source, target), (source, node), (node, target)}
+        # Splitting every chosen connection would make the growth exponential.
+        if (rng.random(len(inherited)) < SPLIT_RATE).any():
+            source, target = inherited[rng.integers(len(inherited))]
+            node = len(genes) + 1
+            genes[node] = _random_gene(rng)
+            connections ^= {(source, target), (source, node), (node, target)}
         for source in range(len(graph.genes) + 1):
             if len(connections) < MAX_CONNECTIONS and rng.random() < CONNECT_RATE:
                 _connect(source, connections, rng)
