@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -32,7 +31,7 @@ def _log_scale(value: object) -> float:
 
 
 def _rescale(value: Any, log_scale: float) -> Any:
-    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+    if isinstance(value, list | tuple):
         return type(value)(_rescale(item, log_scale) for item in value)
     if isinstance(value, Tensor) and _log_scale(value) != log_scale:
         return value * math.exp(_log_scale(value) - log_scale)
@@ -49,15 +48,15 @@ class _LogScaled(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        name, log_scale = func.__name__.strip("_"), _log_scale(args)
-        if log_scale and name in AFFINE:
-            args = (*args[:2], *_rescale(args[2:], log_scale))  # The bias, not the weight.
-        elif log_scale:
-            args = _rescale(args, log_scale)
-        result = func(*args, **(kwargs or {}))
+        name, kwargs = func.__name__.strip("_"), kwargs or {}
+        if log_scale := _log_scale([*args, *kwargs.values()]):
+            kept = 2 if name in AFFINE else 0  # The input has that scale, and a weight has none.
+            args = (*args[:kept], *_rescale(args[kept:], log_scale))
+            kwargs = {k: v if k == "weight" else _rescale(v, log_scale) for k, v in kwargs.items()}
+        result = func(*args, **kwargs)
         if not (isinstance(result, Tensor) and result.is_floating_point() and result.numel()):
             return result
-        by_number = name == "mul" and not isinstance(args[1], Tensor)
+        by_number = name == "mul" and isinstance(args[-1], int | float)
         if log_scale and not (name in AFFINE or name in HOMOGENEOUS or by_number):
             raise Unsupported(f"activations pass {CEILING:g}, and {name} can't be rescaled")
         if CEILING < (peak := float(result.detach().max())) < math.inf:
@@ -78,4 +77,5 @@ def synflow(network: nn.Module, shape: tuple[int, int, int], device: torch.devic
     with _LogScaled():
         output = network(ones).sum()
     flow = total((w * g).abs() for w, g in zip(tensors, gradients(output, tensors), strict=True))
-    return float(np.logaddexp(0, math.log(flow) + _log_scale(output))) if flow else 0.0
+    log_scale = _log_scale(output)
+    return math.log(flow) + log_scale if log_scale and flow else math.log1p(flow)
