@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torchvision import models
 
-from harness.contracts import Blueprint, Data, Split, Unsupported
 from benchmarks import validate_zero_cost
+from harness.contracts import Blueprint, Data, Split, Unsupported
 from proxies import zero_cost as zc
 from proxies.zero_cost import activations, az_nas
 from spaces.deepneat import DeepNEAT
@@ -183,6 +183,11 @@ def test_grasp_matches_finite_differences(tiny_data):
     parts = zip(weights, before, gradient(), strict=True)
     expected = -sum((w * (after - g) / step).sum().item() for w, g, after in parts)
     assert score(zc.GraSP(), small, tiny_data) == pytest.approx(expected, rel=1e-3)
+
+
+def test_grasp_refuses_a_layer_without_a_second_derivative(tiny_data):
+    with pytest.raises(Unsupported, match="hardsigmoid"):
+        score(zc.GraSP(), lambda: small().insert(1, nn.Hardsigmoid()), tiny_data)
 
 
 def test_fisher_matches_gradients_of_channel_masks(tiny_data):

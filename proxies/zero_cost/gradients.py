@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
+from harness.contracts import Unsupported
 from proxies.anatomy import head
 from proxies.zero_cost.probing import (
     Weighted,
@@ -49,9 +51,15 @@ def plain(network: nn.Module, images: Tensor, labels: Tensor) -> float:
 
 def grasp(network: nn.Module, images: Tensor, labels: Tensor) -> float:
     """Minus the sum of w (H g), where H is the loss's Hessian."""
-    pairs = _weights_and_gradients(network, images, labels, create_graph=True)
+    with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
+        pairs = _weights_and_gradients(network, images, labels, create_graph=True)
     tensors = [w for w, _ in pairs]
-    products = gradients(torch.stack([(g * g.detach()).sum() for _, g in pairs]).sum(), tensors)
+    try:
+        products = gradients(torch.stack([(g * g.detach()).sum() for _, g in pairs]).sum(), tensors)
+    except RuntimeError as error:
+        if "is not implemented" in str(error):
+            raise Unsupported(f"needs second derivatives, but torch's {error}") from error
+        raise
     return -total(w * product for w, product in zip(tensors, products, strict=True))
 
 
