@@ -78,6 +78,7 @@ def _auxiliary_head(inputs: int, classes: int, stride: int, side: int) -> nn.Seq
 class CellNetwork(Network):
     """A stem, then cells that reduce at one third and two thirds of the depth."""
 
+    second_stem: nn.Module
     drop_path_rate: Tensor | None
 
     def __init__(self, genotype: Genotype, blueprint: Blueprint) -> None:
