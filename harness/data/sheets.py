@@ -72,6 +72,11 @@ class Sheet:
         """A column's cells."""
         return [cells[column] for _, cells in self.rows]
 
+    def labels(self, *keys: str) -> list[str]:
+        """The cells of an optional column, all empty if it is absent."""
+        column = self.find(*keys)
+        return [""] * len(self.rows) if column is None else self.text(column)
+
     def is_numeric(self, column: int) -> bool:
         """Whether at least half of a column's filled cells are numbers."""
         filled = [cell for cell in self.text(column) if cell.lower() not in BLANKS]

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -37,7 +36,7 @@ def read_truth(path: Path, space: Space[Any]) -> tuple[Table, list[str]]:
     """Read a table of architectures and accuracies. Also return notes for the report."""
     canonical = _canonicaliser(space)
     sheet = read_sheet(path, _role, lambda text: _parses(canonical, text))
-    if sheet.find("proxy") is not None and sheet.find("score") is not None:
+    if has_a_row_per_proxy(sheet):
         raise sheet.error(
             "this is a study's table of scores, whose rows are proxies and not trainings. "
             "Pass it to `correlate`, or save the columns architecture,accuracy on their own"
@@ -76,7 +75,7 @@ def read_architectures(path: Path, space: Space[Any]) -> list[str]:
     examples += islice((text for text in lines.values() if _parses(canonical, text)), 1)
 
     def is_heading(text: str) -> bool:
-        return not _parses(canonical, text) and (_is_header(text) or _is_title(text, examples))
+        return not _parses(canonical, text) and _is_title(text, examples)
 
     headings = list(takewhile(is_heading, lines.values()))
     if headings and _is_header(headings[-1]):
@@ -93,6 +92,11 @@ def read_architectures(path: Path, space: Space[Any]) -> list[str]:
     if not any(found):
         raise InputError(f"{path.name} holds no architecture")
     return list(dict.fromkeys(filter(None, found)))
+
+
+def has_a_row_per_proxy(sheet: Sheet) -> bool:
+    """Whether the table is laid out as a study's own scores.csv."""
+    return sheet.find("proxy") is not None and sheet.find("score") is not None
 
 
 def kind_of(name: str) -> Kind | None:
@@ -152,12 +156,12 @@ def distinct_runs(
     sheet: Sheet, architectures: Sequence[Any], values: Sequence[float]
 ) -> dict[Any, list[float]]:
     """Each architecture's trainings. A copied value would make the reference look noiseless."""
-    seeds = _labels(sheet, SEED)
-    runs: dict[Any, dict[Hashable, float]] = defaultdict(dict)
+    seeds = sheet.labels(*SEED)
     known = [
         row for row, value in enumerate(values) if architectures[row] and not math.isnan(value)
     ]
-    for row in known:
+    runs: dict[Any, dict[Hashable, float]] = {architectures[row]: {} for row in known}
+    for row in sorted(known, key=seeds.__getitem__):
         runs[architectures[row]][(seeds[row], values[row]) if seeds[row] else row] = values[row]
     only_copies = all(len(set(run.values())) == 1 for run in runs.values())
     kept = {name: list(run.values())[: 1 if only_copies else None] for name, run in runs.items()}
@@ -193,7 +197,7 @@ def read_lineage(sheet: Sheet) -> list[tuple[int, int] | None]:
 def check_one_epoch(sheet: Sheet, architectures: Sequence[Hashable]) -> None:
     """Refuse a learning curve, whose rows would pass for seeds."""
     if (column := sheet.find(*EPOCH)) is not None:
-        runs = list(zip(architectures, _labels(sheet, SEED), strict=True))
+        runs = list(zip(architectures, sheet.labels(*SEED), strict=True))
         check_constant(sheet, column, runs, "keep one row for each training", sheet.text(column))
 
 
@@ -236,11 +240,6 @@ def _percent_scale(sheet: Sheet, column: int, values: Sequence[float]) -> int:
     return 1 if high or (declared and kind_of(name) == "error") else 100
 
 
-def _labels(sheet: Sheet, keys: Sequence[str]) -> list[str]:
-    column = sheet.find(*keys)
-    return [""] * len(sheet.rows) if column is None else sheet.text(column)
-
-
 def _role(name: str) -> str | None:
     return "architecture" if key(name) in ARCHITECTURE else "truth" if kind_of(name) else None
 
@@ -281,20 +280,24 @@ def _architectures(sheet: Sheet, canonical: Callable[[str], str]) -> list[str]:
 def _is_header(text: str) -> bool:
     """Whether a line names several columns, one of them the architecture's."""
     names = re.split("[,;\t]", text)
-    return len(names) > 1 and any(key(name) in ARCHITECTURE and "[" not in name for name in names)
+    return len(names) > 1 and any(key(name) in ARCHITECTURE for name in names)
 
 
 def _is_title(text: str, examples: Sequence[str]) -> bool:
     """Whether a line is prose that has next to nothing in common with the space's notation."""
     if key(text) in ARCHITECTURE and not re.search(r"[(\[=]", text):
         return True
+    if len(text) > 1000 or text.count("(") != text.count(")") or re.search(r"[~{>|]|\[[^%]", text):
+        return False
 
     def shapes(line: str) -> list[str]:
         return re.findall(r"\w+", re.sub(r"\d", "0", line.lower()))
 
-    if len(text) > 200 or text.count("(") != text.count(")") or re.search(r"[~\[{]", text):
-        return False
     vocabulary = sorted({shape for example in examples for shape in shapes(example)})
-    shared = sum(bool(get_close_matches(shape, vocabulary, 1, 0.75)) for shape in shapes(text))
-    is_prose = re.search(r"[^\W\d_]{3}", text) and (len(text.split()) > 1 or len(text) > 4)
-    return bool(is_prose) and shared < min(3, *(len(shapes(line)) / 2 for line in examples))
+    undated = re.sub(r"\b20\d\d-\d\d-\d\d\b|\b\d\d?[./]\d\d?[./]20\d\d\b", "", text)
+    shared = sum(bool(get_close_matches(shape, vocabulary, 1, 0.75)) for shape in shapes(undated))
+    length = max(len(shapes(example)) for example in examples)
+    prose = [word for word in re.split(r"[\W_]", text) if word.isalpha() and len(word) > 2]
+    # Where an architecture is a single name, a word or two could be a mistyped one.
+    is_name = length == 1 and any(map(str.isalpha, "".join(examples)))
+    return len(prose) > (2 if is_name else 0) and shared < min(3, length / 2)

@@ -1,0 +1,201 @@
+import re
+
+import numpy as np
+import pytest
+
+from harness.contracts import InputError, Space
+from harness.data import sheets
+from harness.plan.user_files import read_architectures, read_truth
+from spaces.darts import DARTS
+from spaces.deepneat import DeepNEAT
+from spaces.macro import Macro
+from spaces.nasnet import NASNet
+from spaces.nb201 import NB201
+from spaces.nbmacro import NBMacro
+
+A, B, C = "01211110", "22212220", "11111111"
+SPACES = [NASNet(), DARTS(), Macro(), DeepNEAT(), NB201(), NBMacro()]
+every_space = pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
+
+
+class Words(Space):
+    """A plug-in whose architectures are single words, and whose parser raises ValueError."""
+
+    def sample(self, rng):
+        return tuple(rng.integers(3, size=6))
+
+    def parse(self, text):
+        return tuple(map("abc".index, text))
+
+    def format(self, genome):
+        return "".join("abc"[gene] for gene in genome)
+
+    def build(self, genome, blueprint):
+        raise NotImplementedError
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, encoding="utf-8"):
+        path = tmp_path / "mine.csv"
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
+def samples(space, count=3):
+    rng = np.random.default_rng(1)
+    return [space.format(space.sample(rng)) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"architecture,accuracy\n{A},91.25\n{B},93.125",
+        f"\ufeffArch;Test Acc (%)\r\n{A};91,25\r\n;\r\n{B};93,125\r\n",
+        f"Accuracy, by architecture\n\n GENOTYPE \t valAcc \n {A} \t 91.25 % \n{B}\t93.125%\n",
+        f"sep=;\nResults;;\narchitecture;accuracy;\n{A};0,9125;\n{B};9,3125E-01;\n",
+        f'"accuracy","architecture"\r"91,25","{A}"\r"93,125","=""{B}"""\r',
+        f",architecture,val_error\n0,'{A},8.75\n1,{B},6.875\n",
+        f"architecture,top1_err,err_std\n{A},0.0875,0.1\n{B},0.06875,0.2\n",
+        f'architecture,"Test\nAccuracy"\n{A},91.25\n{B},93.125\nAverage,92.2\n',
+        f"# arch, accuracy, seed\narch,acc\n{A},91.25\n# {C},50\narch,acc\n{B},93.125\n",
+        f"architecture,accuracy,accuracy_12_epochs\n{A},91.25,1\n{B},93.125,2\n",
+    ],
+)
+def test_spellings_of_one_table(save, text):
+    table, _ = read_truth(save(text), NBMacro())
+    assert table.accuracy == {A: [91.25], B: [93.125]}
+    assert table.metric == "accuracy (%)"
+
+
+@every_space
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_unquoted_architectures_in_every_space(save, space, separator):
+    first, second, third = samples(space)
+    rows = [("seed", "architecture", "accuracy"), ("1", first, "90.5"), ("1", second, "")]
+    rows.append(("1", third, "70", "", ""))
+    table, _ = read_truth(save("\n".join(map(separator.join, rows))), space)
+    assert table.accuracy == {first: [90.5], third: [70]}
+
+
+def test_equivalent_spellings_are_seeds_of_one_architecture(save):
+    space = NASNet()
+    genome = space.sample(np.random.default_rng(0))
+    genotype = str(space.genotype(genome))
+    spellings = [",".join(map(str, genome)), list(genome), genotype, genotype.replace("'", '"')]
+    rows = "".join(f"{text},{90 + seed}\n" for seed, text in enumerate(spellings))
+    table, notes = read_truth(save("architecture,accuracy\n" + rows), space)
+    assert table.accuracy == {space.format(genome): [90, 91, 92, 93]}
+    assert "read as seeds" in notes[-1]
+
+
+def test_copied_rows_are_not_seeds(save):
+    text = f"arch,seed,acc\n{A},2,91\n{A},1,90\n{A},1,90\n{B},1,80\n{B},2,80\n"
+    assert read_truth(save(text), NBMacro())[0].accuracy == {A: [90, 91], B: [80, 80]}
+    table, notes = read_truth(save(f"arch,acc\n{A},90\n{A},90\n{B},80\n{B},80\n"), NBMacro())
+    assert table.accuracy == {A: [90], B: [80]}
+    assert "2 of 4 rows" in notes[-1]
+
+
+def test_loss_ranks_the_other_way(save):
+    table, _ = read_truth(save(f"arch,val_loss\n{A},0.25\n{B},1.5\n"), NBMacro())
+    assert (table.accuracy, table.metric) == ({A: [-0.25], B: [-1.5]}, "negative val_loss")
+
+
+def test_a_percent_label_settles_small_values(save):
+    table, _ = read_truth(save(f"arch,Error (%)\n{A},0.5\n{B},0.75\n"), NBMacro())
+    assert table.accuracy == {A: [99.5], B: [99.25]}
+    table, _ = read_truth(save(f"arch,Accuracy (%)\n{A},0.83\n{B},45\n"), NBMacro())
+    assert table.accuracy == {A: [0.83], B: [45]}
+
+
+def test_missing_cells_are_counted(save):
+    text = f"arch,acc\n{A},90\n{B},\n\n{B},n/a\n{C},NaN\n,80\n"
+    table, notes = read_truth(save(text), NBMacro())
+    assert table.accuracy == {A: [90]}
+    assert notes[:3] == [
+        "mine.csv: the architecture is missing: 1 row (line 7).",
+        "mine.csv: 'acc' is missing: 2 rows (lines 3, 5).",
+        "mine.csv: 'acc' is not finite: 1 row (line 6).",
+    ]
+
+
+def test_lineages(save):
+    text = f"arch,acc,Lineage,Generation\n{A},90,oak,1\n{B},91,oak,5\n{C},92,elm,2\n"
+    assert read_truth(save(text), NBMacro())[0].lineage == {A: (0, 1), B: (0, 5), C: (1, 2)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n\n", "is empty"),
+        (f"{A},90\n{B},91\n", "needs a header"),
+        ("arch,acc\n", "no row has both"),
+        (f"thing,acc\n{A},90\n", "no column is named \"architecture\"; found 'thing', 'acc'"),
+        (f"arch,speed\n{A},90\n", "no column is an accuracy"),
+        (f"arch,val_acc,test_acc\n{A},90,91\n", "any of 'val_acc', 'test_acc'"),
+        (f"Title\n\narch,acc\n{A},90\n1211110,91\n", "line 5: expected 8 digits"),
+        (f"arch,acc\n{A},90\n{B},about 91\n", "line 3: 'about 91'"),
+        (f"arch,acc\n{A},90\n{B},91,5\n", "line 3: 3 cells"),
+        (f"arch,acc\n{A},90\n{B},0.91\n{C},92\n", "line 3: 'acc' mixes"),
+        (f"arch,acc\n{A},90%\n{B},0.91\n", "line 3: '0.91' may be a fraction"),
+        (f"arch,acc\n{A},905\n", "line 2: '905' in 'acc' is not from 0 to 100%"),
+        (f'arch,acc,note\n{A},90,"so\n{B},91,\n', "line 2: a quote is not closed"),
+        (f"{A},90.5\narch,acc\n{B},91.5\n", "line 1: this looks like a row"),
+        (f'arch,loss\n{A},"1,234"\n{B},2\n', "write 1,2340 for the first, or 1234"),
+        (f"arch,dataset,acc\n{A},cifar10,90\n{B},cifar100,70\n", "line 3: 'dataset' is"),
+        (f"arch,epochs,acc\n{A},12,80\n{A},200,90\n", "cannot be pooled"),
+        (f"architecture,proxy,seed,score,truth\n{A},rwe,0,1,90\n", "a study's table of scores"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(save, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read_truth(save(text), NBMacro())
+
+
+@pytest.mark.parametrize("read", [read_truth, read_architectures])
+def test_unreadable_files(save, tmp_path, monkeypatch, read):
+    with pytest.raises(InputError, match="cannot read"):
+        read(tmp_path / "absent.csv", NBMacro())
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read(save("arch,acc", "utf-16"), NBMacro())
+    monkeypatch.setattr(sheets, "MAX_BYTES", 5)
+    with pytest.raises(InputError, match="larger than the limit"):
+        read(save("arch,acc"), NBMacro())
+
+
+@every_space
+@pytest.mark.parametrize(
+    "title", ["", "Architecture", "Candidates for run 3 (2026-01-05)", "top_10"]
+)
+def test_lists_in_every_space(save, space, title):
+    first, second, third = samples(space)
+    text = f'\ufeff{title}\r\n# best first\r\n"{second}";;\r\n\r\n {first} # ours\r\n{second},\r\n'
+    assert read_architectures(save(text + third), space) == [second, first, third]
+
+
+@every_space
+def test_a_mistyped_first_architecture_is_not_a_title(save, space):
+    first, second, _ = samples(space)
+    typos = [first[:-2], first[: len(first) // 2], "OOO" + first[3:-1], first[:-1] + "x"]
+    for typo in [*typos, f"best one {first[:-1]}"]:
+        with pytest.raises(InputError, match="line 2: "):
+            read_architectures(save(f"My networks\n{typo}\n{second}\n"), space)
+
+
+def test_a_mistyped_word_is_not_a_title(save):
+    assert read_architectures(save("My best three networks\nabcabc\n"), Words()) == ["abcabc"]
+    with pytest.raises(InputError, match="line 1: "):
+        read_architectures(save("ccxxaa\nabcabc\n"), Words())
+
+
+def test_text_below_the_first_architecture_is_an_error(save):
+    with pytest.raises(InputError, match="line 3: "):
+        read_architectures(save(f"{A}\n\nSecond batch\n{B}\n"), NBMacro())
+
+
+def test_a_table_serves_as_a_list(save):
+    path = save(f"Results\nrank;Arch;acc\n1;{B};93\n2;{A};\n")
+    assert read_architectures(path, NBMacro()) == [B, A]
