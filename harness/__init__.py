@@ -1,1 +1,57 @@
-"""Measure which cheap proxy ranks a search space correctly, and what it costs."""
+"""Measure which cheap proxy ranks a search space correctly, and what it costs.
+
+The names in `__all__`, `harness.contracts` and `harness.testing` are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from harness.contracts import (
+    Blueprint,
+    InputError,
+    PopulationProxy,
+    Proxy,
+    Score,
+    Space,
+    Unsupported,
+)
+
+if TYPE_CHECKING:
+    from harness.commands.correlate import correlate
+    from harness.commands.listing import catalogue
+    from harness.commands.report import report
+    from harness.commands.run import run
+    from harness.commands.score import score
+    from harness.render.study import Result
+
+__all__ = [
+    "Blueprint",
+    "InputError",
+    "PopulationProxy",
+    "Proxy",
+    "Result",
+    "Score",
+    "Space",
+    "Unsupported",
+    "catalogue",
+    "correlate",
+    "report",
+    "run",
+    "score",
+]
+
+# Imported on first use, so that workers and `--help` don't load what they won't need.
+_HOMES = {
+    "Result": "render.study",
+    "catalogue": "commands.listing",
+    "correlate": "commands.correlate",
+    "report": "commands.report",
+    "run": "commands.run",
+    "score": "commands.score",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(import_module(f"harness.{_HOMES[name]}"), name)

@@ -47,6 +47,7 @@ class Dataset:
     class_names: tuple[str, ...]
     fingerprint: str
     mirror: bool = True
+    is_folder: bool = False
 
     @property
     def search_images(self) -> int:

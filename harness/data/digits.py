@@ -10,9 +10,10 @@ from harness.data.dataset import Dataset, Images
 VERSION = 1
 SIDE = 12
 DIGIT_SIDE = 8
-BACKGROUND = 0.5
-"""The photographs' brightness. At 1, short training stays near chance."""
-PARTS = ((0.5, 4096), (0.2, 1024), (0.3, 4096))
+BACKGROUND = (0.0, 1.0)
+"""The range of a photograph's brightness. Dim patches let short training get above chance, and
+bright ones keep full training from solving the task."""
+PARTS = ((0.5, 8192), (0.2, 2048), (0.3, 8192))
 """Training, validation and test: the share of the source digits, and the images made of them."""
 
 
@@ -53,6 +54,6 @@ def _compose(
     row, column = (rng.randint(SIDE - DIGIT_SIDE + 1) for _ in range(2))
     ink = np.zeros((SIDE, SIDE, 1))
     ink[row : row + DIGIT_SIDE, column : column + DIGIT_SIDE, 0] = digit * 255 / 16
-    patch = BACKGROUND * photographs[which, top : top + SIDE, left : left + SIDE]
+    patch = rng.uniform(*BACKGROUND) * photographs[which, top : top + SIDE, left : left + SIDE]
     blended: NDArray[np.uint8] = np.abs(patch - ink).round().astype(np.uint8)
     return blended

@@ -81,7 +81,8 @@ def load(folder: Path, side: int | None = None) -> Dataset:
     train, test = (_decode(files, width, height) for files in (listing.train, listing.test))
     name = folder.resolve().name
     description = f"the image folder {name}, at {width}x{height}"
-    return Dataset(name, description, train, test, listing.class_names, fingerprint(train, test))
+    classes, digest = listing.class_names, fingerprint(train, test)
+    return Dataset(name, description, train, test, classes, digest, is_folder=True)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -114,5 +115,7 @@ def _decode(files: Labelled, width: int, height: int) -> Images:
     pixels = np.empty((len(files), height, width, 3), np.uint8)
     for row, (path, _) in enumerate(files):
         image = open_image(path)
-        pixels[row] = image if image.size == (width, height) else ImageOps.fit(image, (width, height))
+        pixels[row] = (
+            image if image.size == (width, height) else ImageOps.fit(image, (width, height))
+        )
     return Images(pixels, np.array([label for _, label in files], np.int64))

@@ -1,0 +1,110 @@
+"""The command line: `python -m harness COMMAND [FILE] [key=value ...]`."""
+
+import argparse
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from harness.contracts import InputError
+from harness.render.text import plain
+from harness.settings.sources import split_arguments
+from harness.settings.suggestions import unknown
+from harness.settings.values import spell
+
+PROGRAM = "python -m harness"
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class Command(NamedTuple):
+    """Its module has `main(file, settings) -> exit status`, and `SETTINGS` if it takes keys."""
+
+    module: str
+    arguments: str
+    summary: str
+    example: str
+
+
+COMMANDS = {
+    "run": Command(
+        "run",
+        "[study.toml] [key=value ...]",
+        "Measure how well proxies rank architectures, and what they cost",
+        "proxies=all spaces=nasnet",
+    ),
+    "report": Command(
+        "report",
+        "DIR [key=value ...]",
+        "Write a study's reports again from stored results",
+        "runs/my-study",
+    ),
+    "correlate": Command(
+        "correlate",
+        "FILE [key=value ...]",
+        "Report on your own table of scores, with no training",
+        "scores.csv truth=accuracy",
+    ),
+    "list": Command(
+        "listing", "[NAME]", "Show every proxy, space, data set and setting, with defaults", "rwe"
+    ),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    # A scheduler's request to stop deserves a partial report too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _dispatch(words)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, OSError) as error:
+        print(f"error: {plain(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return 0 if words else BAD_INPUT
+    name, *rest = words
+    if name.lower() not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    module = import_module(f"harness.commands.{COMMANDS[name.lower()].module}")
+    if {"-h", "--help"} & set(rest):
+        print(_help(name.lower(), module))
+        return 0
+    return int(module.main(*split_arguments(rest)))
+
+
+def _overview() -> str:
+    parser = argparse.ArgumentParser(
+        PROGRAM,
+        usage="%(prog)s COMMAND [FILE] [key=value ...]",
+        description="Which cheap proxy can you trust on your search space, and what does it cost?",
+        epilog=f"example: {PROGRAM} run {COMMANDS['run'].example}",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
+    return parser.format_help()
+
+
+def _help(name: str, module: ModuleType) -> str:
+    command = COMMANDS[name]
+    lines = [f"usage: {PROGRAM} {name} {command.arguments}", "", f"{command.summary}.", ""]
+    if fields := getattr(getattr(module, "SETTINGS", None), "model_fields", None):
+        lines.append("keys, with their defaults:")
+        for key, field in fields.items():
+            default = "..." if field.is_required() else spell(field.default)
+            lines += [f"  {key}={default}", textwrap.indent(field.description or "", " " * 6)]
+        lines.append("")
+    return "\n".join([*lines, f"example: {PROGRAM} {name} {command.example}"])

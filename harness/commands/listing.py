@@ -1,0 +1,64 @@
+"""`list`: every proxy, space, data set and setting, with defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from harness import registry
+from harness.contracts import InputError
+from harness.data.catalogue import DESCRIPTIONS
+from harness.render.text import plain
+from harness.settings.models import RunSettings
+from harness.settings.suggestions import unknown
+from harness.settings.values import spell
+
+COLUMNS = ["kind", "name", "summary", "setting", "quick", "paper", "description"]
+
+
+def catalogue() -> pd.DataFrame:
+    """A row for each setting of each proxy, space and data set, and of `run` itself."""
+    rows = _rows("command", "run", RunSettings)
+    rows += [["data", name, summary, "", "", "", ""] for name, summary in DESCRIPTIONS.items()]
+    kinds: list[registry.Registry[Any]] = [registry.spaces(), registry.proxies()]
+    for kind in [*kinds, registry.references()]:
+        for name in kind.targets:
+            try:
+                rows += _rows(kind.kind, name, kind.load(name))
+            except InputError as error:  # one broken plug-in shouldn't hide the others
+                rows.append([kind.kind, name, str(error), "", "", "", ""])
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def main(only: str | None, settings: Mapping[str, Any]) -> int:
+    """The command. Returns its exit status."""
+    if settings:
+        raise InputError("list takes no settings, only an optional name: list rwe")
+    rows, console = catalogue(), Console()
+    if only is not None:
+        if only.lower() not in set(rows.name):
+            raise unknown("name", only, dict.fromkeys(rows.name))
+        rows = rows[rows.name == only.lower()]
+    for (kind, name, summary), own in rows.groupby(["kind", "name", "summary"], sort=False):
+        console.print(Text.assemble((f"{kind} {name}", "bold"), ": ", plain(str(summary))))
+        if own.setting.iloc[0]:
+            table = Table("setting", "quick", "paper", "meaning", box=None, header_style="dim")
+            for cells in own[COLUMNS[3:]].itertuples(index=False):
+                table.add_row(*(Text(plain(cell), overflow="fold") for cell in cells))
+            console.print(Padding(table, (0, 0, 1, 1), expand=False))
+    return 0
+
+
+def _rows(kind: str, name: str, model: type[BaseModel]) -> list[list[str]]:
+    summary, paper = (model.__doc__ or "").strip().partition("\n")[0], getattr(model, "paper", {})
+    rows = []
+    for key, field in model.model_fields.items():
+        quick = "required" if field.is_required() else field.get_default(call_default_factory=True)
+        values = [spell(quick), spell(paper.get(key, quick)), field.description or ""]
+        rows.append([kind, name, summary, key, *values])
+    return rows

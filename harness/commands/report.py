@@ -1,0 +1,56 @@
+"""`report`: write a study's reports again, from its stored results."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from rich.console import Console
+
+from harness.commands.run import run
+from harness.contracts import InputError
+from harness.evaluate.evidence import gather_evidence
+from harness.evaluate.progress import say
+from harness.evaluate.store import Store
+from harness.plan.model import FILE_NAME, Plan
+from harness.render.study import Result, publish
+from harness.render.terminal import show
+from harness.settings.models import Settings, UserPath
+from harness.settings.values import validate
+
+
+class ReportSettings(Settings):
+    """The keys of `report`."""
+
+    out: UserPath | None = Field(None, description="Output folder (none: the study's own)")
+    store: UserPath | None = Field(None, description="Stored results (none: the study's store)")
+
+
+SETTINGS = ReportSettings
+
+
+def report(folder: str | Path, /, **settings: Any) -> Result:
+    """Rebuild the reports of the study in `folder`. On an empty store, it is run again."""
+    chosen, given = validate(ReportSettings, settings), Path(folder).expanduser()
+    file = given / FILE_NAME if given.is_dir() else given
+    if not file.is_file():
+        raise InputError(f"{file} doesn't exist. Give a folder that `run` wrote.")
+    plan = Plan.load(file)
+    out, store_file = chosen.out or file.parent, chosen.store or plan.store(file.parent)
+    with closing(Store(store_file)) as store:
+        if out != file.parent:
+            plan.save(out, store_file)
+        evidence = gather_evidence(plan, store, out=out)
+    if (evidence.scores.status == "missing").all():
+        say(Console(stderr=True), f"{store_file} holds none of this study, so it is run again.")
+        return run(file, out=out, store=store_file)
+    return publish(evidence, out)
+
+
+def main(folder: str | None, settings: Mapping[str, Any]) -> int:
+    """The command. Returns its exit status."""
+    if folder is None:
+        raise InputError("give the study's folder, as in: python -m harness report runs/my-study")
+    show(report(folder, **settings), Console())
+    return 0

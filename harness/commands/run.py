@@ -1,0 +1,135 @@
+"""`run`: score architectures with proxies, and report how well each ranks them."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from harness.analyse.statistics import spearman
+from harness.contracts import Proxy
+from harness.data.catalogue import load_dataset
+from harness.evaluate import collect
+from harness.evaluate.estimate import estimate_seconds
+from harness.evaluate.evidence import gather_evidence, population_proxies
+from harness.evaluate.progress import ProgressBar, say
+from harness.evaluate.runner import Runner
+from harness.evaluate.tasks import Task
+from harness.plan.model import DataFacts, Plan, SpacePlan
+from harness.plan.planner import make_plan
+from harness.registry import REFERENCE
+from harness.render.study import Result, publish
+from harness.render.terminal import show
+from harness.render.text import duration
+from harness.settings.models import RunSettings
+from harness.settings.study import Study, resolve
+
+SETTINGS = RunSettings
+SAMPLE_KEYS = {"architectures", "truth", "seed"}
+
+
+def run(study: str | Path | None = None, /, **settings: Any) -> Result:
+    """Run a study, and write its reports. The keywords are the command's keys.
+
+    A plug-in's settings are a dictionary, as in `rwe={"images": 4096}`. Proxies and spaces
+    may also be classes or instances.
+    """
+    return execute(study, settings)[0]
+
+
+def main(file: str | None, settings: Mapping[str, Any]) -> int:
+    """The command. Returns its exit status."""
+    result, crashed = execute(file, settings)
+    show(result, Console())
+    return int(crashed > 0)
+
+
+def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Result, int]:
+    """The result, and the number of evaluations that crashed."""
+    study = resolve(RunSettings, file, overrides)
+    settings, console = study.settings, Console(stderr=True)
+    dataset = load_dataset(settings.data, settings.image_size)
+    out = study.out("run")
+    plan, study = make_plan(study, DataFacts.of(dataset), _pinned(file, overrides))
+    with Runner(dataset, settings) as runner:
+        tasks = _tasks(plan, study, runner)
+        pending = runner.pending(tasks)
+        if pending:
+            runner.start()
+        plan.save(out, settings.store)
+        say(
+            console,
+            f"{settings.preset.capitalize()} preset on {dataset.name}: {len(tasks):,} evaluations, "
+            f"of which {len(tasks) - len(pending):,} are stored.",
+        )
+        for note in plan.notes:
+            say(console, note)
+        try:
+            _announce_references(runner, pending, console)
+            summary = partial(_first_look, plan, runner, study.proxies)
+            with ProgressBar(runner, pending, console, summary) as progress:
+                runner.compute(pending, progress)
+        except KeyboardInterrupt:
+            runner.stop()
+            publish(gather_evidence(plan, runner.store, study.proxies, out), out)
+            say(console, f"Partial report: {out / 'report.html'}. The same command resumes.")
+            raise
+        runner.stop()
+        crashed = runner.pending(pending)
+        _name_crashes(runner, crashed, console)
+        return publish(gather_evidence(plan, runner.store, study.proxies, out), out), len(crashed)
+
+
+def _pinned(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, SpacePlan]:
+    """A `study.json` brings its own architectures and truth, unless others are asked for."""
+    if file is None or Path(file).suffix.lower() != ".json":
+        return {}
+    keys = {key.lower() for key in overrides}
+    return {} if keys & SAMPLE_KEYS else Plan.load(Path(file)).spaces
+
+
+def _tasks(plan: Plan, study: Study[RunSettings], runner: Runner) -> list[Task]:
+    jobs = [(proxy, plan.seeds) for proxy in study.proxies.items()]
+    jobs.append(((REFERENCE, study.reference), plan.reference_seeds))
+    return [
+        task
+        for proxy, seeds in jobs
+        for name, space in plan.spaces.items()
+        for task in runner.tasks((name, study.spaces[name]), proxy, space.architectures, seeds)
+    ]
+
+
+def _announce_references(runner: Runner, pending: list[Task], console: Console) -> None:
+    references = [task for task in pending if task.proxy_name == REFERENCE]
+    for name in dict.fromkeys(task.space_name for task in references):
+        own = [task for task in references if task.space_name == name]
+        seconds = estimate_seconds(runner, own)
+        time = "no estimate, as the trials failed" if seconds is None else duration(seconds)
+        say(console, f"Estimated time to train {len(own)} references for {name}: {time}.")
+
+
+def _first_look(
+    plan: Plan, runner: Runner, proxies: dict[str, Proxy], space: str, name: str
+) -> str:
+    """A finished proxy's correlation, for the first seed and the last checkpoint."""
+    own, line = plan.spaces[space], f"  {space:<9} {name:<21}"
+    if own.table is None:
+        return f"{line} done"
+    populations = population_proxies(plan, proxies)
+    rows = collect.scores_frame(plan, runner.store, own, own.table, populations, only=(name,))
+    rows = rows[(rows.proxy == plan.proxies[name].labels()[-1]) & (rows.seed == plan.seeds[0])]
+    rows = rows.dropna(subset=["score", "truth"])
+    rho = spearman(rows.score.to_numpy(), rows.truth.to_numpy())
+    if math.isnan(rho):
+        return f"{line} Spearman undefined, n={len(rows)}"
+    return f"{line} Spearman {rho:+.2f}, n={len(rows)}, {duration(rows.seconds.mean())} each"
+
+
+def _name_crashes(runner: Runner, crashed: list[Task], console: Console) -> None:
+    for name in dict.fromkeys(task.proxy_name for task in crashed):
+        own = [task for task in crashed if task.proxy_name == name]
+        if outcome := runner.store.get(own[0].key):
+            cause = outcome.measurements[-1].cause
+            say(console, f"{name} crashed in {len(own)} evaluations. The first: {cause}")

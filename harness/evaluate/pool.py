@@ -1,0 +1,137 @@
+"""Worker processes on this machine."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any
+
+import joblib
+import psutil
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from harness.contracts import InputError
+from harness.data.dataset import Dataset
+from harness.evaluate import worker
+from harness.evaluate.tasks import Outcome, Task, crash
+from harness.settings.models import RunnerSettings
+
+WORKER_BYTES = 10**9
+"""Memory allowed for each worker, beside its data, in choosing how many to start."""
+
+
+class Slot:
+    """One process with its own executor, so that a crash or a hang costs only its own task."""
+
+    def __init__(self) -> None:
+        self.executor: ProcessPoolExecutor | None = None
+        self.setup: tuple[Dataset, str, int] | None = None
+        self.warm: set[str] = set()
+        self.closed = False
+
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
+    ) -> Any:
+        """Run a function in the process, starting one if there is none."""
+        if self.closed:
+            raise BrokenProcessPool("the pool is closed")
+        if self.executor is None:
+            self.executor = ProcessPoolExecutor(
+                1, initializer=worker.start, initargs=(os.getpid(),), env=worker.ENVIRONMENT
+            )
+        return self.executor.submit(function, *arguments).result(timeout)
+
+    def run(self, task: Task, timeout: float | None) -> Outcome:
+        """Evaluate a task. If the process is lost, the next task gets a new one."""
+        try:
+            if not self.warm:
+                self.call(worker.prepare, *self.setup or ())
+            if task.proxy_name not in self.warm:
+                self.call(worker.warm_up, task)
+                self.warm.add(task.proxy_name)
+            outcome: Outcome = self.call(worker.evaluate, task, timeout=timeout)
+        except TimeoutError:
+            outcome = crash(task, f"stopped at the time limit of {timeout:g} s")
+        except BrokenProcessPool:
+            outcome = crash(
+                task, "the worker process died: out of memory, or a crash in native code"
+            )
+        except Exception as error:
+            return crash(task, f"{type(error).__name__}: {error}")
+        else:
+            # A CUDA error leaves its process unusable.
+            if not (outcome.crashed and "CUDA" in outcome.measurements[-1].cause):
+                return outcome
+        self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        """Kill the process."""
+        executor, self.executor, self.warm = self.executor, None, set()
+        if executor is not None:
+            executor.shutdown(kill_workers=True)
+
+
+class Pool:
+    """Single-threaded workers: one for each core, or one for each GPU."""
+
+    def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
+        self.timeout, self.slots = settings.timeout, [Slot()]
+        try:
+            devices = self._devices(settings.device)
+        except BaseException:
+            self.close()
+            raise
+        self.on_gpu = devices != ["cpu"]
+        count = settings.workers or (len(devices) if self.on_gpu else _cpu_workers(dataset))
+        self.slots += [Slot() for _ in range(count - 1)]
+        self.idle: SimpleQueue[Slot] = SimpleQueue()
+        for index, slot in enumerate(self.slots):
+            slot.setup = dataset, devices[index % len(devices)], -(-count // len(devices))
+            self.idle.put(slot)
+
+    def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
+        """Start the tasks in order, and yield each as it finishes."""
+        threads, waiting = ThreadPoolExecutor(len(self.slots)), iter(tasks)
+        running: dict[Future[Outcome], Task] = {}
+        try:
+            while True:
+                # Twice the workers, so that none idles while a result is being stored.
+                for task in islice(waiting, 2 * len(self.slots) - len(running)):
+                    running[threads.submit(self._on_idle_slot, task)] = task
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        """Kill every worker."""
+        for slot in self.slots:
+            slot.closed = True
+        for slot in self.slots:
+            slot.stop()
+
+    def _on_idle_slot(self, task: Task) -> Outcome:
+        slot = self.idle.get()
+        try:
+            return slot.run(task, self.timeout)
+        finally:
+            self.idle.put(slot)
+
+    def _devices(self, wanted: str) -> list[str]:
+        count = 0 if wanted == "cpu" else self.slots[0].call(worker.count_gpus)
+        gpus = [f"cuda:{index}" for index in range(count)]
+        if wanted in ("cpu", "auto"):
+            return gpus or ["cpu"]
+        if chosen := [gpu for gpu in gpus if wanted in ("cuda", gpu)]:
+            return chosen
+        raise InputError(f"device={wanted}, but torch sees {count} CUDA devices. Try device=auto.")
+
+
+def _cpu_workers(dataset: Dataset) -> int:
+    each = WORKER_BYTES + 2 * (dataset.train.pixels.nbytes + dataset.test.pixels.nbytes)
+    fitting = psutil.virtual_memory().total // each
+    return max(1, int(min(joblib.cpu_count(only_physical_cores=True), fitting)))

@@ -1,0 +1,87 @@
+"""A progress bar whose ETA allows for cheap evaluations running first."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from harness.evaluate.runner import Runner
+from harness.evaluate.tasks import Outcome, Task
+from harness.render.text import duration, plain
+
+LOG_SECONDS = 60
+"""How often a log file, which can't show a bar, gets a line."""
+
+Group = tuple[str, str]
+
+
+def say(console: Console, text: str) -> None:
+    """Print one line of plain text."""
+    console.print(plain(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class ProgressBar:
+    """A listener for `Runner.compute`. It prints `summary` when a proxy finishes a space."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        tasks: Sequence[Task],
+        console: Console,
+        summary: Callable[[str, str], str] | None = None,
+    ) -> None:
+        self.runner, self.console, self.summary = runner, console, summary
+        self.left = Counter(_group(task) for task in tasks)
+        self.effort = {_group(task): max(runner.effort(task), 1) for task in tasks}
+        self.done: Counter[Group] = Counter()
+        self.seconds = dict.fromkeys(self.left, 0.0)
+        self.logged = time.monotonic()
+        self.bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[eta]}"),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self.row = self.bar.add_task("starting workers", total=len(tasks), eta="")
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.stop()
+
+    def __call__(self, task: Task, outcome: Outcome) -> None:
+        group = _group(task)
+        self.left[group] -= 1
+        self.done[group] += 1
+        self.seconds[group] += outcome.measurements[-1].seconds or 0
+        eta = f"ETA {duration(math.ceil(self.seconds_left()))}"
+        self.bar.update(self.row, advance=1, description=plain(" ".join(group)), eta=eta)
+        if self.summary and not self.left[group]:
+            say(self.console, self.summary(*group))
+        if not self.console.is_terminal and time.monotonic() - self.logged > LOG_SECONDS:
+            self.logged = time.monotonic()
+            say(self.console, f"{self.done.total()} done, {self.left.total()} left, {eta}")
+
+    def seconds_left(self) -> float:
+        """Measured times where there are some; elsewhere, the pace so far scaled by effort."""
+        pace = sum(self.seconds.values()) / sum(self.effort[g] * n for g, n in self.done.items())
+        each = {
+            group: self.seconds[group] / self.done[group] if self.done[group] else pace * effort
+            for group, effort in self.effort.items()
+        }
+        return sum(each[g] * count for g, count in self.left.items()) / len(self.runner.pool.slots)
+
+
+def _group(task: Task) -> Group:
+    return task.space_name, task.proxy_name

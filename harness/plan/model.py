@@ -1,0 +1,111 @@
+"""A study with every choice made. It is saved as `study.json`, and with the store it is enough
+to rebuild the report."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from harness.contracts import InputError, Table
+from harness.data.dataset import Dataset
+from harness.evaluate.tasks import Identity
+from harness.settings.sources import read_study
+
+FILE_NAME = "study.json"
+
+
+class DataFacts(BaseModel):
+    """What a report says of the data, without the images."""
+
+    name: str
+    description: str
+    fingerprint: str
+    class_names: tuple[str, ...]
+    train: int
+    valid: int
+    test: int
+    is_folder: bool
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "DataFacts":
+        """The facts of a loaded data set."""
+        return cls(
+            name=dataset.name,
+            description=dataset.description,
+            fingerprint=dataset.fingerprint,
+            class_names=dataset.class_names,
+            train=dataset.search_images,
+            valid=len(dataset.train) - dataset.search_images,
+            test=len(dataset.test),
+            is_folder=dataset.is_folder,
+        )
+
+
+class ProxyPlan(BaseModel):
+    """A proxy, and the rows that it gives."""
+
+    identity: Identity
+    checkpoints: list[str] = []
+    population: bool = False
+
+    def labels(self) -> list[str]:
+        """The names of its rows in a report."""
+        name = self.identity.name
+        return [f"{name}@{checkpoint}" for checkpoint in self.checkpoints] or [name]
+
+
+class SpacePlan(BaseModel):
+    """A space, its sample, and the sample's ground truth unless that is to be trained."""
+
+    identity: Identity
+    architectures: list[str]
+    lineage: dict[str, tuple[int, int]] = {}
+    table: Table | None = None
+    sample: str
+    """How the architectures were chosen."""
+    notes: list[str] = []
+    mismatches: list[str] = []
+    """Where the table describes other data, or another version or size of the space."""
+
+
+class Plan(BaseModel):
+    """The contents of `study.json`."""
+
+    format: Literal[1] = 1
+    settings: dict[str, Any]
+    data: DataFacts
+    spaces: dict[str, SpacePlan]
+    proxies: dict[str, ProxyPlan]
+    seeds: list[int]
+    reference: ProxyPlan | None = None
+    reference_seeds: list[int] = []
+    notes: list[str] = []
+    store_from_out: str = ""
+    """Relative, so that `report` finds the store from any folder, and after both have moved."""
+
+    def store(self, out: Path) -> Path:
+        """The store of the study that was saved in `out`."""
+        return Path(os.path.normpath(out.resolve() / self.store_from_out))
+
+    def save(self, out: Path, store: Path) -> None:
+        """Write `study.json` into the output folder."""
+        store, out = store.resolve(), out.resolve()
+        same_drive = store.drive == out.drive
+        self.store_from_out = os.path.relpath(store, out) if same_drive else str(store)
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            partial = out / f".{FILE_NAME}.partial"
+            partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            partial.replace(out / FILE_NAME)
+        except OSError as error:
+            raise InputError(f"can't write to the folder {out}: {error.strerror}") from None
+
+    @classmethod
+    def load(cls, file: Path) -> "Plan":
+        """Read a `study.json`."""
+        contents = read_study(file)
+        try:
+            return cls.model_validate(contents)
+        except ValueError:
+            raise InputError(f"{file} is damaged, or was not written by `run`") from None

@@ -1,0 +1,123 @@
+"""From settings to a plan, with every check made before any evaluation starts."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from harness.contracts import InputError, PopulationProxy, Proxy, Space
+from harness.data.downloads import Unavailable
+from harness.evaluate.tasks import Identity
+from harness.plan import sample, truth
+from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
+from harness.registry import REFERENCE
+from harness.settings.models import RunSettings
+from harness.settings.study import Study
+
+MAX_EVALUATIONS = 2_000_000
+
+
+def make_plan(
+    study: Study[RunSettings], data: DataFacts, pinned: dict[str, SpacePlan]
+) -> tuple[Plan, Study[RunSettings]]:
+    """The plan, and the study with each space at its references' size.
+
+    `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
+    """
+    settings = study.settings
+    if len(study.spaces) > 1 and (file := _user_file(settings)):
+        raise InputError(f"{file} describes one space, but this study has {len(study.spaces)}")
+    spaces, plans, notes = {}, {}, []
+    for name, space in study.spaces.items():
+        try:
+            if name in pinned:
+                spaces[name], plans[name] = space, _repinned(pinned[name], name, space, data)
+            else:
+                spaces[name], plans[name] = _plan_space(study, name, space, data)
+        except (Unavailable, truth.NoTable) as error:
+            if "all" not in map(str.lower, settings.spaces):
+                raise
+            notes.append(f"{name} was left out. {error}")
+    if not plans:
+        raise InputError(" ".join(notes))
+    evaluations = sum(len(p.architectures) for p in plans.values()) * len(study.proxies)
+    if evaluations * settings.repeats > MAX_EVALUATIONS:
+        raise InputError(f"a study has at most {MAX_EVALUATIONS:,} evaluations; split this one")
+    study, trains = replace(study, spaces=spaces), settings.truth == "train"
+    plan = Plan(
+        settings=study.as_settings(),
+        data=data,
+        spaces=plans,
+        proxies={name: _plan_proxy(name, proxy) for name, proxy in study.proxies.items()},
+        seeds=list(range(settings.seed, settings.seed + settings.repeats)),
+        reference=_plan_proxy(REFERENCE, study.reference) if trains else None,
+        reference_seeds=list(range(settings.truth_repeats)) if trains else [],
+        notes=notes,
+    )
+    return plan, study
+
+
+def _user_file(settings: RunSettings) -> str | None:
+    if settings.truth not in truth.KEYWORDS and "." in settings.truth:
+        return settings.truth
+    wanted = settings.architectures
+    return wanted if isinstance(wanted, str) and wanted.lower() != "all" else None
+
+
+def _plan_proxy(name: str, proxy: Proxy) -> ProxyPlan:
+    return ProxyPlan(
+        identity=Identity.of(name, proxy),
+        checkpoints=list(proxy.checkpoints()),
+        population=isinstance(proxy, PopulationProxy),
+    )
+
+
+def _plan_space(
+    study: Study[RunSettings], name: str, space: Space[Any], data: DataFacts
+) -> tuple[Space[Any], SpacePlan]:
+    settings = study.settings
+    table, notes = truth.find_table(settings.truth, name, space, data)
+    space = truth.at_table_size(space, table, study.asked.get(name, {}))
+    users_own = settings.truth not in truth.KEYWORDS
+    wanted = settings.architectures or ("all" if users_own else None)
+    chosen = sample.choose(wanted, name, space, table, settings.seed)
+    texts = chosen.architectures
+    if table:
+        _check_table_fits(name, space, texts)
+        known = {text: table.accuracy[text] for text in texts if text in table.accuracy}
+        table = table.model_copy(update={"accuracy": known, "lineage": {}})
+        if absent := len(texts) - len(known):
+            notes.append(f"{absent} of the {len(texts)} {name} architectures have no ground truth.")
+    lineage = {text: chosen.lineage[text] for text in texts if text in chosen.lineage}
+    if not lineage and len(space.lineage(np.random.default_rng(0))) > 1:
+        notes.append(
+            f"The {name} architectures came without lineages, and count as independent. "
+            "If some are relatives, the intervals are too narrow."
+        )
+    identity = Identity.of(name, space)
+    return space, SpacePlan(
+        identity=identity,
+        architectures=texts,
+        lineage=lineage,
+        table=table,
+        sample=chosen.method,
+        notes=notes,
+        mismatches=truth.mismatches(name, space, table, data) if table else [],
+    )
+
+
+def _repinned(plan: SpacePlan, name: str, space: Space[Any], data: DataFacts) -> SpacePlan:
+    _check_table_fits(name, space, plan.architectures)
+    mismatches = truth.mismatches(name, space, plan.table, data) if plan.table else []
+    return plan.model_copy(update={"identity": Identity.of(name, space), "mismatches": mismatches})
+
+
+def _check_table_fits(name: str, space: Space[Any], architectures: list[str]) -> None:
+    try:
+        for text in architectures:
+            space.parse(text)
+    except InputError as error:
+        raise truth.NoTable(
+            f"the table's architectures don't fit these settings of {name} ({error}). "
+            "Use truth=train or truth=none."
+        ) from None

@@ -1,0 +1,100 @@
+"""Choosing a space's ground truth, and saying where it doesn't describe the study."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.contracts import InputError, Space, Table
+from harness.data.downloads import fetch
+from harness.plan.model import DataFacts
+from harness.plan.user_files import read_truth
+from harness.settings.suggestions import unknown
+from harness.settings.values import revise, spell
+
+KEYWORDS = ("table", "train", "none")
+SIZE = ("layers", "channels")
+
+
+class NoTable(InputError):
+    """The space has no table of its own that fits."""
+
+
+def find_table(
+    truth: str, name: str, space: Space[Any], data: DataFacts
+) -> tuple[Table | None, list[str]]:
+    """The table that `truth=` means, if it means one, with notes on how it was read."""
+    if truth in ("train", "none"):
+        return None, []
+    if truth == "table":
+        return _own_table(name, space, data), []
+    path = Path(truth).expanduser()
+    if not path.is_file():
+        raise unknown("truth file or keyword", truth, KEYWORDS)
+    if path.suffix.lower() != ".json":
+        return read_truth(path, space)
+    table = load_table(path)
+    if table.space not in ("", name):
+        raise InputError(f"{path} describes the space {table.space}, not {name}")
+    return table, []
+
+
+def load_table(path: Path) -> Table:
+    """Read a table as `truth=train` writes it."""
+    try:
+        return Table.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(
+            f"{path} is not a reference table that this release reads: {where} {problem['msg']}"
+        ) from None
+
+
+def at_table_size(space: Space[Any], table: Table | None, asked: dict[str, Any]) -> Space[Any]:
+    """The space at the size that its references were trained at, unless the user set another."""
+    settings = table.space_settings if table else {}
+    return revise(space, **{k: settings[k] for k in SIZE if k in settings and k not in asked})
+
+
+def mismatches(name: str, space: Space[Any], table: Table, data: DataFacts) -> list[str]:
+    """A sentence for each way in which the table describes something else."""
+    notes = []
+    if table.data and table.data_fingerprint != data.fingerprint and not _same_name(table, data):
+        other = "another copy of the data" if table.data == data.name else table.data
+        notes.append(
+            f"The ground truth for {name} was measured on {other}, but the proxies saw {data.name}."
+            + ("" if table.class_names == data.class_names else " These are different tasks.")
+        )
+    if table.space_version not in (None, space.version):
+        notes.append(
+            f"The ground truth for {name} describes version {table.space_version} of the space, "
+            f"and this is version {space.version}."
+        )
+    notes += [
+        f"The ground truth for {name} has {key}={spell(table.space_settings[key])}, "
+        f"and this study has {key}={spell(value)}."
+        for key, value in space.identity().items()
+        if table.space_settings.get(key, value) != value
+    ]
+    return notes
+
+
+def _same_name(table: Table, data: DataFacts) -> bool:
+    """Published tables have no fingerprint. A folder is not the original, whatever its name."""
+    return not table.data_fingerprint and table.data == data.name and not data.is_folder
+
+
+def _own_table(name: str, space: Space[Any], data: DataFacts) -> Table:
+    tables = [load_table(path) for path in space.shipped_tables]
+    if published := space.published_table(fetch):
+        tables.append(published)
+    if not tables:
+        raise NoTable(
+            f"{name} has no table of ground truth. Use truth=train to train one, "
+            "truth=<file.csv> for your own, or truth=none for scores alone."
+        )
+    return max(
+        tables,
+        key=lambda t: (t.data_fingerprint == data.fingerprint, t.class_names == data.class_names),
+    )

@@ -1,0 +1,142 @@
+"""Finding plug-ins by name, by entry point, or by `module:Class`."""
+
+import inspect
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Generic, TypeVar
+
+from harness.contracts import InputError, Plugin, Proxy, Space
+from harness.settings.suggestions import unknown
+
+P = TypeVar("P", bound=Plugin)
+
+_ZERO_COST = {
+    "params": "proxies.size:Params",
+    "flops": "proxies.size:Flops",
+    "synflow": "proxies.zero_cost:SynFlow",
+    "nwot": "proxies.zero_cost:NWOT",
+    "snip": "proxies.zero_cost:SNIP",
+    "grasp": "proxies.zero_cost:GraSP",
+    "fisher": "proxies.zero_cost:Fisher",
+    "jacov": "proxies.zero_cost:JacobCov",
+    "grad_norm": "proxies.zero_cost:GradNorm",
+    "l2_norm": "proxies.zero_cost:L2Norm",
+    "plain": "proxies.zero_cost:Plain",
+    "epe_nas": "proxies.zero_cost:EPENAS",
+    "zen": "proxies.zero_cost:Zen",
+    "zico": "proxies.zero_cost:ZiCo",
+    "meco": "proxies.zero_cost:MeCo",
+    "swap": "proxies.zero_cost:SWAP",
+    "az_nas": "proxies.zero_cost:AZNAS",
+}
+_REDUCED = {
+    "reduced-adadelta": "proxies.reduced:Adadelta",
+    "reduced-adam": "proxies.reduced:Adam",
+    "reduced-adamax": "proxies.reduced:Adamax",
+    "reduced-rmsprop": "proxies.reduced:RMSprop",
+    "reduced-sgd": "proxies.reduced:SGD",
+    "reduced-sgd-momentum": "proxies.reduced:SGDMomentum",
+    "reduced-sgd-nesterov": "proxies.reduced:SGDNesterov",
+}
+_OTHER_PROXIES = {"rwe": "proxies.rwe:RWE", "low-fidelity": "proxies.low_fidelity:LowFidelity"}
+_SPACES = {
+    "nasnet": "spaces.nasnet:NASNet",
+    "macro": "spaces.macro:Macro",
+    "deepneat": "spaces.deepneat:DeepNEAT",
+    "darts": "spaces.darts:DARTS",
+    "nb201": "spaces.nb201:NB201",
+    "nbmacro": "spaces.nbmacro:NBMacro",
+}
+REFERENCE = "reference"
+
+
+class Registry(Generic[P]):
+    """The plug-ins of one kind."""
+
+    def __init__(
+        self,
+        base: type,
+        built_in: dict[str, str],
+        entry_point_group: str = "",
+        families: dict[str, list[str]] | None = None,
+    ) -> None:
+        self.base, self.kind = base, base.__name__.lower()
+        installed = {point.name: point.value for point in entry_points(group=entry_point_group)}
+        self.targets = built_in | {n: t for n, t in installed.items() if n not in built_in}
+        self.families = {"all": list(self.targets), **(families or {})}
+
+    def known(self, word: str) -> str | None:
+        """The name or family that a word spells, whatever its case, dashes and underscores."""
+        return next((n for n in (*self.targets, *self.families) if _fold(n) == _fold(word)), None)
+
+    def expand(self, word: str) -> list[str]:
+        """The plug-ins that a name, a family or `module:Class` stands for."""
+        if ":" in word:
+            return [next((name for name, t in self.targets.items() if t == word), word)]
+        if (name := self.known(word)) is None:
+            raise unknown(self.kind, word, [*self.targets, *self.families])
+        return self.families.get(name, [name])
+
+    def load(self, name: str) -> type[P]:
+        """Import a plug-in's class."""
+        target = self.targets.get(name, name)
+        _check_not_shadowed(target)
+        try:
+            found: type[P] = resolve_name(target)
+        except Exception as error:  # importing runs the user's code, which can raise anything
+            raise InputError(f"can't load {target}: {type(error).__name__}: {error}") from error
+        return self.checked(found)
+
+    def checked(self, found: type[P]) -> type[P]:
+        """The class, if it is a complete plug-in of this kind."""
+        if not (isinstance(found, type) and issubclass(found, self.base)):
+            raise InputError(f"{found!r} is not a subclass of harness.{self.base.__name__}")
+        if inspect.isabstract(found):
+            missing = ", ".join(sorted(found.__abstractmethods__))
+            raise InputError(f"{found.__name__} must define {missing}")
+        return found
+
+
+@cache
+def proxies() -> Registry[Proxy]:
+    """Every proxy that has a name."""
+    families = {"zero-cost": list(_ZERO_COST), "reduced": list(_REDUCED)}
+    return Registry(Proxy, _ZERO_COST | _OTHER_PROXIES | _REDUCED, "harness.proxies", families)
+
+
+@cache
+def spaces() -> Registry[Space[object]]:
+    """Every space that has a name."""
+    return Registry(Space, _SPACES, "harness.spaces")
+
+
+@cache
+def references() -> Registry[Proxy]:
+    """The proxy whose score is the ground truth. It is no part of `proxies=all`."""
+    return Registry(Proxy, {REFERENCE: "proxies.reference:Reference"})
+
+
+def is_built_in(plugin: type) -> bool:
+    """Whether the class ships with the harness."""
+    package = plugin.__module__.partition(".")[0]
+    return package in ("proxies", "spaces")
+
+
+def _fold(word: str) -> str:
+    return word.lower().replace("-", "").replace("_", "")
+
+
+def _check_not_shadowed(target: str) -> None:
+    package = target.partition(".")[0]
+    spec = find_spec(package) if package in ("proxies", "spaces") else None
+    if spec is None or spec.origin is None:
+        return
+    origin = Path(spec.origin).resolve()
+    if origin.parent != Path(__file__).resolve().parent.parent / package:
+        raise InputError(
+            f"Python finds another `{package}`, at {origin}, in place of the harness's own. Rename "
+            "it if it is yours. If it is Hugging Face's `spaces`, use a separate environment."
+        )

@@ -1,0 +1,91 @@
+"""The keys that commands accept."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+
+MAX_ARCHITECTURES = 100_000
+MAX_REPEATS = 1000
+MAX_WORKERS = 1024
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Settings(BaseModel):
+    """The base of every command's settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class RunnerSettings(Settings):
+    """The keys of every command that evaluates architectures."""
+
+    data: str = Field(
+        "digits", min_length=1, description="digits, cifar10, cifar100, fashion-mnist, or a folder"
+    )
+    image_size: int | None = Field(
+        None, ge=8, le=1024, description="Resize a folder's images to this (none: commonest size)"
+    )
+    preset: Literal["quick", "paper"] = Field(
+        "quick", description="A laptop's budget, or the papers' settings"
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the sample and the first repeat")
+    workers: int | None = Field(
+        None, ge=1, le=MAX_WORKERS, description="Processes (none: one for each core or GPU)"
+    )
+    device: str = Field("auto", description="auto, cpu, cuda (every GPU), or one such as cuda:1")
+    timeout: float | None = Field(
+        None, gt=0, description="Seconds after which one evaluation is stopped and counts as failed"
+    )
+    out: UserPath | None = Field(None, description="Output folder (none: a new one under runs/)")
+    store: UserPath = Field(Path("runs/store.sqlite"), description="The file of stored results")
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device.lower()):
+            raise ValueError("Did you mean auto, cpu, cuda, or one GPU such as cuda:0?")
+        return device.lower()
+
+
+class SampleSettings(RunnerSettings):
+    """The keys that choose architectures and their ground truth."""
+
+    truth: str = Field(
+        "table", description="table (the space's own), a CSV or JSON file, train, or none"
+    )
+    truth_repeats: int = Field(
+        2, ge=1, le=MAX_REPEATS, description="Seeds of each reference under truth=train"
+    )
+
+    @field_validator("truth", mode="before")
+    @classmethod
+    def _keyword_in_lower_case(cls, truth: object) -> object:
+        is_keyword = str(truth).lower() in ("table", "train", "none")
+        return str(truth).lower() if is_keyword else truth
+
+
+class RunSettings(SampleSettings):
+    """The keys of `run`."""
+
+    proxies: tuple[str, ...] = Field(
+        ("all",), min_length=1, description="Names, zero-cost, reduced, all, or module:Class"
+    )
+    spaces: tuple[str, ...] = Field(
+        ("nasnet",), min_length=1, description="Names, all, or module:Class"
+    )
+    architectures: int | str | None = Field(
+        None, description="A count, all, or a file (none: 24, or every row of your truth file)"
+    )
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS, description="Seeds of each proxy")
+
+    @field_validator("architectures")
+    @classmethod
+    def _count_or_name(cls, given: int | str | None) -> int | str | None:
+        if isinstance(given, str) and not re.fullmatch(r"[+-]?[0-9_]{1,30}", given):
+            return given
+        if given is not None and not 1 <= int(given) <= MAX_ARCHITECTURES:
+            raise ValueError(f"A count is from 1 to {MAX_ARCHITECTURES:,}.")
+        return given if given is None else int(given)

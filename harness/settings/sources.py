@@ -1,0 +1,69 @@
+"""Settings from a study file, the command line and Python keywords, as one flat mapping."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.contracts import InputError
+
+STUDY_FORMAT = 1
+MAX_STUDY_BYTES = 200_000_000
+
+
+def split_arguments(words: Iterable[str]) -> tuple[str | None, dict[str, str]]:
+    """The leading file or folder, if there is one, and the `key=value` pairs."""
+    file, pairs = None, {}
+    for position, word in enumerate(words):
+        key, equals, value = word.partition("=")
+        if equals and key and not (position == 0 and Path(word).exists()):
+            pairs[key.lstrip("-")] = value
+        elif position == 0:
+            file = word
+        else:
+            raise InputError(
+                f"expected key=value, but found {word!r}. Lists have commas and no spaces, "
+                "as in proxies=rwe,flops."
+            )
+    return file, pairs
+
+
+def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's settings, then the overrides, with a plug-in's keys dotted."""
+    stored = {} if file is None else read_study(file)
+    if Path(file or "").suffix.lower() == ".json":
+        stored = stored.get("settings", {})
+    settings, later = _flatten(stored), _flatten(overrides)
+    # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
+    return {key: value for key, value in settings.items() if key not in later} | later
+
+
+def read_study(file: str | Path) -> dict[str, Any]:
+    """The contents of a TOML study file, or of the `study.json` that a run wrote."""
+    path = Path(file).expanduser()
+    try:
+        if path.stat().st_size > MAX_STUDY_BYTES:
+            raise ValueError(f"it is larger than {MAX_STUDY_BYTES // 10**6} MB")
+        text = path.read_text(encoding="utf-8-sig")
+        study = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+    except OSError as error:
+        raise InputError(
+            f"can't read the study file {path}: {error.strerror}. Settings are written key=value."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a study file in UTF-8: {error}") from None
+    if not isinstance(study, dict) or (path.suffix.lower() == ".json" and "settings" not in study):
+        raise InputError(f"{path} is not a study file")
+    if (version := study.pop("format", STUDY_FORMAT)) != STUDY_FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads {STUDY_FORMAT}")
+    return study
+
+
+def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        for name, inner in value.items() if isinstance(value, Mapping) else [("", value)]:
+            owner, dot, field = (f"{key}.{name}" if name else key).strip().rpartition(".")
+            flat[owner + dot + field.lower().replace("-", "_")] = inner
+    return flat

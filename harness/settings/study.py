@@ -1,0 +1,127 @@
+"""Turning raw settings into checked ones, with their plug-ins."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from harness import registry
+from harness.analyse.evidence import BASELINES
+from harness.contracts import InputError, Plugin, Proxy, Space
+from harness.registry import REFERENCE, P, Registry
+from harness.settings.models import RunnerSettings
+from harness.settings.sources import gather
+from harness.settings.suggestions import unknown
+from harness.settings.values import validate
+
+S = TypeVar("S", bound=RunnerSettings)
+
+PLACEMENT_KEYS = {"workers", "device", "timeout", "out", "store"}
+"""Keys that say where a study runs, and not what it is."""
+
+
+@dataclass(frozen=True)
+class Study(Generic[S]):
+    """A command's settings, and the plug-ins that they name. The baselines are always there."""
+
+    settings: S
+    proxies: dict[str, Proxy]
+    spaces: dict[str, Space[Any]]
+    reference: Proxy
+    asked: dict[str, dict[str, Any]]
+    """For each plug-in, the settings that the user gave."""
+
+    def as_settings(self) -> dict[str, Any]:
+        """Every setting that defines the study, in the form that `resolve` reads."""
+        plugins: dict[str, Plugin] = {**self.proxies, **self.spaces, REFERENCE: self.reference}
+        dumps = {name: plugin.model_dump(mode="json") for name, plugin in plugins.items()}
+        return self.settings.model_dump(mode="json", exclude=PLACEMENT_KEYS) | dumps
+
+    def out(self, command: str) -> Path:
+        """The output folder. By default each study has its own, so none overwrites another."""
+        what = json.dumps(self.as_settings(), sort_keys=True)
+        digest = hashlib.sha256(what.encode()).hexdigest()[:6]
+        names = [name.rpartition(":")[2].lower() for name in self.spaces]
+        label = names[0] if len(names) == 1 else f"{len(names)}-spaces"
+        return self.settings.out or Path("runs") / f"{command}-{label}-{digest}"
+
+
+def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any]) -> Study[S]:
+    """Check every setting. `model` has `proxies` and `spaces` if the command uses them."""
+    raw = gather(file, overrides)
+    plain = {key: value for key, value in raw.items() if "." not in key}
+    objects: dict[str, Any] = {}
+    for key, kind in (("proxies", registry.proxies()), ("spaces", registry.spaces())):
+        if key in plain and not isinstance(plain[key], str):
+            plain[key] = [_name(item, kind, objects) for item in _listed(plain[key])]
+    settings = validate(model, plain)
+    proxy_names = _expand(registry.proxies(), (*BASELINES, *getattr(settings, "proxies", ())))
+    space_names = _expand(registry.spaces(), getattr(settings, "spaces", ()))
+    asked = _plugin_settings(raw, [*proxy_names, *space_names])
+
+    def make(kind: Registry[P], name: str) -> P:
+        given = objects.get(name) or kind.load(name)
+        cls: type[P] = given if isinstance(given, type) else type(given)
+        if not isinstance(given, type):
+            chosen = {key: getattr(given, key) for key in given.model_fields_set}
+            asked[name] = chosen | asked.get(name, {})
+        preset = cls.paper if settings.preset == "paper" else {}
+        return validate(cls, {**preset, **asked.get(name, {})}, f"{name}.")
+
+    # Settings of plug-ins outside this study have no effect, but a mistake in them is reported.
+    for name in asked.keys() - {*proxy_names, *space_names, REFERENCE}:
+        owner: Registry[Any] = registry.spaces()
+        if ":" not in name:
+            make(owner if owner.known(name) else registry.proxies(), name)
+    return Study(
+        settings,
+        {name: make(registry.proxies(), name) for name in proxy_names},
+        {name: make(registry.spaces(), name) for name in space_names},
+        make(registry.references(), REFERENCE),
+        asked,
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _name(item: Any, kind: Registry[Any], objects: dict[str, Any]) -> Any:
+    """From Python, a plug-in may be given as its class or as an instance."""
+    if not isinstance(item, type | Plugin):
+        return item
+    cls = kind.checked(item if isinstance(item, type) else type(item))
+    (name,) = kind.expand(f"{cls.__module__}:{cls.__name__}")
+    if name in objects:
+        raise InputError(f"{name} is given twice; give each variant a subclass of its own")
+    objects[name] = item
+    return name
+
+
+def _expand(kind: Registry[Any], words: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name for word in words for name in kind.expand(word)))
+
+
+def _plugin_settings(raw: Mapping[str, Any], chosen: list[str]) -> dict[str, dict[str, Any]]:
+    asked: dict[str, dict[str, Any]] = {}
+    for key, value in raw.items():
+        owner, dot, field = key.rpartition(".")
+        for name in _owners(owner, chosen) if dot else ():
+            asked.setdefault(name, {})[field] = value
+    return asked
+
+
+def _owners(word: str, chosen: list[str]) -> list[str]:
+    """The plug-ins that a key's prefix means: a name, a family, or a plug-in's class name."""
+    if own := [name for name in chosen if word in (name, name.rpartition(":")[2])]:
+        return own
+    kinds: list[Registry[Any]] = [registry.proxies(), registry.spaces(), registry.references()]
+    for kind in kinds:
+        if kind.known(word) not in (None, "all"):
+            return kind.expand(word)
+    if ":" in word:
+        return [word]
+    known = [name for kind in kinds for name in (*kind.targets, *kind.families) if name != "all"]
+    raise unknown("proxy or space", word, dict.fromkeys([*known, *chosen]))

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+
+from harness import registry
+from harness.data import digits
+from harness.evaluate.measure import measure
+from harness.evaluate.networks import builder
+from harness.evaluate.runner import Runner
+from harness.settings.models import RunnerSettings
+from proxies import random_features
+from proxies.low_fidelity import LowFidelity
+from proxies.reduced import Adam
+from proxies.rwe import RWE
+from spaces.nasnet import NASNet
+
+pytestmark = pytest.mark.gpu
+
+SPACE = NASNet()
+ARCHITECTURE = SPACE.format(SPACE.sample(np.random.default_rng(0)))
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    return digits.load()
+
+
+@pytest.fixture(scope="module")
+def data(dataset):
+    torch.backends.cudnn.allow_tf32 = False
+    return dataset.on(torch.device("cuda"))
+
+
+def last(proxy, data):
+    result = measure(proxy, builder(SPACE, ARCHITECTURE, proxy, data), data, 0).measurements[-1]
+    assert result.status == "ok", result.cause
+    return result
+
+
+@pytest.mark.parametrize("kind", [LowFidelity, Adam])
+def test_a_cuda_graph_trains_as_eager_steps_do(kind, data):
+    graphed, eager = (last(kind(images=160, rate=0.001, cuda_graph=g), data) for g in (True, False))
+    assert graphed.extras == pytest.approx(eager.extras, rel=1e-3)
+
+
+def test_mixed_precision_learns_with_every_regulariser(data):
+    tricks = {"shift": 0.125, "cutout": 0.2, "drop_path": 0.1, "auxiliary": 0.4}
+    result = last(LowFidelity(precision="bfloat16", images=None, batch=64, **tricks), data)
+    assert result.score > 30
+    assert result.peak_memory_mb > 1
+
+
+def test_random_features_match_the_cpu(dataset, data):
+    features = []
+    for view in (data, dataset.on(torch.device("cpu"))):
+        torch.manual_seed(0)
+        network = builder(SPACE, ARCHITECTURE, RWE(), view)()
+        some = view.train.first(64)
+        features.append(random_features.extract(network, some, some, False)[0].cpu())
+    torch.testing.assert_close(*features, rtol=1e-3, atol=1e-6)
+
+
+def test_running_out_of_memory_is_recorded(data):
+    class Greedy(RWE):
+        def evaluate(self, build, data, seed):
+            return torch.empty(10**13, device=data.device).sum()
+
+    assert measure(Greedy(), None, data, 0).measurements[0].cause == "out of memory"
+
+
+def test_every_proxy_runs_on_every_space(dataset, tmp_path):
+    settings = RunnerSettings(store=tmp_path / "store", device="cuda", workers=6)
+    with Runner(dataset, settings) as runner:
+        tasks = []
+        for space_name in registry.spaces().targets:
+            space = registry.spaces().load(space_name)()
+            text = space.format(space.sample(np.random.default_rng(3)))
+            for name in registry.proxies().targets:
+                short = (
+                    {"images": 160}
+                    if "images" in (cls := registry.proxies().load(name)).paper
+                    else {}
+                )
+                tasks += runner.tasks((space_name, space), (name, cls(**short)), [text], [0])
+        outcomes = runner.evaluate(tasks)
+    crashes = {
+        (task.space_name, task.proxy_name): outcome.measurements[-1].cause
+        for task, outcome in zip(tasks, outcomes, strict=True)
+        if outcome.crashed
+    }
+    assert crashes == {}
+    assert all("shared by" in outcome.hardware for outcome in outcomes)
