@@ -62,6 +62,7 @@ def samples(space, count=3):
         f'architecture,"Test\nAccuracy"\n{A},91.25\n{B},93.125\nAverage,92.2\n',
         f"# arch, accuracy, seed\narch,acc\n{A},91.25\n# {C},50\narch,acc\n{B},93.125\n",
         f"architecture,accuracy,accuracy_12_epochs\n{A},91.25,1\n{B},93.125,2\n",
+        f"```csv\narch,acc\n{A},91.25\n{B},93.125\n```\n",
     ],
 )
 def test_spellings_of_one_table(save, text):

@@ -186,7 +186,7 @@ def read_sheet(
     comments = []
     for number, record in records:
         line, cells = lines[number - 1], [unquote(cell) for cell in record]
-        if not any(cells) or _trimmed(cells) == header:
+        if not any(cells) or _trimmed(cells) == header or line.startswith("```"):
             continue
         if line.lstrip().startswith("#") and not (_readings(cells[0]) or cells[0] == "#N/A"):
             comments.append(number)
