@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from harness.commands.report import report
     from harness.commands.run import run
     from harness.commands.score import score
+    from harness.commands.search import search
+    from harness.commands.train import train
     from harness.render.study import Result
 
 __all__ = [
@@ -38,6 +40,8 @@ __all__ = [
     "report",
     "run",
     "score",
+    "search",
+    "train",
 ]
 
 # Imported on first use, so that workers and `--help` don't load what they won't need.
@@ -48,6 +52,8 @@ _HOMES = {
     "report": "commands.report",
     "run": "commands.run",
     "score": "commands.score",
+    "search": "commands.search",
+    "train": "commands.train",
 }
 
 

@@ -48,6 +48,18 @@ COMMANDS = {
         "Report on your own table of scores, with no training",
         "scores.csv truth=accuracy",
     ),
+    "train": Command(
+        "train",
+        "[study.toml] [key=value ...]",
+        "Train one architecture in full, and export it",
+        "spaces=nasnet architectures=best.txt data=cifar10 preset=paper",
+    ),
+    "search": Command(
+        "search",
+        "[search.toml] [key=value ...]",
+        "Search a space with NSGA-II, trading a proxy's score against size or latency",
+        "proxies=rwe spaces=nasnet population=16 generations=10",
+    ),
     "list": Command(
         "listing", "[NAME]", "Show every proxy, space, data set and setting, with defaults", "rwe"
     ),

@@ -39,11 +39,18 @@ def learning_rate(recipe: Recipe, epoch: float, epochs: int) -> float:
 
 
 class Trainer:
-    """Trains a network in place, an epoch at a time."""
+    """Trains a network in place, an epoch at a time. `replicate` spreads its steps over ranks."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe, epochs: int) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        epochs: int,
+        replicate: Callable[[nn.Module], nn.Module] = lambda model: model,
+    ) -> None:
         self.network, self.recipe, self.epochs = network, recipe, epochs
         self.model = fast.trainable(network)
+        self.replica = replicate(self.model)
         self.parameters = list(network.parameters())
         self.device = self.parameters[0].device
         self.optimizer = OPTIMIZERS[recipe.optimizer](
@@ -94,7 +101,7 @@ class Trainer:
         self.optimizer.zero_grad()
         loss_of = partial(cross_entropy, target=labels, label_smoothing=self.recipe.label_smoothing)
         with self._autocast():
-            outputs = self.model(images)
+            outputs = self.replica(images)
             logits, *auxiliaries = outputs if isinstance(outputs, tuple) else (outputs,)
             objective = loss = loss_of(logits)
             for auxiliary in auxiliaries:

@@ -1,0 +1,1 @@
+"""Full training of one architecture: its settings, images, checkpoints, ranks and export."""

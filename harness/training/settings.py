@@ -1,0 +1,111 @@
+"""The keys of `train`, and the two recipes."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, create_model
+
+from harness import registry
+from harness.contracts import InputError, Proxy
+from harness.registry import REFERENCE
+from harness.settings.models import MAX_WORKERS, RunnerSettings
+from harness.settings.study import Study
+from harness.settings.values import validate
+
+Reference = registry.references().load(REFERENCE)
+
+# The RWE paper's transfer. It gives no size, auxiliary weight or clip, so those are DARTS's.
+_IMAGENET = {
+    "epochs": 250,
+    "batch": 1024,
+    "rate": 0.5,
+    "schedule": "linear",
+    "final_rate": 1e-5,
+    "warmup_epochs": 5,
+    "weight_decay": 3e-5,
+    "label_smoothing": 0.1,
+    "flip": True,
+    "auxiliary": 0.4,
+    "clip": 5,
+}
+RECIPES: dict[tuple[str, str], Mapping[str, Any]] = {
+    ("cifar", "quick"): {},
+    ("cifar", "paper"): Reference.paper,
+    ("imagenet", "quick"): _IMAGENET | {"epochs": 12, "batch": 64, "rate": 0.1},
+    ("imagenet", "paper"): _IMAGENET | {"layers": 14, "channels": 48},
+}
+"""What each recipe and preset changes in the reference's defaults."""
+CROP_SIDES = {"quick": 64, "paper": 224}
+WARMUP_SHARE = 0.2
+"""A shortened schedule spends at most this share on its default warm-up."""
+
+
+class JobSettings(RunnerSettings):
+    """The keys of `train` that are not the reference's."""
+
+    spaces: tuple[str, ...] = Field(
+        ("nasnet",), min_length=1, description="One space: a name, or module:Class"
+    )
+    architectures: str | None = Field(
+        None,
+        min_length=1,
+        coerce_numbers_to_str=True,
+        description="An architecture's text, or a file of them (none: one drawn with the seed)",
+    )
+    pick: int | None = Field(None, ge=1, description="Which of a file's architectures, from 1")
+    recipe: Literal["cifar", "imagenet"] = Field(
+        "cifar", description="cifar, or imagenet, which streams a folder; each sets other defaults"
+    )
+    image_size: int | None = Field(
+        None,
+        ge=8,
+        le=1024,
+        description="Side of a folder's images (none: as they are; for imagenet 64, paper 224)",
+    )
+    crop_area: float = Field(
+        0.08, gt=0, le=1, description="imagenet: the least share of an image that a crop covers"
+    )
+    jitter: float = Field(
+        0.4, ge=0, le=1, description="imagenet: colour jitter's strength; the hue's is half of it"
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the weights, order and augmentation")
+    workers: int | None = Field(
+        None, ge=0, le=MAX_WORKERS, description="imagenet: decoding processes for each rank"
+    )
+    device: str = Field("auto", description="auto, cpu, cuda, or one GPU such as cuda:1")
+
+
+_recipe_fields: dict[str, Any] = {
+    key: (field.annotation, field) for key, field in Reference.model_fields.items()
+} | {
+    "valid_images": (int | None, Field(None, ge=1, description="Test images (none: all)")),
+    "precision": (
+        Reference.model_fields["precision"].annotation,
+        Field("bfloat16", description="bfloat16 (mixed) or float32 on CUDA; the CPU uses float32"),
+    ),
+}
+TrainSettings: type[JobSettings] = create_model(
+    "TrainSettings", __base__=JobSettings, **_recipe_fields
+)
+
+
+def recipe_of(study: Study[JobSettings]) -> Proxy:
+    """The named recipe under the preset, with the user's changes and the network's size."""
+    settings, ((name, space),) = study.settings, study.spaces.items()
+    defaults = {"precision": "bfloat16", **RECIPES[settings.recipe, settings.preset]}
+    sized = {
+        key: getattr(space, key)
+        for key in ("layers", "channels")
+        if key in study.asked.get(name, {}) or key not in defaults
+    }
+    given = study.asked.get(REFERENCE, {}) | {
+        key: getattr(settings, key) for key in settings.model_fields_set & _recipe_fields.keys()
+    }
+    values = dict(validate(Reference, defaults | sized | given))
+    if "warmup_epochs" not in given:
+        values["warmup_epochs"] = min(values["warmup_epochs"], int(WARMUP_SHARE * values["epochs"]))
+    if values["warmup_epochs"] >= values["epochs"]:
+        raise InputError(f"warmup_epochs must be less than epochs, which is {values['epochs']}")
+    size = {key: values[key] or getattr(space, key) for key in ("layers", "channels")}
+    validate(type(space), dict(space) | size)  # the space may have narrower bounds
+    return validate(Reference, values | size)
