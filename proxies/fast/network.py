@@ -1,0 +1,72 @@
+"""Runs a network's own Python code, with its layers swapped for chains during each call."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from proxies.fast.chains import Chain, KeepLayout, Layer, chained
+from proxies.fast.steps import is_standard
+
+
+def _in_turn(parts: Sequence[Layer], x: Tensor) -> Tensor:
+    for part in parts:
+        x = part(x)
+    return x
+
+
+def _flattened(module: nn.Module) -> list[nn.Module]:
+    if isinstance(module, nn.Sequential) and is_standard(module, nn.Sequential):
+        return [layer for child in module for layer in _flattened(child)]
+    return [module]
+
+
+def _swaps(module: nn.Module, fold: bool) -> Iterator[tuple[nn.Module, Layer]]:
+    """Modules at or under this one, each with a faster `forward`."""
+    rest = list(module.children())
+    if type(module).forward is nn.Sequential.forward and "forward" not in vars(module):
+        layers = [
+            layer
+            for child in module._modules.values()
+            if child is not None
+            for layer in _flattened(child)
+        ]
+        parts = chained(layers, fold)
+        yield module, partial(_in_turn, parts)
+        rest = [part for part in parts if isinstance(part, nn.Module)]
+    elif isinstance(alone := chained([module], fold)[0], Chain):
+        yield module, alone
+    for child in rest:
+        yield from _swaps(child, fold)
+
+
+def suits_kernels(network: nn.Module) -> bool:
+    """Whether the network is on the CPU in single precision."""
+    return all(
+        tensor.is_cpu and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
+        for tensor in chain(network.parameters(), network.buffers())
+    )
+
+
+class Accelerated(nn.Module):
+    """The network on the compiled kernels. Between calls, the network is untouched."""
+
+    def __init__(self, network: nn.Module, fold: bool = False) -> None:
+        super().__init__()
+        self.network, self.training = network, network.training
+        self.swaps = dict(_swaps(network, fold))
+
+    def forward(self, images: Tensor) -> Any:
+        if torch.is_autocast_enabled("cpu"):
+            return self.network(images)
+        try:
+            for module, forward in self.swaps.items():
+                vars(module)["forward"] = forward
+            with KeepLayout():
+                return self.network(images)
+        finally:
+            for module in self.swaps:
+                vars(module).pop("forward", None)

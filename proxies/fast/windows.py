@@ -1,0 +1,67 @@
+"""Which input pixel meets which output pixel, through which tap of a sliding window."""
+
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from proxies.fast.kernels import Array
+
+Pair = tuple[int, int]
+Links = tuple[Array, Array]
+"""Where each group starts, and rows of two numbers. Padding has no links, so it costs nothing."""
+
+
+class Window(NamedTuple):
+    """A sliding window, in rows and columns."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+
+
+def _grouped(keys: Array, groups: int, first: Array, second: Array) -> Links:
+    order = np.argsort(keys, kind="stable")
+    starts = np.searchsorted(keys[order], np.arange(groups + 1))
+    # Unsigned indices spare the kernels a test for negative ones.
+    return starts.astype(np.uint32), np.stack([first[order], second[order]], 1).astype(np.uint32)
+
+
+class Geometry:
+    """A window's links on a map of one size."""
+
+    def __init__(self, window: Window, size: Pair, taps_are_counts: bool = False) -> None:
+        rows, columns = (
+            np.arange(-padding, side + padding - dilation * (kernel - 1), stride)[:, None]
+            + dilation * np.arange(kernel)
+            for side, kernel, stride, padding, dilation in zip(size, *window, strict=True)
+        )
+        self.size = len(rows), len(columns)
+        if 0 in self.size:
+            raise RuntimeError(f"A {window.kernel} window does not fit a {size} feature map")
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        inside = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
+        self._inputs = (rows * size[1] + columns)[inside]
+        self._input_count, self._tap_count = size[0] * size[1], inside[0, 0].size
+        self._outputs, self._taps = np.nonzero(inside.reshape(-1, self._tap_count))
+        if taps_are_counts:
+            self._taps = np.bincount(self._outputs)[self._outputs] - 1
+
+    @cached_property
+    def by_output(self) -> Links:
+        """For each output pixel, (input pixel, tap)."""
+        return _grouped(self._outputs, self.size[0] * self.size[1], self._inputs, self._taps)
+
+    @cached_property
+    def by_input(self) -> Links:
+        """For each input pixel, (output pixel, tap)."""
+        return _grouped(self._inputs, self._input_count, self._outputs, self._taps)
+
+    @cached_property
+    def by_tap(self) -> Links:
+        """For each tap, (input pixel, output pixel)."""
+        return _grouped(self._taps, self._tap_count, self._inputs, self._outputs)
+
+
+geometry = lru_cache(maxsize=256)(Geometry)

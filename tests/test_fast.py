@@ -1,0 +1,117 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+from harness.contracts import Blueprint
+from proxies import fast
+from spaces.nasnet import NASNet
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def nasnet(seed, **changes):
+    space = NASNet()
+    blueprint = Blueprint((3, 9, 12), 10, 3, 5, **changes)
+    return space.build(space.sample(np.random.default_rng(seed)), blueprint)
+
+
+def assert_near(ours, plain, tolerance=1e-4):
+    assert ours.shape == plain.shape
+    assert (ours - plain).double().norm() <= tolerance * plain.double().norm() + 1e-5
+
+
+def assert_trains_alike(network, images, tolerance=1e-4):
+    results = []
+    for model in (fast.trainable(copy.deepcopy(network)), network):
+        torch.manual_seed(1)
+        x = images.clone().requires_grad_()
+        outputs = model(x)
+        y = torch.cat(outputs) if isinstance(outputs, tuple) else outputs
+        (y * torch.randn(y.shape)).sum().backward()
+        gradients = torch.cat([each.grad.flatten() for each in (x, *model.parameters())])
+        results.append([y, gradients, *model.buffers()])
+    for ours, plain in zip(*results, strict=True):
+        assert_near(ours, plain, tolerance)
+
+
+LAYERS = {
+    "dense": lambda: [nn.ReLU(), nn.Conv2d(3, 5, (3, 2), (2, 1), (1, 0), (1, 2))],
+    "depthwise": lambda: [nn.ReLU(), nn.Conv2d(3, 3, 5, 2, 4, 2, groups=3)],
+    "padding wider than the map": lambda: [nn.Conv2d(3, 3, 3, 1, 9, groups=3)],
+    "not covered": lambda: [nn.Conv2d(3, 6, 3, groups=3), nn.Conv2d(6, 2, 3, padding="same")],
+    "norm": lambda: [nn.BatchNorm2d(3), nn.Tanh(), nn.BatchNorm2d(3, momentum=None, affine=False)],
+    "untracked norm": lambda: [nn.BatchNorm2d(3, track_running_stats=False)],
+    "tied maxima": lambda: [nn.MaxPool2d(3, 1, 1), nn.MaxPool2d(3, 2, 1), nn.ReLU(inplace=True)],
+    "average": lambda: [nn.AvgPool2d(3, 2, 1, count_include_pad=False), nn.AvgPool2d(3, 1, 1)],
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("batch", [3, 21, 32])
+@pytest.mark.parametrize("training", [True, False])
+def test_layers_match_torch(name, batch, training):
+    network = nn.Sequential(*LAYERS[name]()).train(training)
+    assert_trains_alike(network, torch.randn(batch, 3, 7, 6) + 0.5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cells_train_alike_with_drop_path_and_an_auxiliary_head(seed):
+    network = nasnet(seed, auxiliary=True, drop_path=True)
+    network.drop_path_rate.fill_(0.3)
+    # Rounding flips a few ReLUs, which moves a deep network's gradients more than its outputs.
+    assert_trains_alike(network, torch.randn(16, 3, 9, 12), tolerance=1e-2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: nasnet(0), torchvision.models.resnet18, torchvision.models.shufflenet_v2_x0_5],
+)
+def test_frozen_outputs_match(make):
+    network, images = make(), torch.randn(19, 3, 9, 12)
+    with torch.no_grad():
+        network(images)
+        assert_near(fast.frozen(network.eval(), images)(images), network(images))
+
+
+def test_features_do_not_depend_on_the_batch():
+    network, images = nasnet(1).eval(), torch.randn(400, 3, 9, 12)
+    network.head = nn.Identity()
+    features = fast.frozen(network, images)
+    torch.testing.assert_close(features(images)[5:8], features(images[5:8]))
+
+
+def test_the_network_is_shared_and_stays_plain():
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.7))
+    model, images = fast.trainable(network), torch.randn(16, 3, 5, 5)
+    model(images).square().sum().backward()
+    assert network[0].weight.grad is not None
+    assert network[1].num_batches_tracked == 1
+    expected = model.eval()(images)
+    assert_near(torch.export.export(network, (images,)).module()(images), expected)
+
+
+def test_hooks_still_run():
+    network, seen = nn.Sequential(nn.ReLU(), nn.Conv2d(3, 4, 1)), []
+    for layer in network:
+        layer.register_forward_hook(lambda module, *_: seen.append(module))
+    fast.trainable(network)(torch.randn(16, 3, 2, 2))
+    assert seen == list(network)
+
+
+def test_nan_reaches_the_output():
+    network = nn.Sequential(nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(1, 1, 1))
+    images = torch.randn(16, 1, 2, 2)
+    images[3, 0, 0, 1] = torch.nan
+    assert fast.trainable(network)(images).isnan().flatten().nonzero().tolist() == [[3]]
+
+
+def test_wrong_channels_are_refused():
+    with pytest.raises(RuntimeError, match="4 input channels"):
+        fast.trainable(nn.Conv2d(4, 4, 1))(torch.randn(16, 3, 2, 2))
