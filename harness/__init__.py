@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from harness.commands.run import run
     from harness.commands.score import score
     from harness.commands.search import search
+    from harness.commands.simulate import simulate
     from harness.commands.train import train
     from harness.render.study import Result
 
@@ -41,6 +42,7 @@ __all__ = [
     "run",
     "score",
     "search",
+    "simulate",
     "train",
 ]
 
@@ -53,6 +55,7 @@ _HOMES = {
     "run": "commands.run",
     "score": "commands.score",
     "search": "commands.search",
+    "simulate": "commands.simulate",
     "train": "commands.train",
 }
 

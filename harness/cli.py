@@ -60,6 +60,12 @@ COMMANDS = {
         "Search a space with NSGA-II, trading a proxy's score against size or latency",
         "proxies=rwe spaces=nasnet population=16 generations=10",
     ),
+    "simulate": Command(
+        "simulate",
+        "[DIR | settings.toml] [key=value ...]",
+        "Simulate a search on a noisy proxy, and find the best proxy for a time budget",
+        "runs/my-study budget=2h",
+    ),
     "list": Command(
         "listing", "[NAME]", "Show every proxy, space, data set and setting, with defaults", "rwe"
     ),

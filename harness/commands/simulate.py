@@ -1,0 +1,83 @@
+"""`simulate`: how good a proxy has to be, from a genetic search on a noisy function."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from harness.contracts import InputError
+from harness.evaluate.progress import say
+from harness.optional import pygmo
+from harness.render.document import write_csv, write_report
+from harness.render.simulation import document, verdict
+from harness.settings.sources import gather
+from harness.settings.values import validate
+from harness.simulation.advice import advise, read_fidelity
+from harness.simulation.experiment import Experiment
+from harness.simulation.result import SimulationResult
+from harness.simulation.settings import SimulateSettings
+
+SETTINGS = SimulateSettings
+
+
+def simulate(source: str | Path | None = None, /, **settings: Any) -> SimulationResult:
+    """Run the simulation, and write its reports. The keywords are the command's keys.
+
+    `source` is a TOML file of settings, or a finished study's folder for advice on a `budget`.
+    """
+    return execute(source, settings)[0]
+
+
+def main(source: str | None, settings: Mapping[str, Any]) -> int:
+    """The command. Returns its exit status."""
+    result, lines = execute(source, settings)
+    console = Console()
+    for line in (*lines, f"Report: {result.out / 'report.html'}"):
+        say(console, line)
+    return 0
+
+
+def execute(
+    source: str | Path | None, overrides: Mapping[str, Any]
+) -> tuple[SimulationResult, list[str]]:
+    """The result, and its conclusions in words."""
+    if source is not None and Path(source).suffix.lower() != ".toml":
+        source, overrides = None, {"study": source, **overrides}
+    settings = validate(SimulateSettings, gather(source, overrides))
+    fidelity = read_fidelity(settings.study) if settings.study else None
+    pygmo()  # so that its absence is reported before any long work
+    experiment, out = Experiment(settings), _output_folder(settings)
+    advice = []
+    if fidelity is not None and settings.budget is not None:
+        advice = advise(fidelity, experiment.forecast(), settings.budget, settings.population)
+    result = SimulationResult(
+        experiment.table(),
+        _joined([space.proxies for space in advice]),
+        _joined([space.changes for space in advice]),
+        out,
+    )
+    write_csv(result.simulation, out / "simulation.csv")
+    for name, frame in (("advice.csv", result.advice), ("changes.csv", result.changes)):
+        if advice:
+            write_csv(frame, out / name)
+        else:  # an earlier run's advice would pass for this one's
+            (out / name).unlink(missing_ok=True)
+    write_report(document(experiment, result.simulation, advice), out)
+    return result, verdict(settings, result.simulation, advice)
+
+
+def _output_folder(settings: SimulateSettings) -> Path:
+    digest = hashlib.sha256(settings.model_dump_json(exclude={"workers"}).encode()).hexdigest()
+    out = settings.out or Path("runs") / f"simulate-{digest[:6]}"
+    if (out / "fidelity.csv").exists():
+        raise InputError(f"{out} holds a study, whose report would be lost. Choose another out=.")
+    out.mkdir(parents=True, exist_ok=True)
+    return out
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    filled = [frame for frame in frames if not frame.empty]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()

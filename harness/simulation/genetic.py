@@ -1,0 +1,111 @@
+"""pygmo's simple genetic algorithm, on a table with one axis for each gene."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import joblib
+import numpy as np
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import track
+
+from harness.contracts import InputError
+from harness.optional import pygmo
+from harness.simulation.noise import SEARCHING, noise
+from harness.simulation.settings import SimulateSettings
+
+Table = NDArray[np.float64]
+
+MAX_EVALUATIONS = 10**10
+EVALUATIONS_PER_JOB = 200_000
+CACHED_POINTS = 2**16
+
+
+def champions(
+    table: Table, widths: Sequence[float], generations: Sequence[int], settings: SimulateSettings
+) -> NDArray[np.intp]:
+    """The flat index of each search's lowest noisy value, by noise width, repeat and generation.
+
+    Each repeat has its own noise. A repeat starts from the same individuals at every width.
+    """
+    each = settings.population * (generations[-1] + 1)
+    if (total := each * settings.repeats * len(widths)) > MAX_EVALUATIONS:
+        raise InputError(
+            f"that is {total:,} evaluations, and the limit is {MAX_EVALUATIONS:,}. "
+            "Lower repeats, generations or population."
+        )
+    repeats, step = range(settings.repeats), max(EVALUATIONS_PER_JOB // each, 1)
+    jobs = [
+        joblib.delayed(_searches)(table, width, generations, settings, repeats[at : at + step])
+        for width in widths
+        for at in repeats[::step]
+    ]
+    workers = min(settings.workers or joblib.cpu_count(), len(jobs))
+    results = joblib.Parallel(workers, return_as="generator")(jobs)
+    console = Console(stderr=True)
+    shown = track(
+        results,
+        "Searching",
+        len(jobs),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    return np.concatenate(list(shown)).reshape(len(widths), len(repeats), len(generations))
+
+
+class _Problem:
+    """A problem in pygmo's terms. pygmo copies it often, and a function is not copied."""
+
+    def __init__(self, shape: tuple[int, ...], lookup: Callable[[bytes], tuple[float]]) -> None:
+        self.shape, self.lookup = shape, lookup
+
+    def fitness(self, genes: Table) -> tuple[float]:
+        return self.lookup(genes.tobytes())
+
+    def get_bounds(self) -> tuple[list[int], list[int]]:
+        return [0] * len(self.shape), [size - 1 for size in self.shape]
+
+    def get_nix(self) -> int:
+        return len(self.shape)
+
+
+def _searches(
+    table: Table,
+    width: float,
+    generations: Sequence[int],
+    settings: SimulateSettings,
+    repeats: range,
+) -> list[list[int]]:
+    return [_search(table, width, generations, settings, repeat) for repeat in repeats]
+
+
+def _search(
+    table: Table, width: float, generations: Sequence[int], settings: SimulateSettings, repeat: int
+) -> list[int]:
+    seeds = np.random.SeedSequence([settings.seed, SEARCHING, repeat])
+    draw, first_seed, later_seed = seeds.generate_state(3).tolist()
+
+    def index(genes: Table) -> int:
+        return int(np.ravel_multi_index(tuple(genes.astype(int)), table.shape))
+
+    @functools.lru_cache(CACHED_POINTS)  # most children are copies of a parent
+    def lookup(genes: bytes) -> tuple[float]:
+        point = index(np.frombuffer(genes))
+        return (table.item(point) + width * noise(draw, point),)
+
+    pg = pygmo()
+    population = pg.population(_Problem(table.shape, lookup), settings.population, seed=first_seed)
+    # Steps of a common divisor keep one random stream, whichever generations are asked for.
+    step = int(np.gcd.reduce(generations)) or 1
+    algorithm = pg.algorithm(
+        pg.sga(
+            step, settings.crossover, m=settings.mutation, selection="tournament", seed=later_seed
+        )
+    )
+    found = []
+    for gap in np.diff([0, *generations]):
+        for _ in range(gap // step):
+            population = algorithm.evolve(population)
+        found.append(index(population.champion_x))
+    return found

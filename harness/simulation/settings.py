@@ -1,0 +1,89 @@
+"""The keys of `simulate`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from harness.settings.models import MAX_WORKERS, Settings, UserPath
+
+MIN_TAU = 0.001
+MAX_GENERATIONS = 100_000
+PAPER_REPEATS = 1000
+UNITS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class SimulateSettings(Settings):
+    """The defaults are the paper's, but for the number of repeats."""
+
+    preset: Literal["quick", "paper"] = Field(
+        "quick", description="100 repeats, or the paper's 1,000"
+    )
+    taus: tuple[float, ...] = Field(
+        (1.0, 0.95, 0.85, 0.75),
+        min_length=1,
+        max_length=50,
+        description="Kendall's tau of each noisy function. The original, 1, is always there",
+    )
+    generations: tuple[Annotated[int, Field(ge=0, le=MAX_GENERATIONS)], ...] = Field(
+        (10, 100, 1000),
+        min_length=1,
+        max_length=50,
+        description="When to score the search. The budget advice looks no further than the last",
+    )
+    repeats: int = Field(100, ge=2, le=10_000, description="Searches for each tau")
+    dimensions: int = Field(3, ge=1, le=32, description="Variables of the Rastrigin function")
+    grid: int = Field(100, ge=3, description="Points for each variable")
+    population: int = Field(10, ge=2, le=10_000, description="Individuals")
+    crossover: float = Field(0.9, ge=0, le=1, description="Crossover probability")
+    mutation: float = Field(0.02, ge=0, le=1, description="Mutation probability of each gene")
+    study: UserPath | None = Field(
+        None, description="A finished study's folder, for advice. It may be the first argument"
+    )
+    budget: float | None = Field(
+        None, gt=0, le=1e12, description="One worker's time for a search: 90s, 30min, 2h or 7d"
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the noise and the searches")
+    workers: int | None = Field(
+        None, ge=1, le=MAX_WORKERS, description="Processes (none: one for each core)"
+    )
+    out: UserPath | None = Field(None, description="Output folder (none: a new one under runs/)")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"repeats": PAPER_REPEATS, **given} if given.get("preset") == "paper" else given
+
+    @field_validator("taus")
+    @classmethod
+    def _possible_taus(cls, taus: tuple[float, ...]) -> tuple[float, ...]:
+        if not all(MIN_TAU <= tau <= 1 for tau in taus):
+            raise ValueError(
+                f"A tau is from {MIN_TAU} to 1: noise lowers it from 1 towards 0, and never to 0."
+            )
+        return tuple(sorted({1.0, *taus}, reverse=True))
+
+    @field_validator("generations")
+    @classmethod
+    def _in_order(cls, generations: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(generations)))
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _in_seconds(cls, budget: object) -> object:
+        if not isinstance(budget, str):
+            return budget
+        match = re.fullmatch(r"(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?([a-z]*)", budget.lower())
+        if not match or match[2] not in UNITS:
+            raise ValueError("Write a time such as 90s, 30min, 2h or 7d.")
+        return float(match[1]) * UNITS[match[2]]
+
+    @model_validator(mode="after")
+    def _advice_is_complete(self) -> "SimulateSettings":
+        if (self.study is None) != (self.budget is None):
+            raise ValueError(
+                "advice needs both a study and a budget, as in: simulate runs/my-study budget=2h"
+            )
+        if self.study and not self.generations[-1]:
+            raise ValueError("advice needs at least one generation")
+        return self
