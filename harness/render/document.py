@@ -1,0 +1,213 @@
+"""A report as plain blocks, written as Markdown and as one offline HTML page.
+
+All text in a block is literal: each format escapes it.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+import pandas as pd
+
+from harness.render import text
+from harness.render.style import styled
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_FIGURE_LIST = ".written"
+"""Names the files in figures/ that a report wrote, so that the next removes only those."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A section's title. Level 2 headings make up the page's contents."""
+
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Running text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The report's conclusions, most important first."""
+
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Caveats, as a list."""
+
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labels with their values."""
+
+    items: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text to copy, such as a command."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A number as shown, the value that it sorts by, and a fainter detail such as its interval."""
+
+    text: str
+    value: float = math.nan
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.detail}".strip()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A sortable table. Strings are text, and cells are numbers."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    caption: str = ""
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, caption: str = "", spec: str = ".4g") -> Table:
+        """Show a frame's columns, with floats in the format `spec`."""
+
+        def cell(value: object) -> str | Cell:
+            if isinstance(value, float):
+                return Cell(text.number(value, spec), value)
+            return Cell(f"{value:,}", value) if type(value) is int else str(value)
+
+        rows = [[cell(value) for value in row] for row in frame.itertuples(index=False)]
+        return cls([str(column) for column in frame.columns], rows, caption)
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds numbers."""
+        columns = range(len(self.columns))
+        return [any(isinstance(row[index], Cell) for row in self.rows) for index in columns]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A plot drawn under `style.styled`, saved as figures/NAME.svg and figures/NAME.pdf."""
+
+    name: str
+    plot: matplotlib.figure.Figure
+    caption: str = ""
+
+
+Block = Heading | Paragraph | Verdict | Notes | Facts | Code | Table | Figure
+
+
+@dataclass(frozen=True)
+class Document:
+    """A whole report."""
+
+    title: str
+    blocks: Sequence[Block]
+    subtitle: str = ""
+
+
+def write_report(document: Document, out: Path) -> Path:
+    """Write report.md, report.html and figures/ in `out`, and return the page's path."""
+    out.mkdir(parents=True, exist_ok=True)
+    figures = _save_figures(document, out / "figures")
+    for name, escape in (("report.md", text.markdown), ("report.html", None)):
+        page = _template(name, escape).render(document=document, figures=figures)
+        (out / name).write_text(page, encoding="utf-8", errors="replace")
+    return out / "report.html"
+
+
+def write_latex(tables: Sequence[Table], path: Path) -> None:
+    """Write tables for a paper that loads the booktabs package."""
+    path.write_text(_template("tables.tex", text.latex).render(tables=tables), encoding="utf-8")
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write a frame, with an apostrophe before any text that a spreadsheet would run."""
+    safe = frame.rename(columns=_defuse)
+    for name, column in safe.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            safe[name] = column.map({value: _defuse(value) for value in column.dropna().unique()})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # With this line ending, the csv module quotes text that holds either half of it.
+    safe.to_csv(path, index=False, lineterminator="\r\n", errors="replace")
+
+
+def _defuse(value: object) -> object:
+    """Mark a formula as text. A signed number is no formula."""
+    is_formula = (
+        isinstance(value, str)
+        and re.match(r"[\t\r]|\s*[-+=@]", value)
+        and not re.fullmatch(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)
+    )
+    return f"'{value}" if is_formula else value
+
+
+@styled()
+def _save_figures(document: Document, folder: Path) -> dict[int, Path]:
+    """Replace the last report's figures, and return each SVG file by its block's position."""
+    listing = folder / _FIGURE_LIST
+    if listing.exists():
+        stale = {*listing.read_text(encoding="utf-8").split(), _FIGURE_LIST}
+        for path in [path for path in folder.iterdir() if path.name in stale]:
+            path.unlink()
+    files: dict[int, Path] = {}
+    for position, block in enumerate(document.blocks):
+        if not isinstance(block, Figure):
+            continue
+        stem = re.sub("[^a-z0-9]+", "-", block.name.lower())[:60].strip("-") or "figure"
+        while folder / f"{stem}.svg" in files.values():
+            stem += f"-{position}"
+        files[position] = folder / f"{stem}.svg"
+        folder.mkdir(exist_ok=True)
+        with listing.open("a", encoding="utf-8") as names:
+            names.write(f"{stem}.svg\n{stem}.pdf\n")
+        block.plot.savefig(files[position], dpi=200, metadata={"Date": None})
+        block.plot.set_layout_engine("none")  # laying it out again would double the time
+        block.plot.savefig(folder / f"{stem}.pdf", dpi=200, metadata={"CreationDate": None})
+    return files
+
+
+def _template(name: str, escape: Callable[[object], str] | None) -> jinja2.Template:
+    """Load a template that escapes every value: with `escape`, or else as HTML."""
+
+    def finalize(value: object) -> object:
+        return value if escape is None or hasattr(value, "__html__") else escape(value)
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("harness.render"),
+        autoescape=escape is None,
+        finalize=finalize,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda path: base64.b64encode(path.read_bytes()).decode(),
+        "fence": lambda code: "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))]),
+    }
+    return environment.get_template(f"{name}.jinja")

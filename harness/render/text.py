@@ -1,0 +1,76 @@
+"""Numbers as text, and users' text made safe for each output format."""
+
+import math
+import re
+
+DASH = "–"
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# An underscore inside a word is not emphasis, so names such as grad_norm stay readable.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        DASH: "--",
+    }
+)
+
+
+def plain(text: object) -> str:
+    """One line without control codes."""
+    return _CONTROLS.sub(" ", str(text))
+
+
+def shorten(text: str, width: int) -> str:
+    """At most `width` characters, cut in the middle because names differ at their ends."""
+    text, tail = plain(text), (width - 1) // 2
+    return text if len(text) <= width else f"{text[: width - 1 - tail]}…{text[-tail:]}"
+
+
+def markdown(text: object) -> str:
+    """Text that Markdown shows as it is."""
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", plain(text).strip()))
+
+
+def latex(text: object) -> str:
+    """Text that LaTeX shows as it is."""
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", plain(text).translate(_LATEX))
+
+
+def number(value: float, spec: str = "z.2f") -> str:
+    """A formatted number, or a dash where there is none."""
+    return DASH if math.isnan(value) else format(value, spec)
+
+
+def span(low: float, high: float, spec: str = "z.2f") -> str:
+    """An interval in brackets, or nothing where there is none."""
+    return "" if math.isnan(low) else f"[{low:{spec}}, {high:{spec}}]"
+
+
+def estimate(value: float, low: float, high: float, spec: str = "z.2f") -> str:
+    """A number followed by its interval."""
+    return f"{number(value, spec)} {span(low, high, spec)}".strip()
+
+
+def duration(seconds: float) -> str:
+    """A time in the unit that suits it."""
+    if math.isnan(seconds):
+        return DASH
+    units = (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.9995))
+    unit, size = next(((u, s) for u, s, start in units if seconds >= start), ("ms", 1e-3))
+    return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    """An amount with its noun."""
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
