@@ -1,0 +1,125 @@
+"""Confidence intervals from resampled statistics, guarded against overconfidence."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from harness.analyse.resampling import Floats, Integers
+
+Method = Literal["spearman", "kendall"]
+
+ALPHA = 0.05
+MIN_LINEAGES = 5
+_MAX_UNDEFINED_SHARE = ALPHA / 2
+
+
+class Estimate(NamedTuple):
+    """A value with its interval. NaN marks what the data cannot give."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+@dataclass(frozen=True)
+class Sample:
+    """How much independent evidence lies behind a statistic."""
+
+    n: int
+    groups: int
+    units: float
+    """Kish's effective number of groups, which is lower where their sizes differ."""
+
+    @classmethod
+    def of(cls, groups: Integers) -> Sample:
+        """Describe architectures by the number of the group that each is in."""
+        sizes = np.unique(groups, return_counts=True)[1]
+        return cls(len(groups), len(sizes), len(groups) ** 2 / max(float(sizes @ sizes), 1))
+
+    @property
+    def related(self) -> bool:
+        """Whether some architectures share a lineage."""
+        return self.groups < self.n
+
+    @property
+    def gives_interval(self) -> bool:
+        """False for too few lineages."""
+        return not self.related or self.groups >= MIN_LINEAGES
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """A rank correlation, followed in `draws` by its value in each resample."""
+
+    draws: Floats
+    sample: Sample
+    method: Method = "spearman"
+    controls: int = 0
+
+    def estimate(self, alpha: float = ALPHA) -> Estimate:
+        """A Student interval on Fisher's z scale, with the bootstrap's standard error."""
+        value, units = float(self.draws[0]), self.sample.units
+        if math.isnan(value) or not self.sample.gives_interval:
+            return Estimate(value)
+        # Fieller, Hartley and Pearson's (1957) variance of z is the least that we accept.
+        variance, lost = (1.06, 3) if self.method == "spearman" else (0.437, 4)
+        freedom = self.sample.n - lost - self.controls
+        if freedom < 1 or np.isnan(self.draws).mean() > _MAX_UNDEFINED_SHARE:
+            return Estimate(value, -1.0, 1.0)
+        z, unit_freedom = self._z(), max(units - 1, 1)
+        variance = max(variance / freedom, float(np.nanvar(z[1:])) * units / unit_freedom)
+        reach = special.stdtrit(unit_freedom, 1 - alpha / 2) * math.sqrt(variance)
+        # The rule of three: the rest of the space may hold exceptions that no sample showed.
+        diluted = value * (alpha / 2) ** (1 / units)
+        ends = (math.tanh(z[0] - reach), math.tanh(z[0] + reach), value, diluted)
+        return Estimate(value, min(ends), max(ends))
+
+    def minus(self, other: Correlation, alpha: float = ALPHA) -> Estimate:
+        """The difference from a correlation on the same resamples, by Zou's (2007) method."""
+        a, b = self.estimate(alpha), other.estimate(alpha)
+        z = np.array([self._z(), other._z()])
+        z = z[:, np.isfinite(z).all(axis=0)]
+        varies = z.size > 0 and np.ptp(z, axis=1).all()
+        link = float(np.corrcoef(z)[0, 1]) if varies else 0.0
+
+        def reach(first: float, second: float) -> float:
+            return math.sqrt(abs(first**2 + second**2 - 2 * link * first * second))
+
+        value = a.value - b.value
+        low = value - reach(a.value - a.low, b.high - b.value)
+        return Estimate(value, low, value + reach(a.high - a.value, b.value - b.low))
+
+    def _z(self) -> Floats:
+        """Fisher's z. A perfect ranking counts as one swap from perfect, to keep it finite."""
+        n = max(self.sample.n, 3)
+        swap = 12 / (n**3 - n) if self.method == "spearman" else 4 / (n**2 - n)
+        limit = 1 - max(swap, 1e-15)
+        return np.arctanh(np.clip(self.draws, -limit, limit))
+
+
+def percentile(draws: Floats, sample: Sample) -> Estimate:
+    """The percentile interval, or none where the resamples fail or do not vary."""
+    value = float(draws[0])
+    if not sample.gives_interval or np.isnan(draws).mean() > _MAX_UNDEFINED_SHARE:
+        return Estimate(value)
+    low, high = np.nanquantile(draws[1:], [ALPHA / 2, 1 - ALPHA / 2]).tolist()
+    if math.isclose(low, high, abs_tol=1e-12):
+        return Estimate(value)
+    return Estimate(value, min(low, value), max(high, value))
+
+
+def proportion(draws: Floats, sample: Sample, trials: int) -> Estimate:
+    """The percentile interval, widened to Wilson's for a share of so many trials."""
+    value, low, high = percentile(draws, sample)
+    if not sample.gives_interval:
+        return Estimate(value)
+    weight = special.ndtri(ALPHA / 2) ** 2 / trials
+    centre = (value + weight / 2) / (1 + weight)
+    reach = math.sqrt(weight * (value * (1 - value) + weight / 4)) / (1 + weight)
+    ends = np.clip([low, high, value, centre - reach, centre + reach], 0, 1)
+    return Estimate(value, float(np.nanmin(ends)), float(np.nanmax(ends)))

@@ -1,0 +1,110 @@
+"""Rank correlations of two arrays. Pairs that hold a NaN or an infinity are left out."""
+
+import itertools
+import math
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from harness.analyse import resampling
+from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Sample
+from harness.analyse.resampling import Floats, Integers
+
+MIN_ARCHITECTURES = 3
+_EXACT_P_LIMIT = 8
+
+
+def spearman(a: ArrayLike, b: ArrayLike) -> float:
+    """Spearman's correlation, or NaN if it is undefined."""
+    a, b = _finite_pairs(a, b)
+    return math.nan if why_undefined(a, b) else float(stats.spearmanr(a, b).statistic)
+
+
+def kendall(a: ArrayLike, b: ArrayLike) -> float:
+    """Kendall's tau-b, or NaN if it is undefined."""
+    a, b = _finite_pairs(a, b)
+    return math.nan if why_undefined(a, b) else float(stats.kendalltau(a, b).statistic)
+
+
+def rank_correlation(
+    a: ArrayLike,
+    b: ArrayLike,
+    method: Method = "spearman",
+    groups: ArrayLike | None = None,
+    seed: int = 0,
+    alpha: float = ALPHA,
+) -> Estimate:
+    """A correlation with its bootstrap interval. Rows that share a group are drawn together."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    labels = np.full(len(a), np.nan) if groups is None else np.asarray(groups)
+    order = np.lexsort((b, a))  # so that the order of rows cannot change the resamples
+    order = order[np.isfinite(a[order]) & np.isfinite(b[order])]
+    a, b, codes = a[order], b[order], group_codes(labels[order])
+    if why_undefined(a, b):
+        return Estimate()
+    draw = {"spearman": resampling.spearman_draws, "kendall": resampling.kendall_draws}[method]
+    draws = draw(a, b, resampling.draw_weights(codes, seed))
+    return Correlation(draws, Sample.of(codes), method).estimate(alpha)
+
+
+def p_value(a: ArrayLike, b: ArrayLike, method: Method = "spearman") -> float:
+    """The two-sided p-value against no association, for independent rows."""
+    a, b = _finite_pairs(a, b)
+    if why_undefined(a, b):
+        return math.nan
+    if len(a) <= _EXACT_P_LIMIT:
+        return _exact_p_value(a, b, method)
+    test = {"spearman": stats.spearmanr, "kendall": stats.kendalltau}[method]
+    # The approximation gives 0 for a perfect ranking, which chance gives once in n! orders.
+    return max(float(test(a, b).pvalue), math.exp(math.log(2) - math.lgamma(len(a) + 1)))
+
+
+def why_undefined(score: Floats, truth: Floats) -> str:
+    """The reason that finite pairs have no correlation, or an empty string."""
+    if len(score) < MIN_ARCHITECTURES:
+        return f"fewer than {MIN_ARCHITECTURES} architectures have a score and ground truth"
+    if truth.min() == truth.max():
+        return "the ground truth is constant"
+    return "the score is constant" if score.min() == score.max() else ""
+
+
+def group_codes(labels: ArrayLike) -> Integers:
+    """Number the groups from 0. A row whose label is NaN is a group of its own."""
+    codes, named = pd.factorize(np.asarray(labels))
+    alone = codes < 0
+    codes[alone] = len(named) + np.arange(alone.sum())
+    return codes
+
+
+def pareto_front(cost: ArrayLike, quality: ArrayLike) -> Integers:
+    """Positions of the points that are better than every cheaper one, cheapest first."""
+    cost, quality = np.asarray(cost, float), np.asarray(quality, float)
+    order = np.lexsort((-quality, cost))
+    order = order[np.isfinite(cost[order]) & np.isfinite(quality[order])]
+    best_before = np.maximum.accumulate(np.append(-np.inf, quality[order]))[:-1]
+    return order[quality[order] > best_before]
+
+
+def _finite_pairs(a: ArrayLike, b: ArrayLike) -> tuple[Floats, Floats]:
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    known = np.isfinite(a) & np.isfinite(b)
+    return a[known], b[known]
+
+
+def _exact_p_value(a: Floats, b: Floats, method: Method) -> float:
+    """The share of all orders of `b` that agree or disagree with `a` as much as its own."""
+    a, b = (stats.rankdata(values) - (len(values) + 1) / 2 for values in (a, b))
+    shuffled = b[_permutations(len(b))]
+    if method == "kendall":
+        i, j = np.triu_indices(len(a), 1)
+        a, shuffled = np.sign(a[i] - a[j]), np.sign(shuffled[:, i] - shuffled[:, j])
+    strength = abs(shuffled @ a)
+    return float(np.mean(strength >= strength[0]))
+
+
+@cache
+def _permutations(n: int) -> Integers:
+    return np.array(list(itertools.permutations(range(n))))
