@@ -1,0 +1,35 @@
+"""Measured inference time, for use as a search's second objective."""
+
+from statistics import median
+from time import perf_counter
+
+from pydantic import Field
+
+from harness.contracts import Builder, Data, Proxy, Score
+
+WARM_UP_PASSES = 3
+
+
+class Latency(Proxy):
+    """Minus the median milliseconds of a forward pass, so that faster is higher."""
+
+    batch: int = Field(1, ge=1, le=4096, description="Images in each pass")
+    passes: int = Field(21, ge=1, le=10_000, description="Timed passes")
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
+        import torch
+
+        network = build().eval()
+        images = data.train.images(torch.arange(self.batch, device=data.device) % len(data.train))
+        seconds = []
+        with torch.inference_mode():
+            for _ in range(WARM_UP_PASSES + self.passes):
+                start = perf_counter()
+                network(images)
+                if data.device.type == "cuda":
+                    torch.cuda.synchronize(data.device)
+                seconds.append(perf_counter() - start)
+        return Score(-1000 * median(seconds[WARM_UP_PASSES:]), images=self.batch * len(seconds))
+
+    def effort(self, train_images: int) -> float:
+        return self.batch * (WARM_UP_PASSES + self.passes)
