@@ -17,6 +17,7 @@ SEPARATORS = "\t;,|"
 BLANKS = {"", "-", "--", "–", "—", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none"}
 NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity|∞)|#(div/0|num|value|ref)!", re.IGNORECASE)
 SUMMARIES = {"total", "totals", "sum", "mean", "average", "avg", "median", "std", "stdev"}
+PLAIN = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
 NUMBERS = {
     mark: re.compile(
         rf"[+-]?(\d+|[1-9]\d{{0,2}}([{group}\s'’]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d*)?(e[+-]?\d+)?",
@@ -310,6 +311,8 @@ def _drop_summaries(sheet: Sheet) -> None:
 
 def _readings(cell: str) -> dict[str, float]:
     """A cell's value under each decimal mark that it fits."""
+    if PLAIN.fullmatch(cell):  # Nearly every cell of a large table, so it is worth a short cut.
+        return {".": float(cell)}
     text = cell.removesuffix("%").strip().replace("−", "-")
     if NOT_FINITE.fullmatch(text):
         return dict.fromkeys(NUMBERS, math.nan)
