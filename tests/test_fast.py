@@ -8,6 +8,7 @@ from torch import nn
 
 from harness.contracts import Blueprint
 from proxies import fast
+from proxies.fast.network import Accelerated
 from spaces.nasnet import NASNet
 
 
@@ -29,7 +30,7 @@ def assert_near(ours, plain, tolerance=1e-4):
 
 def assert_trains_alike(network, images, tolerance=1e-4):
     results = []
-    for model in (fast.trainable(copy.deepcopy(network)), network):
+    for model in (Accelerated(copy.deepcopy(network)), network):
         torch.manual_seed(1)
         x = images.clone().requires_grad_()
         outputs = model(x)
@@ -88,7 +89,7 @@ def test_features_do_not_depend_on_the_batch():
 
 
 def test_the_network_is_shared_and_stays_plain():
-    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.7))
+    network = nn.Sequential(nn.Conv2d(3, 3, 3, groups=3), nn.BatchNorm2d(3), nn.Dropout(0.7))
     model, images = fast.trainable(network), torch.randn(16, 3, 5, 5)
     model(images).square().sum().backward()
     assert network[0].weight.grad is not None
@@ -101,7 +102,7 @@ def test_hooks_still_run():
     network, seen = nn.Sequential(nn.ReLU(), nn.Conv2d(3, 4, 1)), []
     for layer in network:
         layer.register_forward_hook(lambda module, *_: seen.append(module))
-    fast.trainable(network)(torch.randn(16, 3, 2, 2))
+    Accelerated(network)(torch.randn(16, 3, 2, 2))
     assert seen == list(network)
 
 
@@ -109,9 +110,9 @@ def test_nan_reaches_the_output():
     network = nn.Sequential(nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(1, 1, 1))
     images = torch.randn(16, 1, 2, 2)
     images[3, 0, 0, 1] = torch.nan
-    assert fast.trainable(network)(images).isnan().flatten().nonzero().tolist() == [[3]]
+    assert Accelerated(network)(images).isnan().flatten().nonzero().tolist() == [[3]]
 
 
 def test_wrong_channels_are_refused():
     with pytest.raises(RuntimeError, match="4 input channels"):
-        fast.trainable(nn.Conv2d(4, 4, 1))(torch.randn(16, 3, 2, 2))
+        Accelerated(nn.Conv2d(4, 4, 1))(torch.randn(16, 3, 2, 2))

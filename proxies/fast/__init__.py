@@ -16,9 +16,9 @@ PIXELS_AT_ONCE = 32 * 32 * 32
 
 def frozen(network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
     """The outputs of a network in eval mode, for batches of images like `example`."""
-    if not suits_kernels(network):
+    if not example.is_cpu:
         return torch.no_grad()(trainable(network))
-    accelerated = Accelerated(network, fold=True)
+    model = Accelerated(network, fold=True) if suits_kernels(network) else trainable(network)
     piece = LANES * max(1, PIXELS_AT_ONCE // (LANES * example.shape[2] * example.shape[3]))
 
     @torch.no_grad()
@@ -27,7 +27,7 @@ def frozen(network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
         # Whole vectors only, so that an image's outputs do not depend on the batch it came in.
         if spare := -count % LANES:
             images = torch.cat([images, images.new_zeros(spare, *images.shape[1:])])
-        return torch.cat([accelerated(part).contiguous() for part in images.split(piece)])[:count]
+        return torch.cat([model(part).contiguous() for part in images.split(piece)])[:count]
 
     return outputs
 
@@ -38,7 +38,7 @@ def trainable(network: nn.Module) -> nn.Module:
         return Accelerated(network)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
     return network
 
 

@@ -68,14 +68,14 @@ class Chain:
         """Append the step that stands for `layers`. With `fold`, weights will never change."""
         self.layers += layers
         last = self.steps[-1] if self.steps else None
-        foldable = fold and isinstance(last, Convolution) and not last.fixed
-        if foldable and isinstance(step, BatchNorm) and not step.uses_batch():
-            last.absorb(step)  # type: ignore[union-attr]
+        open_convolution = last if isinstance(last, Convolution) and not last.fixed else None
+        if fold and open_convolution and isinstance(step, BatchNorm) and not step.uses_batch():
+            open_convolution.absorb(step)
         else:
             self.steps.append(step)
 
     # As one torch function, its own calls do not pass through `KeepLayout`.
-    @wrap_torch_function(lambda _, x: (x,))
+    @wrap_torch_function(lambda self, x: (x,))
     def __call__(self, x: Tensor) -> Tensor:
         if x.dim() != 4 or x.dtype != torch.float32 or x.shape[0] < LANES // 2:
             for layer in self.layers:
@@ -118,7 +118,7 @@ def _batch_innermost(x: Tensor) -> bool:
 
 def _cat(tensors: Sequence[Tensor], dim: int = 0, **others: Any) -> Tensor:
     if others or dim != 1 or not all(map(_batch_innermost, tensors)):
-        return torch.cat(list(tensors), **({"dim": dim} if dim else {}), **others)
+        return torch.cat(list(tensors), others.pop("axis", dim), **others)
     return torch.cat([x.permute(1, 2, 3, 0) for x in tensors]).permute(3, 0, 1, 2)
 
 

@@ -24,7 +24,7 @@ from proxies.fast.vectors import (
 )
 
 Array = NDArray[Any]
-kernel = njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)
+kernel = njit(cache=True, error_model="numpy")
 
 TILE = 32
 """Vectors of each channel that a weight gradient holds in the cache at once."""

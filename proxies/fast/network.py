@@ -44,8 +44,13 @@ def _swaps(module: nn.Module, fold: bool) -> Iterator[tuple[nn.Module, Layer]]:
 
 
 def suits_kernels(network: nn.Module) -> bool:
-    """Whether the network is on the CPU in single precision."""
-    return all(
+    """Whether the network is on the CPU in single precision, with a depthwise convolution."""
+    # On dense convolutions alone, torch's channels-last operators are as fast or faster.
+    depthwise = any(
+        isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1
+        for layer in network.modules()
+    )
+    return depthwise and all(
         tensor.is_cpu and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
         for tensor in chain(network.parameters(), network.buffers())
     )

@@ -19,7 +19,8 @@ Backward = Callable[[Array], Sequence[Array]]
 class Step(Protocol):
     """One layer. Images past the first `images` only fill the vectors, and have no gradient."""
 
-    parameters: Sequence[Tensor]
+    @property
+    def parameters(self) -> Sequence[Tensor]: ...
 
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]: ...
 
