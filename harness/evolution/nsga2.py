@@ -1,6 +1,6 @@
 """NSGA-II (Deb et al., 2002) and random search over any space. Neither evaluates anything."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -27,9 +27,11 @@ class Point(NamedTuple):
 class NSGA2:
     """Call `ask`, evaluate, and `tell`. The same seed and answers give the same questions."""
 
-    def __init__(self, space: Space[Any], size: int, seed: int) -> None:
+    def __init__(
+        self, space: Space[Any], size: int, seed: int, excluded: Iterable[str] = ()
+    ) -> None:
         self.space, self.size, self.rng = space, size, np.random.default_rng(seed)
-        self.seen: set[str] = set()
+        self.seen = set(excluded)
         self.offspring: list[str] = []
         self.population: list[str] = []
         """The survivors, by front and then by crowding distance."""

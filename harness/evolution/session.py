@@ -11,13 +11,13 @@ from harness.analyse.statistics import kendall, rank_correlation
 from harness.contracts import InputError, PopulationProxy
 from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
-from harness.plan.keys import Identity
 from harness.evolution.nsga2 import NSGA2, random_search
 from harness.evolution.record import FILE_NAME, Record
 from harness.evolution.result import SearchResult, front_of, hypervolume_curves
 from harness.evolution.scoring import LATENCY, Scorer
 from harness.evolution.settings import SearchSettings
 from harness.evolution.truth import Truth
+from harness.plan.keys import Identity
 from harness.plan.sample import DEFAULT_COUNT
 from harness.render.text import count
 from harness.settings.study import Study

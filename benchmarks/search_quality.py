@@ -1,0 +1,233 @@
+"""How near NSGA-II and random search come to the true front, where the whole space is known.
+
+python -m benchmarks.search_quality [key=value ...]; see docs/search.md.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from rich.console import Console
+from scipy import stats
+
+from harness import registry
+from harness.analyse.statistics import pareto_front
+from harness.contracts import Blueprint, InputError, Space
+from harness.data.catalogue import load_dataset
+from harness.data.downloads import fetch
+from harness.evaluate.runner import Runner
+from harness.evolution.hypervolume import Box
+from harness.evolution.nsga2 import NSGA2, Point
+from harness.evolution.scoring import Scorer
+from harness.evolution.settings import SearchSettings
+from harness.render.text import estimate, markdown
+from harness.settings.models import UserPath
+from harness.settings.sources import split_arguments
+from harness.settings.study import Study, resolve
+from spaces import nbmacro
+
+COLUMNS = (
+    *("Space", "Score", "Evaluations", "Seeds", "NSGA-II (%)", "Random (%)", "Difference", "Wins"),
+    *("Top pick, NSGA-II", "Top pick, random"),
+)
+CHECKED_CELLS = 8
+
+Scores = Callable[[Sequence[str]], Mapping[str, float]]
+"""The scores of one search's architectures, less those that failed."""
+
+
+class Settings(SearchSettings):
+    """The keys of `search`, with several proxies and spaces. `seed` seeds the evaluations."""
+
+    proxies: tuple[str, ...] = Field((), description="Scores to measure (none: the table itself)")
+    spaces: tuple[str, ...] = ("nb201", "nbmacro")
+    seeds: int = Field(20, ge=2, le=1000, description="Searches of each kind")
+    replay: UserPath | None = Field(None, description="A CSV of architecture and score columns")
+    columns: tuple[str, ...] = Field((), description="The scores to replay")
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """A space with the true accuracy and multiply-adds of every architecture in play."""
+
+    space: Space[Any]
+    truth: dict[str, Point]
+    excluded: frozenset[str] = frozenset()
+
+    def restricted(self, kept: Collection[str]) -> "Landscape":
+        """The same, but a search never proposes the others, and pays nothing for them."""
+        truth = {text: point for text, point in self.truth.items() if text in kept}
+        return Landscape(self.space, truth, frozenset(self.truth.keys() - truth.keys()))
+
+    def points(self, scores: Scores, seen: Sequence[str]) -> dict[str, Point]:
+        """What a search is told."""
+        return {text: Point(score, self.truth[text].cost) for text, score in scores(seen).items()}
+
+
+def nb201_macs(space: Space[Any]) -> dict[str, float]:
+    """Multiply-adds add up over edges, so 25 cells give them all. Random cells check that."""
+    import torch
+
+    from proxies.anatomy import count_macs
+
+    blueprint = Blueprint((3, 32, 32), 10, space.layers, space.channels)
+
+    def measured(genes: Sequence[int]) -> int:
+        return count_macs(space.build(tuple(genes), blueprint), torch.zeros(1, *blueprint.shape))
+
+    edges, operations = range(6), range(5)
+    base = measured([0 for _ in edges])
+    extra = {
+        (edge, op): measured([op * (other == edge) for other in edges]) - base if op else 0
+        for edge, op in product(edges, operations)
+    }
+    macs = {
+        genes: base + sum(extra[pair] for pair in enumerate(genes))
+        for genes in product(operations, repeat=len(edges))
+    }
+    rng = np.random.default_rng(0)
+    for genes in (space.sample(rng) for _ in range(CHECKED_CELLS)):
+        assert measured(genes) == macs[genes], f"multiply-adds are not additive in {genes}"
+    return {space.format(genes): value for genes, value in macs.items()}
+
+
+def nbmacro_macs(space: Space[Any]) -> dict[str, float]:
+    """The benchmark's own counts."""
+    rows = json.loads(fetch(nbmacro.RESULTS).read_bytes())
+    return {space.format(space.parse(code)): row["flops"] for code, row in rows.items()}
+
+
+SIZES = {"nb201": nb201_macs, "nbmacro": nbmacro_macs}
+
+
+def landscape(name: str) -> Landscape:
+    """The published table, at the published size."""
+    if name not in SIZES:
+        raise InputError(f"every architecture is known only in {' and '.join(SIZES)}, not {name}")
+    space = registry.spaces().load(name)()
+    table, macs = space.published_table(fetch), SIZES[name](space)
+    assert table is not None
+    return Landscape(space, {t: Point(fmean(runs), macs[t]) for t, runs in table.accuracy.items()})
+
+
+def looked_up(values: Mapping[str, float]) -> Scores:
+    """Scores from a table."""
+    return lambda seen: {text: values[text] for text in seen if np.isfinite(values[text])}
+
+
+def compare(
+    land: Landscape,
+    scores: Scores,
+    settings: Settings,
+    measure: Callable[[list[str]], None] = lambda _: None,
+) -> pd.DataFrame:
+    """Each seed's share of the true hypervolume, and its top pick's accuracy, by both methods.
+
+    The score chooses a front, and the truth judges it. `measure` gets one generation of every
+    seed at once, which keeps the workers busy.
+    """
+
+    def optimisers(size: int) -> list[NSGA2]:
+        return [NSGA2(land.space, size, seed, land.excluded) for seed in range(settings.seeds)]
+
+    searches = optimisers(settings.population)
+    evolved: list[list[str]] = [[] for _ in searches]
+    for _ in range(settings.generations):
+        children = [search.ask() for search in searches]
+        measure([text for own in children for text in own])
+        for search, seen, own in zip(searches, evolved, children, strict=True):
+            seen += own
+            search.tell(land.points(scores, seen))
+    drawn = [search.ask() for search in optimisers(len(evolved[0]))]
+    measure([text for own in drawn for text in own])
+    best = [land.truth[text] for text in _front(land.truth)]
+    box, rows = Box.around(best), []
+    for method, histories in (("nsga2", evolved), ("random", drawn)):
+        for seed, seen in enumerate(histories):
+            points = land.points(scores, seen)
+            found = [land.truth[text] for text in _front(points)]
+            share = 100 * box.hypervolume(found) / box.hypervolume(best)
+            pick = found[-1].score if found else np.nan
+            rows.append((method, seed, len(seen), len(seen) - len(points), share, pick))
+    columns = ["method", "seed", "evaluations", "failed", "share", "pick"]
+    return pd.DataFrame(rows, columns=columns).pivot(index="seed", columns="method")
+
+
+def mean_interval(values: "pd.Series[float]") -> tuple[float, float, float]:
+    """The mean with Student's 95% interval."""
+    reach = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return values.mean(), values.mean() - reach, values.mean() + reach
+
+
+def line(space: str, score: str, seeds: pd.DataFrame) -> str:
+    """One row of the Markdown table."""
+    shares, failed = seeds["share"], seeds["failed"].to_numpy().sum()
+    gain = shares.nsga2 - shares.random
+    cells = [
+        space,
+        markdown(score) + (f" ({failed} failed)" if failed else ""),
+        f"{seeds['evaluations'].nsga2.iloc[0]}",
+        f"{len(seeds)}",
+        *(estimate(*mean_interval(v), "z.1f") for v in (shares.nsga2, shares.random, gain)),
+        f"{(gain > 0).sum()}",
+        *(estimate(*mean_interval(seeds["pick"][method])) for method in ("nsga2", "random")),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _front(points: Mapping[str, Point]) -> list[str]:
+    texts, values = list(points), np.array(list(points.values())).reshape(-1, 2)
+    return [texts[index] for index in pareto_front(values[:, 1], values[:, 0])]
+
+
+def _from_tables(lands: dict[str, Landscape], settings: Settings) -> Iterator[str]:
+    for name, land in lands.items():
+        replayed = {}
+        if settings.replay:
+            table = pd.read_csv(settings.replay, dtype={"architecture": str})
+            table.index = pd.Index(table.architecture.map(land.space.parse).map(land.space.format))
+            land = land.restricted(table.index)
+            replayed = {column: table[column].to_dict() for column in settings.columns}
+        truth = {text: point.score for text, point in land.truth.items()}
+        for score, values in {"table": truth, **replayed}.items():
+            yield line(name, score, compare(land, looked_up(values), settings))
+
+
+def _from_proxies(lands: dict[str, Landscape], study: Study[Settings]) -> Iterator[str]:
+    settings = study.settings
+    names = [name for word in settings.proxies for name in registry.proxies().expand(word)]
+    with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
+        for (space, land), name in product(lands.items(), names):
+            # Sizes come from the landscape, so only the score is measured.
+            proxies = {"score": (name, study.proxies[name])}
+            scorer = Scorer(runner, (space, land.space), proxies, "score", Console(stderr=True))
+
+            def scores(seen: Sequence[str], scorer: Scorer = scorer) -> dict[str, float]:
+                return {text: point.score for text, point in scorer.points(seen).items()}
+
+            yield line(space, name, compare(land, scores, settings, scorer.measure))
+            hardware = "; ".join(scorer.hardware("score"))
+            print(f"{len(scorer.outcomes):,} distinct evaluations on {hardware}", file=sys.stderr)
+
+
+def main(words: Sequence[str]) -> None:
+    """Print the table, a row at a time."""
+    study = resolve(Settings, *split_arguments(words))
+    lands, settings = {name: landscape(name) for name in study.spaces}, study.settings
+    print(f"| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}")
+    for row in _from_proxies(lands, study) if settings.proxies else _from_tables(lands, settings):
+        print(row, flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except InputError as error:
+        sys.exit(f"error: {error}")
