@@ -65,6 +65,8 @@ def _complete(loop: Loop, out: Path) -> Trained:
     identity = job.identity(source.fingerprint)
     if state := checkpoint.load(out, identity):
         loop.restore(state)
+    elif any((out / name).exists() for name in (export.WEIGHTS, export.PROGRAM)):
+        raise InputError(f"{out} holds a trained network but no checkpoint. Choose another out=.")
     run = Trained(
         pd.DataFrame(),
         out,
@@ -112,6 +114,8 @@ def _export(loop: Loop, out: Path, tell: Callable[[str], None]) -> str:
     """Save the network, and return why `torch.export` failed, if it did."""
     bare = loop.build()
     export.save_weights(loop.network, bare, out)
+    if not loop.job.settings.export:
+        return ""
     tell("Exporting the network.")
     try:
         export.save_program(bare, loop.source, out)

@@ -73,6 +73,7 @@ class JobSettings(RunnerSettings):
         None, ge=0, le=MAX_WORKERS, description="imagenet: decoding processes for each rank"
     )
     device: str = Field("auto", description="auto, cpu, cuda, or one GPU such as cuda:1")
+    export: bool = Field(True, description="Write model.pt2 with torch.export, which takes a while")
 
 
 _recipe_fields: dict[str, Any] = {

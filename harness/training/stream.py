@@ -111,7 +111,7 @@ class Streamed(Source):
 
     def _on_device(self, piece: Batch | InputError) -> Batch:
         if isinstance(piece, InputError):
-            raise piece
+            raise InputError(*piece.args)  # not itself: that cycle would keep the workers alive
         pixels, labels = (tensor.to(self.device, non_blocking=True) for tensor in piece)
         return pixels, labels
 
