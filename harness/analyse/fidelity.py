@@ -126,7 +126,9 @@ class _SpaceStudy:
         row: Row = {"n": sample.n, "repeats": len(repeats)}
         row["undefined"] = self._why_undefined(repeats, masks)
         if sample.n > 1:
-            ties = [np.unique(score[np.isfinite(score)], return_counts=True)[1] for score in repeats]
+            ties = [
+                np.unique(score[np.isfinite(score)], return_counts=True)[1] for score in repeats
+            ]
             row["distinct"] = min(map(len, ties))
             row["tied_pairs"] = np.mean([t @ (t - 1) / (t.sum() * (t.sum() - 1)) for t in ties])
         if sample.related:
