@@ -1,153 +1,150 @@
-"""A study's files: its tables of scores and fidelity, and its report."""
+"""A study's reports and tables, from its evidence."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from harness.analyse import resampling
 from harness.analyse.evidence import Evidence
-from harness.analyse.fidelity import MIN_PICKS, MIN_TOP, analyse
+from harness.analyse.fidelity import analyse
 from harness.analyse.population import Population
+from harness.analyse.verdict import conclusions, verdict
 from harness.render import study_figures as figures
 from harness.render import study_tables as tables
+from harness.render import text
 from harness.render.document import (
     Block,
     Document,
     Facts,
-    Figure,
     Heading,
     Notes,
     Paragraph,
+    Table,
     Verdict,
     write_csv,
     write_latex,
     write_report,
 )
-from harness.render.verdict import agreement, unreliable, verdict
 
-MAX_PLOTTED = 120
-"""The most proxies that one figure shows. The tables hold all."""
+MAX_PLOTTED_SPACES = 12
+
+_STATISTICS = {
+    "Correlations": (
+        "Spearman and Kendall's tau-b, with their sign. With repeats, the statistic is computed "
+        "for each repeat and then averaged, so that it describes a single evaluation."
+    ),
+    "Intervals": (
+        "95%, from a bootstrap over architectures, or over whole lineages where they are related. "
+        "Correlations use a Student interval on Fisher's z scale. The ground truth is taken as "
+        "given."
+    ),
+    "Verdict": (
+        "Rests on wider (Bonferroni) intervals that hold for all of a space's proxies at once."
+    ),
+    "Gain over size": (
+        "Spearman minus that of the better of params and flops, on the same architectures and "
+        "the same resamples."
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Result:
-    """What a study found, and the folder that holds its report."""
+    """A published study: its tables, its conclusions and the folder that holds its reports."""
 
     scores: pd.DataFrame
     fidelity: pd.DataFrame
     verdict: list[str]
     out: Path
+    notes: list[str] = field(default_factory=list)
 
 
 def publish(evidence: Evidence, out: Path, extra: Sequence[Block] = ()) -> Result:
-    """Analyse a study and write its files. `extra` goes after the results."""
-    write_csv(evidence.scores, out / "scores.csv")
+    """Write the tables and both reports in `out`. `extra` goes after the verdict and notes."""
     fidelity = analyse(evidence)
+    result = Result(evidence.scores, fidelity, verdict(fidelity), out, list(evidence.notes))
+    write_csv(evidence.scores, out / "scores.csv")
     write_csv(fidelity, out / "fidelity.csv")
-    write_latex(
-        [tables.ranking(rows) for _, rows in fidelity.groupby("space")], out / "fidelity.tex"
-    )
-    result = Result(evidence.scores, fidelity, verdict(fidelity), out)
-    blocks = [
-        Verdict(result.verdict),
-        Notes(evidence.notes),
-        *_results(evidence, fidelity),
-        *extra,
-        *_failures(evidence),
-        *_method(evidence, fidelity),
-    ]
+    spaces = {str(space): rows for space, rows in fidelity.groupby("space")}
+    rankings = [_ranking(evidence, space, rows) for space, rows in spaces.items()]
+    write_latex(rankings, out / "fidelity.tex")
+    blocks: list[Block] = [Verdict(result.verdict)]
+    blocks += [Notes(evidence.notes)] if evidence.notes else []
+    blocks += [*extra, *_findings(evidence, fidelity), *_method(evidence)]
     write_report(Document(evidence.title, blocks, evidence.setting), out)
     return result
 
 
-def _results(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
-    several = fidelity["space"].nunique() > 1
-    if several and fidelity["spearman"].notna().any():
-        shown = fidelity["proxy"].isin(fidelity["proxy"].unique()[:MAX_PLOTTED])
-        caption = "Spearman with 95% intervals. Spaces are never pooled; their tables give n."
-        yield Heading("Across spaces")
-        yield Figure("heat-map", figures.heat_map(fidelity[shown]), caption)
-    for space, rows in fidelity.groupby("space"):
-        yield Heading(f"Fidelity on {space}")
-        yield tables.ranking(rows)
-        if rows["reference_n"].any():
-            yield Paragraph(agreement(rows.iloc[0]))
-        defined = rows[rows["undefined"] == ""]
-        if len(defined):
-            metric = evidence.metric.get(str(space), "the ground truth")
-            scores = evidence.scores[evidence.scores["space"] == space]
-            yield from _figures(defined.head(MAX_PLOTTED), scores, f"-{space}" if several else "")
-            yield Heading("Beyond the overall ranking", 3)
-            yield tables.details(defined, metric)
+def _findings(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
+    count = fidelity["space"].nunique()
+    several, plotted = count > 1, count <= MAX_PLOTTED_SPACES
+    if not plotted:
+        yield Paragraph(f"Figures are drawn for studies of up to {MAX_PLOTTED_SPACES} spaces.")
+    elif several and fidelity["spearman"].notna().any():
+        yield from (Heading("Across spaces"), figures.heat_map(fidelity))
+    for space, scores in evidence.scores.groupby("space"):
+        rows = fidelity[fidelity["space"] == space]
+        if several:
+            yield from (Heading(str(space)), Verdict(conclusions(rows)))
+        for title, block in _sections(evidence, str(space), rows, scores, plotted):
+            yield from (Heading(title, 3 if several else 2), block)
 
 
-def _figures(rows: pd.DataFrame, scores: pd.DataFrame, suffix: str) -> Iterator[Block]:
-    least, most = rows["n"].min(), rows["n"].max()
-    n = f"n = {most:,}" if least == most else f"n = {least:,} to {most:,}"
-    limit = f" At most the best {MAX_PLOTTED} are drawn." if len(rows) == MAX_PLOTTED else ""
-    yield Heading("How sure each estimate is", 3)
-    yield Figure(f"forest{suffix}", figures.forest(rows), f"95% intervals, {n}.{limit}")
-    timed = rows[(rows["seconds"] > 0) & ~unreliable(rows)]
-    if len(timed):
-        caption = (
-            f"The front joins the best estimates at each cost; bars are 95% intervals, {n}. "
-            "Proxies that often gave no score are left out."
+def _sections(
+    evidence: Evidence, space: str, rows: pd.DataFrame, scores: pd.DataFrame, plotted: bool
+) -> Iterator[tuple[str, Block]]:
+    ranked = rows.dropna(subset="spearman")
+    if scores["truth"].notna().any():
+        yield "Ranking", _ranking(evidence, space, rows)
+    if ranked.empty:
+        if (ranges := tables.score_ranges(scores)).rows:
+            yield "Scores", ranges
+    else:
+        if plotted:
+            yield "Intervals", figures.forest(ranked, space)
+            if not (priced := ranked[ranked["seconds"].between(0, math.inf, "neither")]).empty:
+                yield "Fidelity against cost", figures.cost(priced, space)
+            yield "Scatter plots", figures.scatters(ranked, Population.of(scores), space)
+        yield "Other statistics", tables.details(rows, _metric(evidence, space))
+        yield "Agreement of the reference", _agreement(rows)
+    if (failures := tables.failures(scores)).rows:
+        yield "Failures and gaps", failures
+
+
+def _ranking(evidence: Evidence, space: str, rows: pd.DataFrame) -> Table:
+    caption = f"Rank correlation with {_metric(evidence, space)} on {space}, with 95% intervals. "
+    if rows["seconds"].notna().any():
+        caption += "Cost is per architecture. "
+    if reason := next(filter(None, rows["no_interval"]), ""):
+        caption += f"Some intervals are absent: {reason}. "
+    elif lineages := rows["lineages"].max():
+        caption += f"The architectures are related, so their {lineages:,} lineages are resampled. "
+    return tables.ranking(rows, (caption + evidence.setting).strip())
+
+
+def _agreement(rows: pd.DataFrame) -> Paragraph:
+    row = rows.iloc[0]
+    if not row.reference_n:
+        return Paragraph(
+            "Unknown: that takes two seeds of the reference, each of which separates the "
+            "architectures. Noise in the ground truth lowers every correlation."
         )
-        yield Heading("Fidelity against cost", 3)
-        yield Figure(f"cost{suffix}", figures.cost(timed), caption)
-    panels = rows[~rows["proxy"].str.replace(r"@[^@]*$", "@", regex=True).duplicated()]
-    caption = (
-        "The proxy's rank (across) against the true rank (up), for the first repeat, under its "
-        "Spearman. A perfect proxy lies on the rising diagonal."
+    value = text.estimate(
+        row.reference_spearman, row.reference_spearman_low, row.reference_spearman_high
     )
-    if len(panels) < len(rows):
-        caption += " A proxy with checkpoints is shown at its best one."
-    if most > figures.MAX_DOTS:
-        caption += " Darker cells hold more architectures."
-    yield Heading("Ranks, proxy by proxy", 3)
-    yield Figure(f"scatter{suffix}", figures.scatters(panels, Population.of(scores)), caption)
+    return Paragraph(
+        f"Two seeds of the reference agree at Spearman {value}, n = {row.reference_n:,}. That is "
+        "how well one full training predicts another, and a yardstick for the proxies."
+    )
 
 
-def _failures(evidence: Evidence) -> Iterator[Block]:
-    table = tables.failures(evidence.scores)
-    if table.rows:
-        yield Heading("Evaluations without a score")
-        yield table
+def _metric(evidence: Evidence, space: str) -> str:
+    return evidence.metric.get(space, "the ground truth")
 
 
-def _method(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
-    facts = {
-        "Intervals": (
-            "95%, on Fisher's z scale, with the standard error from 200 to 2,000 bootstrap "
-            f"resamples of architectures (fewer for larger n; seed {evidence.seed}), and never "
-            "narrower than normal theory gives. Kendall is tau-b."
-        ),
-        "Verdict": (
-            "Beating chance, beating size and ranking backwards are claimed only from intervals "
-            "that hold for all of a space's proxies at once (Bonferroni). Tables show "
-            "uncorrected intervals."
-        ),
-        "Gain over size": "The paired difference in Spearman from the better of params and flops.",
-        "Size-controlled": "The partial rank correlation, given params and flops.",
-        "Within the top": f"Spearman among the true top tenth, of at least {MIN_TOP}.",
-        "Precision and regret": (
-            f"The proxy picks its best tenth, k (at least {MIN_PICKS}), breaking ties at random. "
-            "Precision is the share of picks in the true top k. Regret is the mean truth of the "
-            "true top k minus that of the picks."
-        ),
-    }
-    if (fidelity["repeats"] > 1).any():
-        facts["Repeats"] = "Statistics are averaged over seeds, so they describe one evaluation."
-    if fidelity["lineages"].any():
-        facts["Lineages"] = "Relatives are resampled together, and have no p-values."
-    if (fidelity["n"] > resampling.EXACT_KENDALL_LIMIT).any():
-        facts["Large samples"] = (
-            f"Above n = {resampling.EXACT_KENDALL_LIMIT}, Kendall's interval is asymptotic: "
-            "resamples use its first-order expansion. The estimate is exact."
-        )
+def _method(evidence: Evidence) -> Iterator[Block]:
     yield Heading("Method")
-    for heading, items in (*evidence.method.items(), ("Statistics", facts)):
-        yield Heading(heading, 3)
-        yield Facts(items)
+    for title, facts in [*evidence.method.items(), ("Statistics", _STATISTICS)]:
+        yield from (Heading(title, 3), Facts(facts))

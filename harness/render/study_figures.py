@@ -1,127 +1,173 @@
-"""The figures of a fidelity study. All but the heat map show one space."""
+"""A study's figures. All but the heat map show one space."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from scipy.stats import rankdata
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullLocator
+from scipy import stats
 
 from harness.analyse.evidence import BASELINES
 from harness.analyse.population import Population
 from harness.analyse.statistics import pareto_front
-from harness.render.style import BLUE, FAINT, GREEN, GREY, INK, ORANGE, WIDTH, canvas, styled
-from harness.render.text import duration, estimate, number, shorten
+from harness.analyse.verdict import recommendable
+from harness.render import text
+from harness.render.document import Figure
+from harness.render.style import BLUE, FAINT, GREY, INK, ORANGE, RED, WIDTH, canvas, styled
 
-MAX_DOTS = 300
-"""Above this n, a scatter plot shows density."""
+MAX_DOTS = 500
+"""Above this n, a scatter plot shows density, so that the page stays small."""
 
-_PANEL_COLUMNS = 6
-_PANEL_STEP = (1.12, 1.45)
+_SPEARMAN = "Spearman correlation with the ground truth"
+_KINDS = {
+    "Beats chance": (BLUE, "o"),
+    "Size baseline": (ORANGE, "s"),
+    "Undecided, or fails often": (GREY, "D"),
+    "Ranks backwards": (RED, "v"),
+}
 
 
 @styled()
-def forest(rows: pd.DataFrame) -> Figure:
-    """Each proxy's Spearman with its interval."""
-    figure = canvas(0.9 + 0.155 * len(rows))
-    axes, y = figure.subplots(), np.arange(len(rows))
-    is_size = rows["proxy"].isin(BASELINES)
-    for chosen, label, colour, marker in (
-        (rows["beats_size"], "beats size", GREEN, "D"),
-        (~rows["beats_size"] & ~is_size, "proxy", BLUE, "o"),
-        (is_size, "size baseline", ORANGE, "s"),
-    ):
-        if len(part := rows[chosen]):
-            axes.hlines(y[chosen], part["spearman_low"], part["spearman_high"], colour, lw=1.3)
-            axes.plot(part["spearman"], y[chosen], marker, color=colour, ms=4, label=label)
-    if is_size.any():
-        axes.axvline(rows["spearman"][is_size].max(), color=ORANGE, lw=0.8, ls="--", zorder=1)
-    axes.axvline(0, color=GREY, lw=0.6, zorder=1)
-    axes.hlines(y, -1, 1, FAINT, lw=0.5, zorder=0)
-    for place, row in enumerate(rows.to_dict("records")):
-        value = estimate(row["spearman"], row["spearman_low"], row["spearman_high"])
-        axes.text(-1.04, place, shorten(row["proxy"], 32), ha="right", va="center", size=8)
-        axes.text(1.04, place, value, va="center", size=7.5, color=GREY)
-    axes.set(xlim=(-1.02, 1.02), ylim=(len(rows) - 0.4, -0.6), yticks=[])
-    axes.set_xlabel("Spearman with the ground truth")
+def forest(rows: pd.DataFrame, space: str) -> Figure:
+    """Each proxy's Spearman correlation with its intervals."""
+    plot = canvas(1.0 + 0.175 * len(rows))
+    axes, y = plot.subplots(), np.arange(len(rows))
+    colours = [_KINDS[kind][0] for kind in _kinds(rows)]
+    axes.hlines(y, rows["spearman_joint_low"], rows["spearman_joint_high"], colours, lw=0.6)
+    axes.hlines(y, rows["spearman_low"], rows["spearman_high"], colours, lw=2.2)
+    handles = _markers(axes, rows, rows["spearman"].to_numpy(), y)
+    axes.axvline(0, color=INK, lw=0.7, zorder=1)
+    lowest = np.nanmin([0, *rows["spearman"], *rows["spearman_joint_low"]])
+    axes.set(xlim=(lowest - 0.04, 1.02), ylim=(len(rows) - 0.4, -0.7), xlabel=_SPEARMAN)
+    axes.set_yticks(y, [text.shorten(name, 34) for name in rows["proxy"]], size=8)
+    axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3)
-    return figure
+    axes.grid(axis="x")
+    axes.barh(y[::2], 3, 1, -1.5, color=FAINT, alpha=0.35, zorder=0)
+    plot.legend(handles=handles, loc="outside upper center", ncols=4, fontsize=8)
+    caption = (
+        "Thick lines are 95% intervals. Thin lines hold for all proxies at once, and decide the "
+        "colours and the verdict."
+    )
+    return Figure(f"Intervals {space}", plot, caption)
 
 
 @styled()
-def cost(rows: pd.DataFrame) -> Figure:
-    """Spearman against the cost of one evaluation, with the Pareto front."""
-    figure = canvas(3.6)
-    axes = figure.subplots()
-    x, y = np.log10(rows["seconds"].to_numpy(float)), rows["spearman"].to_numpy(float)
-    front = pareto_front(x, y)
-    ends = rows[["spearman_low", "spearman_high"]].to_numpy(float)
-    axes.vlines(x, ends[:, 0], ends[:, 1], FAINT, lw=1, zorder=1)
-    axes.plot(x, y, "o", color=GREY, mfc="white", ms=4)
-    axes.vlines(x[front], ends[front, 0], ends[front, 1], BLUE, lw=1, alpha=0.5)
-    axes.step(np.append(x[front], x.max()), y[[*front, front[-1]]], where="post", color=BLUE)
-    for rank, index in enumerate(front, 1):
-        label = f"{rank}  {shorten(rows['proxy'].iloc[index], 28)}"
-        axes.plot(x[index], y[index], "o", color=BLUE, ms=10, label=label)
-        axes.text(x[index], y[index], str(rank), color="white", ha="center", va="center", size=7)
-    decades = range(math.floor(x.min()), math.ceil(x.max()) + 1)
-    axes.set_xticks(decades, [duration(10.0**power) for power in decades])
-    axes.set(xlabel="Cost of one evaluation (log scale)", ylabel="Spearman")
-    figure.legend(loc="outside right upper", title="Pareto front", handlelength=0, markerscale=0)
-    return figure
+def cost(rows: pd.DataFrame, space: str) -> Figure:
+    """Fidelity against cost, with the Pareto front numbered."""
+    plot = canvas(3.7)
+    axes = plot.subplots()
+    seconds, spearman = rows["seconds"].to_numpy(), rows["spearman"].to_numpy()
+    axes.vlines(seconds, rows["spearman_low"], rows["spearman_high"], GREY, lw=0.7, alpha=0.35)
+    handles = _markers(axes, rows, seconds, spearman)
+    front = pareto_front(seconds, spearman)
+    handles += axes.step(
+        seconds[front], spearman[front], where="post", color=INK, lw=1, label="Pareto front"
+    )
+    for number, at in enumerate(front, 1):
+        point = (seconds[at], spearman[at])
+        axes.annotate(str(number), point, (-3, 4), textcoords="offset points", ha="right")
+        label = f"{number}  {text.shorten(rows['proxy'].iloc[at], 28)}"
+        handles.append(Line2D([], [], linestyle="none", label=label))
+    axes.set(xscale="log", xlabel="Cost per architecture", ylabel="Spearman correlation")
+    axes.set_xlim(10 ** math.floor(math.log10(seconds.min() / 1.3)), seconds.max() * 2)
+    if axes.get_xlim()[1] < 10 * axes.get_xlim()[0]:
+        axes.set_xlim(right=10 * axes.get_xlim()[0])  # a log axis needs two labels
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.duration(value)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.grid()
+    plot.legend(handles=handles, loc="outside right upper", fontsize=7.5)
+    caption = (
+        "Mean wall time, and 95% intervals. No cheaper proxy has a higher estimate than one on the "
+        "Pareto front, but where intervals overlap, another sample may give another front."
+    )
+    return Figure(f"Fidelity against cost {space}", plot, caption)
 
 
 @styled()
-def scatters(rows: pd.DataFrame, population: Population) -> Figure:
-    """True rank against each proxy's rank. The panels share one Axes, which is far faster."""
-    across, down = _PANEL_STEP
-    width, height = _PANEL_COLUMNS * across, math.ceil(len(rows) / _PANEL_COLUMNS) * down
-    figure = canvas(height * WIDTH / width)
-    figure.set_layout_engine("none")
-    axes = figure.add_axes((0, 0, 1, 1))
-    for index, row in enumerate(rows.to_dict("records")):
-        left = index % _PANEL_COLUMNS * across + (across - 1) / 2
-        bottom = height - (index // _PANEL_COLUMNS + 1) * down + 0.08
-        score = population.scores[row["proxy"]][0]
+def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
+    """A panel for each proxy. They share one Axes, since forty would take seconds to lay out."""
+    across = 6 if len(rows) > 15 else 5 if len(rows) > 8 else 4
+    pitch = np.array([1.12, -1.42])
+    width, height = across * pitch[0], math.ceil(len(rows) / across) * -pitch[1]
+    plot = canvas((WIDTH - 0.3) * height / width + 0.3)
+    axes, frames, dots = plot.subplots(), [], []
+    for at, (_, row) in enumerate(rows.iterrows()):
+        left, bottom = corner = pitch * (at % across, at // across)
+        score = population.scores[row.proxy][0]
         known = np.isfinite(score)
-        x, y = ((rankdata(v[known]) - 0.5) / known.sum() for v in (score, population.truth))
-        if len(x) <= MAX_DOTS:
-            x, y = left + 0.03 + 0.94 * x, bottom + 0.03 + 0.94 * y
-            axes.plot(x, y, "o", color=BLUE, ms=3 if len(x) < 60 else 1.8, mew=0, alpha=0.8)
-        else:
-            bins = min(48, math.isqrt(len(x)) // 2 + 8)
-            density = np.histogram2d(y, x, bins, [(0, 1), (0, 1)])[0] ** 0.5
+        ranks = (stats.rankdata([score[known], population.truth[known]], axis=1) - 0.5) / sum(known)
+        if known.sum() > MAX_DOTS:
+            density = np.sqrt(np.histogram2d(ranks[1], ranks[0], 32, [(0, 1), (0, 1)])[0])
             extent = (left, left + 1, bottom, bottom + 1)
             axes.imshow(density, "Blues", origin="lower", extent=extent, interpolation="none")
-        axes.add_artist(Rectangle((left, bottom), 1, 1, fill=False, color=GREY, lw=0.5))
-        axes.text(left, bottom + 1.17, shorten(row["proxy"], 23), size=6.5)
-        facts = f"{number(row['spearman'])}, n = {row['n']:,}"
-        axes.text(left, bottom + 1.05, facts, size=6.5, color=GREY)
-    axes.set(xlim=(0, width), ylim=(0, height))
-    axes.set_axis_off()
-    return figure
+        else:
+            dots.append(corner + 0.03 + 0.94 * ranks.T)
+        frames.append(corner + np.array([(1, 1), (0, 1), (0, 0), (1, 0), (1, 1), (0, 0)]))
+        axes.text(left, bottom + 1.17, text.shorten(row.proxy, 132 // across), size=6.5)
+        value = text.estimate(row.spearman, row.spearman_low, row.spearman_high)
+        axes.text(left, bottom + 1.05, value, size=6, color=GREY)
+    axes.add_collection(LineCollection(frames, colors="#C5CBD3", linewidths=0.5, zorder=1))
+    if dots:
+        size = np.clip(300 / len(population.truth), 2, 9)
+        axes.scatter(*np.concatenate(dots).T, s=size, color=BLUE, alpha=0.8, linewidths=0)
+    axes.set(xlim=(-0.03, width - 0.09), ylim=(1.38 - height, 1.34), xticks=[], yticks=[])
+    axes.set(xlabel="Rank by proxy, worst to best", ylabel="True rank", aspect="equal")
+    axes.spines[:].set_visible(False)
+    caption = "A perfect proxy lies on the diagonal. Under each name: Spearman and its interval."
+    if len(dots) < len(rows):
+        caption += " Darker cells hold more architectures."
+    if rows["repeats"].max() > 1:
+        caption += " The panels show the first repeat; the figures are means over all repeats."
+    return Figure(f"Scatter plots {space}", plot, caption)
 
 
 @styled()
 def heat_map(fidelity: pd.DataFrame) -> Figure:
     """Spearman for each proxy and space."""
-    table = fidelity.pivot(index="proxy", columns="space", values="spearman").astype(float)
-    table = table.reindex(fidelity["proxy"].unique())
-    figure = canvas(max(2, 0.7 + 0.17 * len(table)), max(WIDTH, 2.6 + 1.1 * table.shape[1]))
-    axes = figure.subplots()
-    mesh = axes.pcolormesh(table.to_numpy(), cmap="RdBu", vmin=-1, vmax=1, ec="white", lw=0.5)
-    for row in fidelity.to_dict("records"):
-        x, y = list(table.columns).index(row["space"]), list(table.index).index(row["proxy"])
-        value = estimate(row["spearman"], row["spearman_low"], row["spearman_high"])
-        colour = "white" if abs(row["spearman"]) > 0.6 else INK
-        axes.text(x + 0.5, y + 0.5, value, ha="center", va="center", size=7, color=colour)
-    axes.set_xticks(np.arange(table.shape[1]) + 0.5, [shorten(s, 16) for s in table.columns])
-    axes.set_yticks(np.arange(len(table)) + 0.5, [shorten(p, 28) for p in table.index])
+    grid = fidelity.pivot(index="proxy", columns="space", values="spearman").sort_index()
+    plot = canvas(1.0 + 0.19 * len(grid))
+    axes, brief = plot.subplots(), len(grid.columns) > 3
+    mesh = axes.pcolormesh(grid.to_numpy(float), cmap="RdBu", vmin=-1, vmax=1, ec="white", lw=0.5)
+    for _, row in fidelity.iterrows():
+        low = math.nan if brief else row.spearman_low
+        axes.text(
+            list(grid.columns).index(row.space) + 0.5,
+            list(grid.index).index(row.proxy) + 0.5,
+            text.estimate(row.spearman, low, row.spearman_high),
+            color="white" if abs(row.spearman) > 0.6 else INK,
+            size=7.5,
+            ha="center",
+            va="center_baseline",
+        )
+    n = fidelity.groupby("space")["n"].max()
+    labels = [f"{text.shorten(space, 60 // len(n))}\nn ≤ {n[space]:,}" for space in grid.columns]
+    axes.set_xticks(np.arange(len(labels)) + 0.5, labels, size=8 if len(n) < 7 else 6)
+    axes.set_yticks(np.arange(len(grid)) + 0.5, [text.shorten(p, 34) for p in grid.index], size=8)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.invert_yaxis()
-    axes.xaxis.tick_top()
-    axes.tick_params(length=0)
-    axes.set_frame_on(False)
-    figure.colorbar(mesh, label="Spearman", shrink=min(1, 15 / len(table)))
-    return figure
+    axes.spines[:].set_visible(False)
+    plot.colorbar(mesh, label="Spearman", shrink=min(1, 14 / len(grid)), ticks=[-1, 0, 1])
+    caption = "Each space has its own ground truth and intervals. A dash is an undefined value."
+    return Figure("Heat map", plot, caption)
+
+
+def _kinds(rows: pd.DataFrame) -> Any:
+    good, baseline, undecided, backwards = _KINDS
+    tests = [rows["proxy"].isin(BASELINES), recommendable(rows), rows["spearman_joint_high"] < 0]
+    return np.select(tests, [baseline, good, backwards], undecided)
+
+
+def _markers(axes: Axes, rows: pd.DataFrame, x: Any, y: Any) -> list[Line2D]:
+    """Plot the rows, with a shape as well as a colour for each kind."""
+    kinds, handles = _kinds(rows), []
+    for kind, (colour, shape) in _KINDS.items():
+        if (chosen := kinds == kind).any():
+            size = 4.5 if shape == "D" else 6
+            look: dict[str, Any] = {"color": colour, "ms": size, "mec": "white", "mew": 0.6}
+            handles += axes.plot(x[chosen], y[chosen], shape, label=kind, zorder=3, **look)
+    return handles

@@ -1,95 +1,126 @@
-"""The tables of a fidelity study."""
+"""A study's tables. Each takes one space's rows, of the fidelity table or of the scores."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from harness.analyse.evidence import BASELINES
 from harness.analyse.population import usable_scores
+from harness.render import text
 from harness.render.document import Cell, Table
-from harness.render.text import duration, number, shorten, span
 
-MAX_CAUSES = 100
-
-Row = Mapping[Any, Any]
+MAX_ROWS = 100
 
 
-def ranking(rows: pd.DataFrame) -> Table:
-    """One space's main results."""
-    columns: dict[str, list[str | Cell]] = {
-        "Spearman": _estimates(rows, "spearman"),
-        "Kendall": _estimates(rows, "kendall"),
-        "Gain over size": _estimates(rows, "difference"),
-        "Cost": [Cell(duration(seconds), seconds) for seconds in rows["seconds"]],
-        "Note": [remark(row) for row in rows.to_dict("records")],
-    }
-    caption = "Rank correlation of one evaluation with the ground truth, with 95% intervals."
-    return _table(rows, columns, f"{rows['space'].iloc[0]}. {caption}")
+def ranking(rows: pd.DataFrame, caption: str) -> Table:
+    """The headline figures, without the columns that nothing is known for."""
+    records = _records(rows)
+    return _table(
+        {
+            "Proxy": list(rows["proxy"]),
+            "n": _counts(rows["n"]),
+            "Spearman": [_estimate(row, "spearman") for row in records],
+            "Kendall": [_estimate(row, "kendall") for row in records],
+            "Gain over size": [_estimate(row, "difference", "+z.2f") for row in records],
+            "Cost": [Cell(text.duration(seconds), seconds) for seconds in rows["seconds"]],
+            "Remark": [remark(row) for row in records],
+        },
+        caption,
+    )
 
 
 def details(rows: pd.DataFrame, metric: str) -> Table:
-    """One space's further statistics."""
-    columns: dict[str, list[str | Cell]] = {
-        "Size-controlled": _estimates(rows, "partial"),
-        "Within the top": _estimates(rows, "top_spearman"),
-        "k": [Cell(f"{k:,}" if k else "", k) for k in rows["k"]],
-        "Precision at k": _estimates(rows, "precision"),
-        "Regret at k": _estimates(rows, "regret", ".3g"),
-        "p": [Cell(_p_value(p), p) for p in rows["spearman_p"]],
-        "Tied pairs": [Cell(number(share, ".0%"), share) for share in rows["tied_pairs"]],
-    }
-    top = f" The top holds up to {rows['top_n'].max():,}." if rows["top_n"].any() else ""
-    caption = f"Regret is in units of {metric}; p is Spearman's, uncorrected.{top}"
-    return _table(rows, columns, caption)
+    """The statistics beyond the headline."""
+    records = _records(rows.dropna(subset="spearman"))
+    return _table(
+        {
+            "Proxy": [row["proxy"] for row in records],
+            "Size controlled": [_estimate(row, "partial") for row in records],
+            "Within the top": [_estimate(row, "top_spearman") for row in records],
+            "k": _counts([row["k"] for row in records]),
+            "Precision at k": [_estimate(row, "precision") for row in records],
+            "Regret at k": [_estimate(row, "regret", "z.3g") for row in records],
+            "Tied pairs": [_number(row["tied_pairs"], ".0%") for row in records],
+            "p, Spearman": [_p_value(row["spearman_p"]) for row in records],
+            "p, Kendall": [_p_value(row["kendall_p"]) for row in records],
+        },
+        "Size controlled: partial Spearman given the size baselines. Within the top: Spearman "
+        f"among the truly best architectures (up to {rows['top_n'].max():,}). Precision: the share "
+        "of the k best-scored that are among the k truly best. Regret: how far their mean falls "
+        f"short of those k, in {metric}. The p-values are two-sided and not adjusted.",
+    )
 
 
 def failures(scores: pd.DataFrame) -> Table:
-    """Evaluations without a score, by cause."""
+    """Evaluations without a score, counted by cause."""
     lost = scores[usable_scores(scores).isna()]
-    causes = pd.DataFrame(
-        {
-            "Proxy": lost["proxy"],
-            "Space": lost["space"],
-            "Status": lost["status"].replace("ok", "failed"),
-            "Cause": [shorten(c, 200) if isinstance(c, str) else "" for c in lost["cause"]],
-        }
+    unmarked = lost["status"] == "ok"
+    lost = lost.assign(
+        status=lost["status"].mask(unmarked, "failed"),
+        cause=lost["cause"].astype(object).fillna("").mask(unmarked, "the score is not finite"),
     )
-    counts = causes.groupby(list(causes.columns)).size().reset_index(name="Evaluations")
-    counts = counts.sort_values("Evaluations", ascending=False, kind="stable")
-    more = f"The {MAX_CAUSES} commonest causes; scores.csv has all."
-    return Table.of(counts.head(MAX_CAUSES), more if len(counts) > MAX_CAUSES else "")
+    counts = lost.groupby(["proxy", "status", "cause"]).size()
+    counts = counts.sort_values(ascending=False, kind="stable")
+    shown = counts.head(MAX_ROWS).reset_index(name="count")
+    shown["cause"] = [text.shorten(str(cause), 300) for cause in shown["cause"]]
+    more = f" These are the {MAX_ROWS} commonest of {len(counts):,}." * (len(counts) > MAX_ROWS)
+    return Table.of(
+        shown.rename(columns=str.capitalize),
+        f"{len(lost):,} of {len(scores):,} evaluations gave no score, and are left out of their "
+        f"proxy's statistics.{more}",
+    )
 
 
-def remark(row: Row) -> str:
-    """What a reader should know about one row of the fidelity table."""
-    flags = {
-        f"undefined: {row['undefined']}": row["undefined"],
-        "baseline": row["proxy"] in BASELINES,
-        "beats size": row["beats_size"],
-        "backwards": row["spearman_joint_high"] < 0,
-    } | {f"{row[name]:,} {name}": row[name] for name in ("failed", "unsupported", "missing")}
-    return ", ".join(flag for flag, applies in flags.items() if applies)
+def score_ranges(scores: pd.DataFrame) -> Table:
+    """What can be said of scores without ground truth."""
+    values = scores.assign(score=usable_scores(scores), seconds=scores["seconds"].astype(float))
+    by_proxy = values.dropna(subset="score").groupby("proxy")
+    summary = by_proxy["score"].agg(["count", "min", "median", "max"])
+    names = {"Lowest": "min", "Median": "median", "Highest": "max"}
+    return _table(
+        {
+            "Proxy": list(summary.index),
+            "Scores": _counts(summary["count"]),
+            **{label: [_number(v, ".4g") for v in summary[name]] for label, name in names.items()},
+            "Cost": [Cell(text.duration(mean), mean) for mean in by_proxy["seconds"].mean()],
+        },
+        "Higher is better. Every score is in scores.csv.",
+    )
 
 
-def _table(rows: pd.DataFrame, columns: Mapping[str, list[str | Cell]], caption: str) -> Table:
-    """Put each proxy's name and n before the columns that have anything to show."""
-    shown: dict[str, list[str | Cell]] = {
-        "Proxy": list(rows["proxy"]),
-        "n": [Cell(f"{n:,}", n) for n in rows["n"]],
+def remark(row: dict[Any, Any]) -> str:
+    """What a reader must know before quoting a row."""
+    remarks = [f"undefined: {row['undefined']}"] if row["undefined"] else []
+    remarks += ["ranks backwards"] * bool(row["spearman_joint_high"] < 0)
+    remarks += ["beats size"] * bool(row["beats_size"])
+    remarks += [f"{row[s]:,} {s}" for s in ("failed", "unsupported", "missing") if row[s]]
+    return "; ".join(remarks)
+
+
+def _table(columns: dict[str, list[Any]], caption: str) -> Table:
+    filled = {
+        name: cells
+        for name, cells in columns.items()
+        if name == "Proxy" or any(str(cell) not in ("", text.DASH) for cell in cells)
     }
-    shown |= {name: cells for name, cells in columns.items() if any(map(_has_content, cells))}
-    return Table(list(shown), list(zip(*shown.values(), strict=True)), caption)
+    return Table(list(filled), list(zip(*filled.values(), strict=True)), caption)
 
 
-def _has_content(cell: str | Cell) -> bool:
-    return bool(str(cell)) and (isinstance(cell, str) or pd.notna(cell.value))
+def _records(rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    return rows.to_dict("records")
 
 
-def _estimates(rows: pd.DataFrame, name: str, spec: str = "z.2f") -> list[str | Cell]:
-    values = rows[[name, f"{name}_low", f"{name}_high"]].to_numpy(float).tolist()
-    return [Cell(number(value, spec), value, span(low, high, spec)) for value, low, high in values]
+def _estimate(row: dict[Any, Any], name: str, spec: str = "z.2f") -> Cell:
+    interval = text.span(row[f"{name}_low"], row[f"{name}_high"], spec)
+    return Cell(text.number(row[name], spec), row[name], interval)
 
 
-def _p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else number(p, ".3f")
+def _number(value: float, spec: str) -> Cell:
+    return Cell(text.number(value, spec), value)
+
+
+def _counts(values: Any) -> list[Cell]:
+    return [Cell(f"{value:,}", value) for value in values]
+
+
+def _p_value(p: float) -> Cell:
+    return Cell("<0.001", p) if p < 0.001 else _number(p, ".3f")

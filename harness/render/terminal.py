@@ -1,40 +1,52 @@
 """A study's result in the terminal."""
 
+import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
+from harness.render import study_tables, text
+from harness.render.document import Cell
 from harness.render.study import Result
-from harness.render.text import duration, number, plain, span
+
+_COLUMNS = ("Proxy", "n", "Spearman", "Kendall", "Cost", "Scores", "Lowest", "Median", "Highest")
 
 
 def show(result: Result, console: Console) -> None:
-    """Print each space's table, the verdict and the report's path."""
-    for space, rows in result.fidelity.groupby("space"):
-        numbers = ("n", "Spearman", "95% interval", "Kendall", "Cost")
-        table = Table(
-            Column("Proxy", overflow="fold"),
-            *(Column(name, justify="right", no_wrap=True) for name in numbers),
-            title=Text(plain(space), "bold"),
-            title_justify="left",
-            box=box.SIMPLE_HEAD,
-            pad_edge=False,
-            collapse_padding=True,
-        )
-        for row in rows.to_dict("records"):
-            cells = (
-                plain(row["proxy"]),
-                f"{row['n']:,}",
-                number(row["spearman"]),
-                "undefined"
-                if row["undefined"]
-                else span(row["spearman_low"], row["spearman_high"]),
-                number(row["kendall"]),
-                duration(row["seconds"]),
-            )
-            table.add_row(*map(Text, cells), style="bold" if row["beats_size"] else None)
-        console.print(table)
-    for index, line in enumerate(result.verdict):
-        console.print(Text(plain(line), "" if index else "bold"))
-    console.print(Text(f"\nReport: {plain(result.out / 'report.html')}"), soft_wrap=True)
+    """Print each space's table, the verdict, the notes and the report's path."""
+    for space, scores in result.scores.groupby("space"):
+        console.print(Text(f"\n{text.plain(space)}", "bold"))
+        console.print(_table(result.fidelity[result.fidelity["space"] == space], scores))
+    console.print()
+    for position, item in enumerate(result.verdict):
+        console.print(Text(text.plain(item), "" if position else "bold"))
+    for note in result.notes:
+        # Left to the terminal to wrap, so that a command or a path can be copied whole.
+        console.print(Text(f"Note: {text.plain(note)}", "yellow"), soft_wrap=True)
+    console.print(Text(f"\nReport: {text.plain(result.out / 'report.html')}"), soft_wrap=True)
+
+
+def _table(rows: pd.DataFrame, scores: pd.DataFrame) -> Table:
+    judged = scores["truth"].notna().any()
+    source = study_tables.ranking(rows, "") if judged else study_tables.score_ranges(scores)
+    shown = [at for at, name in enumerate(source.columns) if name in _COLUMNS]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("Proxy", overflow="fold")
+    for at in shown[1:]:
+        name = source.columns[at]
+        table.add_column(name + " [95%]" * (name == "Spearman"), justify="right", no_wrap=True)
+    lost = dict(zip(rows["proxy"], rows["failed"] + rows["unsupported"], strict=True))
+    if any(lost.values()):
+        table.add_column("Failed", justify="right", no_wrap=True)
+    for row in source.rows:
+        cells = [_cell(row[at], source.columns[at]) for at in shown]
+        cells += [f"{lost[row[0]]:,}"] * any(lost.values())
+        table.add_row(*map(Text, cells))
+    return table
+
+
+def _cell(cell: str | Cell, column: str) -> str:
+    if isinstance(cell, str):
+        return text.shorten(cell, 60)
+    return str(cell) if column == "Spearman" else cell.text

@@ -1,0 +1,36 @@
+"""Synthetic evidence for the tests of statistics and reports."""
+
+import numpy as np
+import pandas as pd
+
+from harness.analyse.evidence import SCORE_COLUMNS, Evidence
+
+
+def evidence_of(truth, proxies, seconds=None, space="toy", **columns):
+    """Each proxy gives one score for each architecture, or a row of them for each repeat."""
+    names = [f"net{index:06}" for index in range(len(truth))]
+    frames = [
+        pd.DataFrame(
+            {"space": space, "architecture": names, "proxy": proxy, "seed": seed, "score": score}
+            | {"truth": truth, "seconds": (seconds or {}).get(proxy, np.nan)}
+            | {"status": np.where(np.isfinite(score), "ok", "failed")}
+            | {"cause": np.where(np.isfinite(score), "", "diverged")}
+            | columns
+        )
+        for proxy, repeats in proxies.items()
+        for seed, score in enumerate(np.atleast_2d(repeats).astype(float))
+    ]
+    scores = pd.concat(frames, ignore_index=True).reindex(columns=list(SCORE_COLUMNS))
+    references = pd.DataFrame({"space": space, "architecture": names, "seed": 0, "truth": truth})
+    return Evidence("A study", scores, references, {space: "accuracy (%)"}, "Synthetic data.")
+
+
+def noisy_study(n=24, count=6, space="toy", seed=0):
+    """Proxies whose noise falls as their cost rises, with both baselines."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(size=n)
+    noise = {f"reduced-nesterov@{i + 1}": 3 * 0.05 ** (i / (count - 1)) for i in range(count)}
+    noise |= {"params": 1.5, "flops": 2}
+    proxies = {name: truth + level * rng.normal(size=n) for name, level in noise.items()}
+    seconds = {name: rng.uniform(0.01, 0.1) / level**3 for name, level in noise.items()}
+    return evidence_of(80 + 3 * truth, proxies | {"backwards": -truth}, seconds, space)
