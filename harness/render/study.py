@@ -10,7 +10,6 @@ import pandas as pd
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.analyse.population import Population
-from harness.analyse.verdict import conclusions, verdict
 from harness.render import study_figures as figures
 from harness.render import study_tables as tables
 from harness.render import text
@@ -27,6 +26,7 @@ from harness.render.document import (
     write_latex,
     write_report,
 )
+from harness.render.study_verdict import conclusions, verdict
 
 MAX_PLOTTED_SPACES = 12
 

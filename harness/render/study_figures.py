@@ -14,9 +14,9 @@ from scipy import stats
 from harness.analyse.evidence import BASELINES
 from harness.analyse.population import Population
 from harness.analyse.statistics import pareto_front
-from harness.analyse.verdict import recommendable
 from harness.render import text
 from harness.render.document import Figure
+from harness.render.study_verdict import recommendable
 from harness.render.style import BLUE, FAINT, GREY, INK, ORANGE, RED, WIDTH, canvas, styled
 
 MAX_DOTS = 500
