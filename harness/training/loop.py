@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from harness.contracts import Blueprint, InputError
-from harness.evaluate.networks import placed
 from harness.settings.values import revise
 from harness.training.job import Job, derived_seed
 from harness.training.ranks import Ranks
@@ -40,7 +39,7 @@ class Loop:
             )
         torch.manual_seed(derived_seed(job.settings.seed, "weights"))
         network = self.build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
-        self.network = placed(network, ranks.device)
+        self.network = network.to(ranks.device)
         self.trainer = Trainer(
             self.network,
             revise(recipe, cuda_graph=recipe.cuda_graph and ranks.count == 1),
@@ -103,8 +102,12 @@ class Loop:
         steps = self.train_images // recipe.batch
         shares = [ranks.share(batch) for batch in order.split(recipe.batch)[:steps]]
         torch.manual_seed(derived_seed(seed, "noise", epoch, ranks.rank))
+        # In channels-last memory, torch 2.14's CPU gradient of a strided 1x1 convolution
+        # corrupts the heap if there are fewer than 8 channels.
+        layout = torch.channels_last if ranks.device.type == "cuda" else torch.contiguous_format
+        mirror = self.source.mirror
         batches = (
-            (augment(images, recipe, self.source.mirror), labels)
+            (augment(images, recipe, mirror).contiguous(memory_format=layout), labels)
             for images, labels in self.source.train(shares, epoch)
         )
         return ranks.total(self.trainer.run_epoch(epoch, batches, steps))[0] / ranks.count
