@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import PowerNorm
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 from scipy import stats
@@ -68,7 +69,7 @@ def cost(rows: pd.DataFrame, space: str) -> Figure:
     handles += axes.step(
         seconds[front], spearman[front], where="post", color=INK, lw=1, label="Pareto front"
     )
-    for number, at in enumerate(front, 1):
+    for number, at in enumerate(_spaced(front, np.log(seconds), spearman), 1):
         point = (seconds[at], spearman[at])
         axes.annotate(str(number), point, (-3, 4), textcoords="offset points", ha="right")
         label = f"{number}  {text.shorten(rows['proxy'].iloc[at], 28)}"
@@ -96,15 +97,20 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
     width, height = across * pitch[0], math.ceil(len(rows) / across) * -pitch[1]
     plot = canvas((WIDTH - 0.3) * height / width + 0.3)
     axes, frames, dots = plot.subplots(), [], []
+    shade = PowerNorm(0.5, 0, 12)  # one scale for all panels, where 1 is the density of chance
     for at, (_, row) in enumerate(rows.iterrows()):
         left, bottom = corner = pitch * (at % across, at // across)
         score = population.scores[row.proxy][0]
         known = np.isfinite(score)
-        ranks = (stats.rankdata([score[known], population.truth[known]], axis=1) - 0.5) / sum(known)
+        ranks = (
+            stats.rankdata([score[known], population.truth[known]], axis=1) - 0.5
+        ) / known.sum()
         if known.sum() > MAX_DOTS:
-            density = np.sqrt(np.histogram2d(ranks[1], ranks[0], 32, [(0, 1), (0, 1)])[0])
+            density = np.histogram2d(ranks[1], ranks[0], 32, [(0, 1), (0, 1)], density=True)[0]
             extent = (left, left + 1, bottom, bottom + 1)
-            axes.imshow(density, "Blues", origin="lower", extent=extent, interpolation="none")
+            axes.imshow(
+                density, "Blues", shade, origin="lower", extent=extent, interpolation="none"
+            )
         else:
             dots.append(corner + 0.03 + 0.94 * ranks.T)
         frames.append(corner + np.array([(1, 1), (0, 1), (0, 0), (1, 0), (1, 1), (0, 0)]))
@@ -122,7 +128,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
     if len(dots) < len(rows):
         caption += " Darker cells hold more architectures."
     if rows["repeats"].max() > 1:
-        caption += " The panels show the first repeat; the figures are means over all repeats."
+        caption += " The panels show the first repeat; the numbers are means over all repeats."
     return Figure(f"Scatter plots {space}", plot, caption)
 
 
@@ -154,6 +160,15 @@ def heat_map(fidelity: pd.DataFrame) -> Figure:
     plot.colorbar(mesh, label="Spearman", shrink=min(1, 14 / len(grid)), ticks=[-1, 0, 1])
     caption = "Each space has its own ground truth and intervals. A dash is an undefined value."
     return Figure("Heat map", plot, caption)
+
+
+def _spaced(front: Any, x: Any, y: Any) -> list[int]:
+    """The points of the front that have room for a label, with the better of two neighbours."""
+    kept = [front[-1]]
+    for at in front[-2::-1]:
+        if x[kept[0]] - x[at] > 0.04 * np.ptp(x) or y[kept[0]] - y[at] > 0.05:
+            kept.insert(0, at)
+    return kept
 
 
 def _kinds(rows: pd.DataFrame) -> Any:

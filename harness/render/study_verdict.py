@@ -98,7 +98,7 @@ def _advice(ranked: pd.DataFrame, usable: pd.DataFrame) -> Iterator[str]:
             f"from {text.duration(row.seconds)}, {row.proxy} ({text.number(row.spearman)})"
             for row in _worthwhile(front)
         )
-        yield f"Highest estimate for a budget per architecture: {'; '.join(steps)}."
+        yield f"Best estimate at each budget per architecture, among those that beat chance: {'; '.join(steps)}."
     yield from _against_size(usable)
 
 
@@ -118,7 +118,7 @@ def _rivals(rivals: pd.DataFrame, others: pd.DataFrame) -> str:
     priced = others[~others["behind_best"]].dropna(subset="seconds")
     if len(rivals) > 1 and not priced.empty:
         cheapest = priced.sort_values("seconds").iloc[0]
-        sentence += f" The cheapest of those that beat chance is {cheapest.proxy}."
+        sentence += f" Of those, the cheapest that beats chance is {cheapest.proxy}."
     return sentence
 
 
@@ -129,12 +129,15 @@ def _against_size(usable: pd.DataFrame) -> Iterator[str]:
     winners = compared[compared["beats_size"]]
     top = (compared if winners.empty else winners).iloc[0]
     gain = text.estimate(top.difference, top.difference_low, top.difference_high, "+z.2f")
-    claim = (
-        "No proxy is shown to beat network size, once the number compared is allowed for"
-        if winners.empty
-        else f"Shown to beat network size: {_names(winners['proxy'])}"
-    )
-    yield f"{claim}. {top.proxy} differs from {top.baseline} by {gain}."
+    if winners.empty:
+        yield (
+            "No proxy is shown to beat network size, once the number compared is allowed for. "
+            f"{top.proxy} differs from {top.baseline} by {gain}."
+        )
+    else:
+        rest = winners["proxy"].iloc[1:]
+        also = f" So {'does' if len(rest) == 1 else 'do'} {_names(rest)}." if len(rest) else ""
+        yield f"{top.proxy} beats network size, by {gain} over {top.baseline}.{also}"
 
 
 def _warnings(ranked: pd.DataFrame) -> Iterator[str]:

@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from harness.analyse import resampling, statistics
+from harness.analyse.fidelity import analyse
+from tests.studies import evidence_of, noisy_study
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def fidelity_of(*arguments, **columns):
+    return analyse(evidence_of(*arguments, **columns)).set_index("proxy")
+
+
+@pytest.mark.parametrize("n", [12, 60, 700])
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_correlations_and_p_values_match_scipy(rng, n, decimals):
+    truth = rng.normal(size=n).round(decimals + 1)
+    score = (truth + 2 * rng.normal(size=n)).round(decimals)
+    row = fidelity_of(truth, {"a": score}).loc["a"]
+    for name, test in (("spearman", stats.spearmanr), ("kendall", stats.kendalltau)):
+        assert (row[name], row[f"{name}_p"]) == pytest.approx(tuple(test(score, truth)), 1e-9, 0)
+        assert row[f"{name}_low"] < row[name] < row[f"{name}_high"]
+
+
+def test_weighted_resamples_equal_repeated_rows(rng):
+    a, b = rng.integers(5, size=(2, 30)).astype(float)
+    weights = resampling.draw_weights(np.arange(30), 0)[:, :10]
+    drawn = [(a.repeat(column), b.repeat(column)) for column in weights.T]
+    spearman, kendall = (
+        [test(*pair)[0] for pair in drawn] for test in (stats.spearmanr, stats.kendalltau)
+    )
+    assert resampling.spearman_draws(a, b, weights) == pytest.approx(spearman)
+    assert resampling.kendall_draws(a, b, weights) == pytest.approx(kendall)
+
+
+def test_kendall_expansion_gives_the_exact_bootstrap_interval(rng, monkeypatch):
+    a = rng.normal(size=500)
+    b = (a + rng.normal(size=500)).round()
+    exact = statistics.rank_correlation(a, b, "kendall")
+    monkeypatch.setattr(resampling, "EXACT_KENDALL_LIMIT", 0)
+    assert statistics.rank_correlation(a, b, "kendall") == pytest.approx(exact, abs=0.002)
+
+
+def test_a_perfect_ranking_of_four_is_not_significant():
+    row = fidelity_of(np.arange(4), {"a": np.arange(4)}).loc["a"]
+    assert row.spearman_p == pytest.approx(2 / 24)
+    assert row.spearman_low < 0
+
+
+def test_a_backwards_proxy_keeps_its_sign():
+    row = fidelity_of(np.arange(20), {"a": -np.arange(20)}).loc["a"]
+    assert (row.spearman, row.kendall, row.precision) == pytest.approx((-1, -1, 0))
+    assert row.spearman_high < 0
+    assert row.regret == pytest.approx(17)
+
+
+@pytest.mark.parametrize(
+    ("truth", "score", "reason"),
+    [
+        ([1, 2, 3, 4], [5, 5, 5, 5], "score is constant"),
+        ([5, 5, 5, 5], [1, 2, 3, 4], "ground truth is constant"),
+        ([1, 2], [1, 2], "fewer than 3"),
+        ([1, 2, 3, 4], [1, 2, np.inf, np.nan], "fewer than 3"),
+        ([np.nan] * 4, [1, 2, 3, 4], "no ground truth"),
+    ],
+)
+def test_undefined_has_a_reason_and_no_number(truth, score, reason):
+    row = fidelity_of(truth, {"a": score}).loc["a"]
+    assert reason in row.undefined
+    assert row[["spearman", "kendall", "spearman_low"]].isna().all()
+
+
+def test_row_order_changes_nothing(rng):
+    truth = rng.integers(8, size=40)
+    study = evidence_of(truth, {"a": rng.integers(3, size=(2, 40)), "params": truth // 3})
+    shuffled = replace(study, scores=study.scores.sample(frac=1, random_state=1))
+    pd.testing.assert_frame_equal(analyse(study), analyse(shuffled))
+
+
+def test_tied_top_scores_share_the_places():
+    row = fidelity_of(np.arange(12), {"a": np.arange(12) >= 6}).loc["a"]
+    assert (row.k, row.precision, row.regret) == pytest.approx((3, 0.5, 10 - 8.5))
+
+
+def test_size_plus_noise_has_no_correlation_beyond_size(rng):
+    size, skill, noise = rng.normal(size=(3, 1000))
+    truth = size + skill / 2
+    table = fidelity_of(
+        truth, {"params": size, "echo": size + noise / 3, "real": truth + noise / 9}
+    )
+    echo = table.loc["echo"]
+    assert echo.spearman > 0.8
+    assert abs(echo.partial) < 0.1
+    assert echo.difference == pytest.approx(echo.spearman - table.spearman["params"])
+    assert list(table.index[table.beats_size]) == ["real"]
+
+
+def test_partial_correlation_matches_regression_on_ranks(rng):
+    columns = rng.normal(size=(4, 50)) + rng.normal(size=50)
+    table = fidelity_of(columns[0], dict(zip(("a", "params", "flops"), columns[1:], strict=True)))
+    precision = np.linalg.inv(stats.spearmanr(columns.T).statistic)
+    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+    assert table.partial["a"] == pytest.approx(expected)
+    assert table.baseline["a"] == table.spearman[["params", "flops"]].idxmax()
+
+
+def test_relatives_widen_the_interval_and_one_lineage_gives_none(rng):
+    lineage = np.arange(8).repeat(10)
+    truth, score = rng.normal(size=(2, 8))[:, lineage] + rng.normal(size=(2, 80)) / 10
+    alone, related, single = (
+        fidelity_of(truth, {"a": score}, lineage=labels).loc["a"] for labels in (np.nan, lineage, 0)
+    )
+    width = related.spearman_high - related.spearman_low
+    assert width > 2 * (alone.spearman_high - alone.spearman_low)
+    assert np.isnan([related.spearman_p, single.spearman_low]).all()
+    assert single.spearman == pytest.approx(alone.spearman)
+    assert "one lineage" in single.no_interval
+
+
+def test_repeats_are_judged_singly_and_do_not_add_to_n(rng):
+    truth = rng.normal(size=30)
+    repeats = truth + 2 * rng.normal(size=(8, 30))
+    row = fidelity_of(truth, {"a": repeats}).loc["a"]
+    assert row.spearman == pytest.approx(np.mean([stats.spearmanr(r, truth)[0] for r in repeats]))
+    assert (row.n, row.repeats) == (30, 8)
+
+
+def test_spaces_are_never_pooled():
+    rising = np.arange(10)
+    parts = [evidence_of(rising + at, {"a": at - rising}, space=f"s{at}") for at in (0, 100)]
+    study = replace(parts[0], scores=pd.concat([part.scores for part in parts]))
+    assert list(analyse(study).spearman) == pytest.approx([-1, -1])
+
+
+def test_failures_are_counted():
+    row = fidelity_of(np.arange(6), {"a": [1, 2, 3, 4, np.nan, np.inf]}).loc["a"]
+    assert (row.n, row.failed, row.evaluations) == (4, 2, 6)
+
+
+def test_reference_seeds_are_compared(rng):
+    study = noisy_study(count=2)
+    first = study.references
+    second = first.assign(seed=1, truth=first.truth + rng.normal(size=len(first)))
+    row = analyse(replace(study, references=pd.concat([first, second]))).iloc[0]
+    assert row.reference_spearman == pytest.approx(stats.spearmanr(first.truth, second.truth)[0])
+
+
+def test_pareto_front_drops_dominated_and_unpriced_points():
+    front = statistics.pareto_front([3, 1, 2, 2, np.nan, 4], [0.9, 0.2, 0.1, 0.5, 1, 0.9])
+    assert list(front) == [1, 3, 0]
+
+
+def coverage(method, rho, trials, n=20):
+    """The share of intervals that hold the true value, for bivariate normal samples."""
+    exact = {"spearman": 6 * np.arcsin(rho / 2), "kendall": 2 * np.arcsin(rho)}[method] / np.pi
+    samples = np.random.default_rng(0).multivariate_normal(
+        [0, 0], [[1, rho], [rho, 1]], (trials, n)
+    )
+    found = [statistics.rank_correlation(*xy.T, method, seed=at) for at, xy in enumerate(samples)]
+    return float(np.mean([low <= exact <= high for _, low, high in found]))
+
+
+@pytest.mark.parametrize("method", ["spearman", "kendall"])
+@pytest.mark.parametrize("rho", [0, 0.9])
+def test_intervals_cover_the_true_value_at_n_20(method, rho):
+    assert 0.92 <= coverage(method, rho, 300) < 1
