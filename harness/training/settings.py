@@ -13,6 +13,8 @@ from harness.settings.study import Study
 from harness.settings.values import validate
 
 Reference = registry.references().load(REFERENCE)
+Precision = Literal["float32", "bfloat16"]
+QUICK_EPOCHS = 3
 
 # The RWE paper's transfer. It gives no size, auxiliary weight or clip, so those are DARTS's.
 _IMAGENET = {
@@ -29,7 +31,7 @@ _IMAGENET = {
     "clip": 5,
 }
 RECIPES: dict[tuple[str, str], Mapping[str, Any]] = {
-    ("cifar", "quick"): {},
+    ("cifar", "quick"): {"epochs": QUICK_EPOCHS},
     ("cifar", "paper"): Reference.paper,
     ("imagenet", "quick"): _IMAGENET | {"epochs": 12, "batch": 64, "rate": 0.1},
     ("imagenet", "paper"): _IMAGENET | {"layers": 14, "channels": 48},
@@ -79,18 +81,17 @@ class JobSettings(RunnerSettings):
 _recipe_fields: dict[str, Any] = {
     key: (field.annotation, field) for key, field in Reference.model_fields.items()
 } | {
+    "epochs": (int, Field(QUICK_EPOCHS, description="Length of the schedule")),
     "valid_images": (int | None, Field(None, ge=1, description="Test images (none: all)")),
     "precision": (
-        Reference.model_fields["precision"].annotation,
+        Precision,
         Field("bfloat16", description="bfloat16 (mixed) or float32 on CUDA; the CPU uses float32"),
     ),
 }
-TrainSettings: type[JobSettings] = create_model(
-    "TrainSettings", __base__=JobSettings, **_recipe_fields
-)
+TrainSettings = create_model("TrainSettings", __base__=JobSettings, **_recipe_fields)
 
 
-def recipe_of(study: Study[JobSettings]) -> Proxy:
+def recipe_of(study: Study[TrainSettings]) -> Proxy:
     """The named recipe under the preset, with the user's changes and the network's size."""
     settings, ((name, space),) = study.settings, study.spaces.items()
     defaults = {"precision": "bfloat16", **RECIPES[settings.recipe, settings.preset]}
