@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -40,11 +39,15 @@ class Loop:
         torch.manual_seed(derived_seed(job.settings.seed, "weights"))
         network = self.build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
         self.network = network.to(ranks.device)
+        # In channels-last memory, torch 2.14's CPU gradient of a strided 1x1 convolution
+        # corrupts the heap if there are fewer than 8 channels.
+        on_gpu = ranks.device.type == "cuda"
+        self.layout = torch.channels_last if on_gpu else torch.contiguous_format
         self.trainer = Trainer(
             self.network,
             revise(recipe, cuda_graph=recipe.cuda_graph and ranks.count == 1),
             recipe.epochs,
-            partial(ranks.replicate, static=recipe.cuda_graph),
+            self._replicate,
         )
         self.curve: list[dict[str, Any]] = []
 
@@ -95,6 +98,12 @@ class Loop:
             }
         )
 
+    def _replicate(self, model: nn.Module) -> nn.Module:
+        for module in self.network.modules():
+            if isinstance(module, nn.Conv2d):  # the fast path may have chosen another layout
+                module.weight.data = module.weight.data.clone(memory_format=self.layout)
+        return self.ranks.replicate(model, static=self.recipe.cuda_graph)
+
     def _train(self, epoch: int) -> float:
         seed, ranks, recipe = self.job.settings.seed, self.ranks, self.recipe
         shuffler = torch.Generator().manual_seed(derived_seed(seed, "order", epoch))
@@ -102,12 +111,9 @@ class Loop:
         steps = self.train_images // recipe.batch
         shares = [ranks.share(batch) for batch in order.split(recipe.batch)[:steps]]
         torch.manual_seed(derived_seed(seed, "noise", epoch, ranks.rank))
-        # In channels-last memory, torch 2.14's CPU gradient of a strided 1x1 convolution
-        # corrupts the heap if there are fewer than 8 channels.
-        layout = torch.channels_last if ranks.device.type == "cuda" else torch.contiguous_format
         mirror = self.source.mirror
         batches = (
-            (augment(images, recipe, mirror).contiguous(memory_format=layout), labels)
+            (augment(images, recipe, mirror).contiguous(memory_format=self.layout), labels)
             for images, labels in self.source.train(shares, epoch)
         )
         return ranks.total(self.trainer.run_epoch(epoch, batches, steps))[0] / ranks.count
