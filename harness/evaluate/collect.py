@@ -11,7 +11,8 @@ import pandas as pd
 from harness.analyse.evidence import BASELINES, SCORE_COLUMNS
 from harness.contracts import PopulationProxy, Table
 from harness.evaluate.store import Store
-from harness.evaluate.tasks import Measurement, Outcome, result_key
+from harness.evaluate.tasks import Measurement, Outcome
+from harness.plan.keys import result_key
 from harness.plan.model import Plan, ProxyPlan, SpacePlan
 from harness.settings.values import spell, spell_all
 

@@ -7,7 +7,8 @@ from harness.contracts import Proxy, Space
 from harness.data.dataset import Dataset
 from harness.evaluate.pool import Pool
 from harness.evaluate.store import Store
-from harness.evaluate.tasks import Identity, Outcome, Task, result_key
+from harness.evaluate.tasks import Outcome, Task
+from harness.plan.keys import Identity, result_key
 from harness.settings.models import RunnerSettings
 
 Listener = Callable[[Task, Outcome], None]

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from harness.contracts import InputError, Table
 from harness.data.dataset import Dataset
-from harness.evaluate.tasks import Identity
+from harness.plan.keys import Identity
 from harness.settings.sources import read_study
 
 FILE_NAME = "study.json"

@@ -98,7 +98,7 @@ def _advice(ranked: pd.DataFrame, usable: pd.DataFrame) -> Iterator[str]:
             f"from {text.duration(row.seconds)}, {row.proxy} ({text.number(row.spearman)})"
             for row in _worthwhile(front)
         )
-        yield f"Best estimate at each budget per architecture, among those that beat chance: {'; '.join(steps)}."
+        yield f"The best bet at each budget per architecture: {'; '.join(steps)}."
     yield from _against_size(usable)
 
 

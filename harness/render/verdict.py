@@ -88,7 +88,10 @@ def _choose(usable: pd.DataFrame, compared: bool) -> tuple[Any, str]:
         return row, f"No proxy is shown to beat network size, so start with {_named(row)}."
     row = next(usable.itertuples())
     caveat = "It is not shown to beat" if compared else "It was not compared with"
-    return row, f"{_named(row)} ranks better than chance. {caveat} a size baseline."
+    return row, (
+        f"Start with {_named(row)}, the highest estimate among proxies that beat chance, which "
+        f"selection may flatter. {caveat} a size baseline."
+    )
 
 
 def _warnings(rows: pd.DataFrame) -> Iterator[str]:
@@ -103,7 +106,8 @@ def _warnings(rows: pd.DataFrame) -> Iterator[str]:
         )
         yield f"Too often gave no score to be recommended: {_listed(names)}."
     if missing := int(rows["missing"].sum()):
-        yield f"Incomplete: {missing:,} of {count(int(rows['evaluations'].sum()), 'score')} missing."
+        total = count(int(rows["evaluations"].sum()), "score")
+        yield f"Incomplete: {missing:,} of {total} missing."
     first = rows.iloc[0]
     if first["reference_spearman"] < NOISY_REFERENCE:
         yield f"The ground truth is noisy, which limits every proxy. {agreement(first)}"

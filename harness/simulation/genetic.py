@@ -1,6 +1,7 @@
 """pygmo's simple genetic algorithm, on a table with one axis for each gene."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import joblib
@@ -57,10 +58,10 @@ def champions(
 class _Problem:
     """A problem in pygmo's terms. pygmo copies it often, and a function is not copied."""
 
-    def __init__(self, shape: tuple[int, ...], lookup: Callable[[bytes], tuple[float]]) -> None:
+    def __init__(self, shape: tuple[int, ...], lookup: Callable[[bytes], Table]) -> None:
         self.shape, self.lookup = shape, lookup
 
-    def fitness(self, genes: Table) -> tuple[float]:
+    def fitness(self, genes: Table) -> Table:
         return self.lookup(genes.tobytes())
 
     def get_bounds(self) -> tuple[list[int], list[int]]:
@@ -84,28 +85,22 @@ def _search(
     table: Table, width: float, generations: Sequence[int], settings: SimulateSettings, repeat: int
 ) -> list[int]:
     seeds = np.random.SeedSequence([settings.seed, SEARCHING, repeat])
-    draw, first_seed, later_seed = seeds.generate_state(3).tolist()
-
-    def index(genes: Table) -> int:
-        return int(np.ravel_multi_index(tuple(genes.astype(int)), table.shape))
+    draw, first_seed, *stage_seeds = seeds.generate_state(2 + len(generations)).tolist()
+    strides = np.array([math.prod(table.shape[at + 1 :]) for at in range(table.ndim)], float)
 
     @functools.lru_cache(CACHED_POINTS)  # most children are copies of a parent
-    def lookup(genes: bytes) -> tuple[float]:
-        point = index(np.frombuffer(genes))
-        return (table.item(point) + width * noise(draw, point),)
+    def lookup(genes: bytes) -> Table:
+        point = int(strides.dot(np.frombuffer(genes)))
+        return np.array([table.item(point) + width * noise(draw, point)])
 
     pg = pygmo()
     population = pg.population(_Problem(table.shape, lookup), settings.population, seed=first_seed)
-    # Steps of a common divisor keep one random stream, whichever generations are asked for.
-    step = int(np.gcd.reduce(generations)) or 1
-    algorithm = pg.algorithm(
-        pg.sga(
-            step, settings.crossover, m=settings.mutation, selection="tournament", seed=later_seed
-        )
-    )
     found = []
-    for gap in np.diff([0, *generations]):
-        for _ in range(gap // step):
-            population = algorithm.evolve(population)
-        found.append(index(population.champion_x))
+    # The population is the algorithm's whole state, so the stages add up to one search.
+    for stage, seed in zip(np.diff([0, *generations]).tolist(), stage_seeds, strict=True):
+        sga = pg.sga(
+            stage, settings.crossover, m=settings.mutation, selection="tournament", seed=seed
+        )
+        population = pg.algorithm(sga).evolve(population)
+        found.append(int(strides.dot(population.champion_x)))
     return found

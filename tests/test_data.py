@@ -1,0 +1,144 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+import torchvision
+from PIL import Image
+
+from harness import InputError
+from harness.contracts import RemoteFile
+from harness.data import digits, folder
+from harness.data.catalogue import load_dataset
+from harness.data.downloads import fetch
+
+CONTENT = b"architecture,accuracy\n" * 50
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves its folder on loopback, with an empty cache."""
+    served = tmp_path / "served"
+    served.mkdir()
+    monkeypatch.setenv("HARNESS_DATA", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    http = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served))
+    threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+    yield served, f"http://127.0.0.1:{http.server_port}/"
+    http.shutdown()
+    http.server_close()
+
+
+def remote(address):
+    return RemoteFile("table.csv", address + "table.csv", hashlib.sha256(CONTENT).hexdigest())
+
+
+def test_a_file_is_downloaded_once(server):
+    served, address = server
+    (served / "table.csv").write_bytes(CONTENT)
+    assert fetch(remote(address)).read_bytes() == CONTENT
+    (served / "table.csv").unlink()
+    assert fetch(remote(address)).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("body", [CONTENT[:100], b"<html>Sign in</html>", None])
+def test_a_bad_download_leaves_nothing_and_says_where_to_put_the_file(body, server, tmp_path):
+    served, address = server
+    if body:
+        (served / "table.csv").write_bytes(body)
+    with pytest.raises(InputError, match="checksum" if body else "HTTPError") as error:
+        fetch(remote(address))
+    assert str(tmp_path / "cache" / "table.csv") in str(error.value)
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_a_failed_torchvision_download_says_what_to_do(server, monkeypatch):
+    monkeypatch.setattr(torchvision.datasets.CIFAR10, "url", server[1] + "absent.tar.gz")
+    with pytest.raises(InputError, match=r"HARNESS_DATA.*image folder"):
+        load_dataset("cifar10")
+
+
+def test_fashion_mnist_is_read_from_torchvisions_files(tmp_path, monkeypatch):
+    raw = tmp_path / "FashionMNIST" / "raw"
+    raw.mkdir(parents=True)
+    for prefix, count in (("train", 30), ("t10k", 10)):
+        labels = np.arange(count, dtype=np.uint8) % 10
+        for name, array in (("images-idx3", np.tile(labels, (28, 28, 1)).T), ("labels-idx1", labels)):
+            header = np.array([0x800 + array.ndim, *array.shape], ">i4").tobytes()
+            (raw / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
+    monkeypatch.setenv("HARNESS_DATA", str(tmp_path))
+    dataset = load_dataset("Fashion-MNIST")
+    assert dataset.train.pixels.shape == (30, 28, 28, 1)
+    assert (dataset.train.pixels[:, 5, 5, 0] == dataset.train.labels).all()
+
+
+def test_the_embedded_task_is_known_by_its_recipe_and_splits_by_source_digit(monkeypatch):
+    original, sources = digits.load(), []
+
+    def spy(digit, *_):
+        sources.append(digit.tobytes())
+        return np.zeros((12, 12, 3), np.uint8)
+
+    monkeypatch.setattr(digits, "_compose", spy)
+    changed = digits.load()
+    assert changed.fingerprint == original.fingerprint
+    parts = np.split(np.array(sources, object), [changed.search_images, len(changed.train)])
+    assert sum(len(set(part)) for part in parts) == len(set(sources)) == 1797
+
+
+def test_the_embedded_task_has_not_changed_without_a_new_version():
+    dataset = digits.load()
+    assert dataset.fingerprint == "digits-1"
+    assert dataset.test.labels[:8].tolist() == [1, 9, 9, 7, 1, 8, 5, 0]
+    assert dataset.train.pixels.mean() == pytest.approx(67.03, abs=0.1)
+
+
+def write_images(root, parts=("train", "test")):
+    for part in parts:
+        for shade, name in enumerate(("cat", "dog")):
+            (root / part / name).mkdir(parents=True)
+            for index in range(15):
+                image = Image.new("RGB", (10, 8), (200 * shade, index, len(part)))
+                image.save(root / part / name / f"{index}.PNG")
+    return root
+
+
+def test_a_folder_is_shuffled_and_known_by_its_contents(tmp_path):
+    first, moved = (folder.load(write_images(tmp_path / name)) for name in "ab")
+    assert first.fingerprint == moved.fingerprint
+    assert first.train.pixels.shape == (30, 8, 10, 3)
+    assert (first.train.pixels[:, 0, 0, 0] == 200 * first.train.labels).all()
+    assert set(first.train.labels[:10]) == {0, 1}
+    Image.new("RGB", (10, 8)).save(tmp_path / "b" / "test" / "dog" / "0.PNG")
+    assert folder.load(tmp_path / "b").fingerprint != first.fingerprint
+
+
+def test_a_folder_without_a_test_part_holds_some_out(tmp_path):
+    dataset = folder.load(write_images(tmp_path, [""]))
+    assert (len(dataset.train), len(dataset.test)) == (25, 5)
+
+
+def test_odd_images_are_converted_and_stray_files_passed_over(tmp_path):
+    cats = write_images(tmp_path) / "train" / "cat"
+    Image.new("L", (31, 17), 9).save(cats / "grey.jpg")
+    for stray in ("Thumbs.db", "._0.PNG", "notes.txt"):
+        (cats / stray).write_text("stray")
+    assert folder.load(tmp_path).train.pixels.shape == (31, 8, 10, 3)
+    (cats / "broken.png").write_text("stray")
+    with pytest.raises(InputError, match=r"broken\.png is not a readable image"):
+        folder.load(tmp_path)
+
+
+def test_a_folder_too_large_for_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "MEMORY_SHARE", 1e-9)
+    with pytest.raises(InputError, match="image_size"):
+        folder.load(write_images(tmp_path))
+
+
+def test_real_cifar_images(cifar_folder):
+    dataset = load_dataset(str(cifar_folder))
+    assert dataset.train.pixels.shape == (1000, 32, 32, 3)
+    assert dataset.class_names[:2] == ("airplane", "automobile")
+    assert len(set(dataset.train.labels[:64])) == 10

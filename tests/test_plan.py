@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import pytest
+from scipy.stats import spearmanr
+
+from harness import InputError, registry
+from harness.data import digits
+from harness.data.downloads import Unavailable
+from harness.plan import sample, truth
+from harness.plan.model import DataFacts
+from harness.plan.planner import make_plan
+from harness.settings.models import RunSettings
+from harness.settings.study import resolve
+from spaces.deepneat import DeepNEAT
+from spaces.nasnet import NASNet
+
+DIGITS = digits.load()
+
+
+def plan(dataset=DIGITS, **settings):
+    return make_plan(resolve(RunSettings, None, settings), DataFacts.of(dataset), {})[0]
+
+
+@pytest.mark.parametrize("truth", ["table", "none"])
+def test_a_larger_sample_starts_with_the_smaller_one(truth):
+    small, large, other = (
+        plan(truth=truth, architectures=count, seed=seed).spaces["nasnet"].architectures
+        for count, seed in ((10, 0), (30, 0), (10, 1))
+    )
+    assert small == large[:10] != other
+    assert len(set(large)) == 30
+
+
+def test_relatives_share_a_lineage_and_a_common_ancestor_counts_once():
+    chosen = sample.from_space(DeepNEAT(generations=5), 9, seed=0)
+    assert len(set(chosen.architectures)) == 9
+    assert [chosen.lineage[text] for text in chosen.architectures[:5]] == [
+        (0, generation) for generation in range(1, 6)
+    ]
+    assert not sample.from_space(NASNet(), 3, seed=0).lineage
+
+
+@pytest.mark.parametrize(("name", "least"), [("nasnet", 40), ("macro", 20), ("deepneat", 20)])
+def test_shipped_tables_describe_todays_space_and_task(name, least):
+    space_plan = plan(spaces=name, architectures="all").spaces[name]
+    space, accuracy = registry.spaces().load(name)(), space_plan.table.accuracy
+    assert space_plan.mismatches == []
+    assert len(accuracy) >= least
+    assert all(space.format(space.parse(text)) == text for text in accuracy)
+    assert spearmanr(*zip(*accuracy.values(), strict=True)).statistic >= 0.7
+    assert "truth=train" in space_plan.table.command
+
+
+def test_a_table_for_other_data_or_another_version_or_size_is_pointed_out(monkeypatch):
+    other = replace(DIGITS, name="pets", fingerprint="x", class_names=("cat", "dog"))
+    (note,) = plan(other).spaces["nasnet"].mismatches
+    assert "the proxies saw pets" in note
+    (note,) = plan(nasnet={"channels": 99}).spaces["nasnet"].mismatches
+    assert "channels=99" in note
+    monkeypatch.setattr(NASNet, "version", 7)
+    (note,) = plan().spaces["nasnet"].mismatches
+    assert "this is version 7" in note
+
+
+def test_sizes_are_those_of_the_references():
+    with_table, trained = (plan(preset="paper", truth=t).spaces["nasnet"] for t in ("table", "train"))
+    assert with_table.identity.settings == with_table.table.space_settings
+    assert trained.identity.settings == {"layers": 20, "channels": 34}
+
+
+def test_a_table_that_cannot_fit_the_settings_is_refused():
+    with pytest.raises(InputError, match="truth=train"):
+        plan(spaces="macro", macro={"nodes": 6})
+
+
+def test_all_spaces_offline_names_what_it_leaves_out(monkeypatch):
+    def offline(file):
+        raise Unavailable(f"{file.name} can't be downloaded")
+
+    monkeypatch.setattr(truth, "fetch", offline)
+    made = plan(spaces="all")
+    assert list(made.spaces) == ["nasnet", "macro", "deepneat"]
+    assert [note.split()[0] for note in made.notes] == ["darts", "nb201", "nbmacro"]
+    with pytest.raises(Unavailable):
+        plan(spaces="nasnet,nb201")
+
+
+def test_published_tables_are_the_default_and_are_credited(shared_data, monkeypatch):
+    monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
+    for space in plan(spaces="darts,nb201,nbmacro").spaces.values():
+        assert len(space.table.accuracy) == sample.DEFAULT_COUNT
+        assert space.table.credit
+        assert "measured on cifar10, but the proxies saw digits" in space.mismatches[0]

@@ -1,0 +1,160 @@
+import math
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from torch import nn
+
+from harness import Proxy
+from harness.data import digits
+from harness.evaluate.measure import measure
+from proxies import linear_heads, random_features
+from proxies.anatomy import count_macs
+from proxies.augmentation import augment
+from proxies.low_fidelity import LowFidelity
+from proxies.reduced import SGD, Adam
+from proxies.rwe import RWE
+from proxies.training import learning_rate
+
+
+@pytest.fixture(scope="module")
+def data():
+    return digits.load().on(torch.device("cpu"))
+
+
+def small_network(**_):
+    layers = [nn.Conv2d(3, 32, 5), nn.BatchNorm2d(32), nn.ReLU(), nn.AdaptiveMaxPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32, 10))
+
+
+@pytest.mark.parametrize(
+    ("layer", "macs"),
+    [
+        (nn.Conv2d(4, 4, 3, padding=1, groups=4), 8 * 8 * 4 * 9),
+        (nn.Conv2d(4, 6, 3, dilation=2), 4 * 4 * 6 * 4 * 9),
+        (nn.Conv2d(4, 6, 1, stride=2), 4 * 4 * 6 * 4),
+        (nn.Sequential(nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(256, 5)), 256 * 5),
+    ],
+)
+def test_macs_by_hand(layer, macs):
+    assert count_macs(layer, torch.ones(1, 4, 8, 8)) == macs
+
+
+def test_each_classifier_leaves_out_its_own_fold():
+    rows = linear_heads.training_rows(23, 5)
+    for own, seen in enumerate(rows.tolist()):
+        assert sorted(seen) == [row for row in range(20) if row // 4 != own]
+
+
+def test_batched_classifiers_equal_five_trained_by_torch():
+    torch.manual_seed(0)
+    features, labels, settings = torch.randn(50, 6), torch.randint(3, (50,)), RWE(epochs=8)
+    torch.manual_seed(1)
+    ours = linear_heads.fit(features, labels, 3, settings)
+    torch.manual_seed(1)
+    initial = torch.empty_like(ours).uniform_(-(6**-0.5), 6**-0.5)
+    for start, rows, result in zip(initial, linear_heads.training_rows(50, 5), ours, strict=True):
+        weights = nn.Parameter(start.clone())
+        optimizer = torch.optim.SGD([weights], lr=0.25, momentum=0.9)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
+        for _ in range(8):
+            optimizer.zero_grad()
+            logits = features[rows] @ weights[:-1] + weights[-1]
+            nn.functional.cross_entropy(logits, labels[rows]).backward()
+            optimizer.step()
+            schedule.step()
+        torch.testing.assert_close(result, weights.data)
+
+
+def test_a_majority_beats_a_confident_minority(monkeypatch):
+    biases = torch.tensor([[0.1, 0.0]] * 3 + [[0.0, 50.0]] * 2)
+    weights = torch.stack([torch.zeros_like(biases), biases], dim=1)
+    monkeypatch.setattr(linear_heads, "fit", lambda *_: weights)
+    assert linear_heads.vote(None, None, torch.zeros(1, 1), 2, RWE()).tolist() == [0]
+
+
+def test_ridge_matches_scikit_learn():
+    torch.manual_seed(0)
+    seen, unseen, labels = torch.randn(80, 5) + 3, torch.randn(200, 5) + 3, torch.randint(4, (80,))
+    theirs = Ridge(alpha=8).fit(seen.numpy(), nn.functional.one_hot(labels).numpy())
+    ours = linear_heads.ridge(seen, labels, unseen, 4, 0.1)
+    assert ours.tolist() == theirs.predict(unseen.numpy()).argmax(1).tolist()
+
+
+def test_standardising_keeps_tiny_features_and_drops_constant_ones():
+    features = torch.tensor([[1e-30, 0.3], [3e-30, 0.3], [5e-30, 0.3]])
+    scaled, _ = random_features.standardise(features, features)
+    torch.testing.assert_close(scaled, torch.tensor([[-1.0, 0], [0, 0], [1, 0]]))
+
+
+@pytest.mark.parametrize(
+    "proxy", [RWE(), RWE(head="ridge", batchnorm="calibrated"), LowFidelity(), Adam()]
+)
+def test_proxies_learn_the_embedded_task_and_not_shuffled_labels(proxy, data):
+    assert measure(proxy, small_network, data, 0).score > 30
+    shuffled = replace(data, train=replace(data.train, labels=data.train.labels.roll(1)))
+    assert measure(proxy, small_network, shuffled, 0).score < 20
+
+
+def test_a_checkpoint_equals_a_run_of_its_length(data):
+    first, second = measure(Adam(epochs=(1, 3), images=128), small_network, data, 0).measurements
+    for epochs, checkpoint in ((1, first), (3, second)):
+        (alone,) = measure(Adam(epochs=(epochs,), images=128), small_network, data, 0).measurements
+        assert (alone.score, alone.extras) == (checkpoint.score, checkpoint.extras)
+        assert checkpoint.images == 128 * epochs + Adam().valid_images
+    assert second.extras["training_loss_sum"] > first.extras["training_loss_sum"] > 1
+
+
+def test_a_checkpoint_pays_for_training_so_far_and_its_own_validation(data, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def spend(seconds):
+        clock[0] += seconds
+        return 1.0
+
+    class Stages(Proxy):
+        def checkpoints(self):
+            return ["a", "b", "c"]
+
+        def evaluate(self, build, data, seed):
+            for _ in range(2):
+                spend(10)
+                yield lambda: spend(1)
+            raise FloatingPointError("diverged")
+
+    results = measure(Stages(), None, data, 0).measurements
+    assert [(r.status, r.seconds) for r in results] == [("ok", 11), ("ok", 21), ("failed", 20)]
+
+
+def test_divergence_is_a_recorded_failure_and_no_crash(data):
+    def linear(**_):
+        return nn.Sequential(nn.Flatten(), nn.Linear(432, 9), nn.Linear(9, 9), nn.Linear(9, 10))
+
+    outcome = measure(SGD(rate=1e9), linear, data, 0)
+    assert outcome.score is None
+    assert "diverged" in outcome.measurements[-1].cause
+    assert not outcome.crashed
+
+
+def test_schedules():
+    cosine = LowFidelity(rate=1)
+    assert learning_rate(cosine, 1, 4) == pytest.approx((1 + math.cos(math.pi / 4)) / 2)
+    linear = LowFidelity(rate=0.5, schedule="linear", warmup_epochs=5, final_rate=1e-5)
+    rates = [learning_rate(linear, epoch, 250) for epoch in (0, 1, 5, 250)]
+    assert rates == pytest.approx([0, 0.1, 0.5, 1e-5])
+
+
+def test_augmentation_treats_each_image_on_its_own():
+    torch.manual_seed(0)
+    images = torch.zeros(500, 1, 8, 8)
+    images[:, 0, 3, 1] = 1
+    moved = augment(images, LowFidelity(shift=0.125), mirror=True).nonzero()[:, 2:]
+    assert set(map(tuple, moved.tolist())) == {(y, x) for y in (2, 3, 4) for x in (0, 1, 2)}
+    for mirror, columns in ((True, {1, 6}), (False, {1})):
+        flipped = augment(images, LowFidelity(flip=True), mirror)
+        assert set(flipped.nonzero()[:, 3].tolist()) == columns
+    erased = (augment(images + 1, LowFidelity(cutout=0.5), True) == 0).sum((1, 2, 3))
+    assert (erased.min(), erased.max()) == (4, 16)
