@@ -65,7 +65,10 @@ def test_fashion_mnist_is_read_from_torchvisions_files(tmp_path, monkeypatch):
     raw.mkdir(parents=True)
     for prefix, count in (("train", 30), ("t10k", 10)):
         labels = np.arange(count, dtype=np.uint8) % 10
-        for name, array in (("images-idx3", np.tile(labels, (28, 28, 1)).T), ("labels-idx1", labels)):
+        for name, array in (
+            ("images-idx3", np.tile(labels, (28, 28, 1)).T),
+            ("labels-idx1", labels),
+        ):
             header = np.array([0x800 + array.ndim, *array.shape], ">i4").tobytes()
             (raw / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
     monkeypatch.setenv("HARNESS_DATA", str(tmp_path))

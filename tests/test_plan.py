@@ -63,7 +63,9 @@ def test_a_table_for_other_data_or_another_version_or_size_is_pointed_out(monkey
 
 
 def test_sizes_are_those_of_the_references():
-    with_table, trained = (plan(preset="paper", truth=t).spaces["nasnet"] for t in ("table", "train"))
+    with_table, trained = (
+        plan(preset="paper", truth=t).spaces["nasnet"] for t in ("table", "train")
+    )
     assert with_table.identity.settings == with_table.table.space_settings
     assert trained.identity.settings == {"layers": 20, "channels": 34}
 

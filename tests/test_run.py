@@ -164,7 +164,9 @@ def test_stopping_keeps_results_and_leaves_no_worker(stop, folder, tmp_path):
         ("list rwee", "Did you mean rwe"),
     ],
 )
-def test_bad_input_exits_2_before_any_work(line, message, tmp_path, monkeypatch, capsys, no_workers):
+def test_bad_input_exits_2_before_any_work(
+    line, message, tmp_path, monkeypatch, capsys, no_workers
+):
     monkeypatch.chdir(tmp_path)
     assert main(line.split()) == 2
     (error,) = capsys.readouterr().err.splitlines()

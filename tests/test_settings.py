@@ -64,7 +64,13 @@ def test_families_expand_and_the_baselines_are_always_there():
 
 def test_a_file_as_windows_saves_it_is_overridden_by_arguments(tmp_path):
     file = tmp_path / "study.toml"
-    lines = ['Proxies = ["RWE", "az-nas"]', 'preset = "Paper"', "[rwe]", "images = 99", "epochs = 2"]
+    lines = [
+        'Proxies = ["RWE", "az-nas"]',
+        'preset = "Paper"',
+        "[rwe]",
+        "images = 99",
+        "epochs = 2",
+    ]
     file.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     chosen = study(f"{file} rwe.images=none").proxies
     assert list(chosen) == ["params", "flops", "rwe", "az_nas"]

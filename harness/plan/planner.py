@@ -7,8 +7,8 @@ import numpy as np
 
 from harness.contracts import InputError, PopulationProxy, Proxy, Space
 from harness.data.downloads import Unavailable
-from harness.plan.keys import Identity
 from harness.plan import sample, truth
+from harness.plan.keys import Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.registry import REFERENCE
 from harness.settings.models import RunSettings
