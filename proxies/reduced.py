@@ -19,6 +19,7 @@ class Reduced(Recipe):
         "images": None,
         "valid_images": None,
         "batch": 256,
+        "clip": None,
     }
 
     layers: int | None = Field(3, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
@@ -36,7 +37,6 @@ class Reduced(Recipe):
     )
     drop_path: float = Field(0, ge=0, le=0, description="Off: it would depend on the last epoch")
     weight_decay: float = Field(0, ge=0, description="L2 penalty")
-    clip: float | None = Field(None, gt=0, description="Largest gradient norm (none: no clipping)")
 
     @field_validator("epochs")
     @classmethod
@@ -56,12 +56,13 @@ class Reduced(Recipe):
 
 
 def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_rate: float) -> Any:
+    only_this: Any = Literal[optimizer]
     variant = create_model(
         name,
         __base__=Reduced,
         __module__=__name__,
         __doc__=f"Validation accuracy at several epochs of constant-rate {optimizer}.",
-        optimizer=(Literal[optimizer], Field(optimizer, description="The optimizer")),
+        optimizer=(only_this, Field(optimizer, description="The optimizer")),
         rate=(float, Field(quick_rate, gt=0, description="Learning rate")),
     )
     variant.paper = {**Reduced.paper, "rate": paper_rate}
@@ -69,7 +70,7 @@ def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_ra
 
 
 # The paper states no rates, so `paper` takes torch's defaults. `quick` has about a hundred
-# steps in which to learn, and needs larger ones.
+# steps in which to learn, and needs larger ones, with clipping for networks without BatchNorm.
 Adadelta = _with_optimizer("Adadelta", "adadelta", 1.0, 1.0)
 Adam = _with_optimizer("Adam", "adam", 0.01, 0.001)
 Adamax = _with_optimizer("Adamax", "adamax", 0.02, 0.002)
