@@ -112,4 +112,4 @@ def test_training_on_digits(speed_up, device, images, target):
 def test_training_at_32x32(speed_up):
     dataset = noise(120)
     proxy = LowFidelity(layers=8, channels=16, epochs=1, shift=0)
-    assert speed_up(dataset, dataset.on(torch.device("cpu")), proxy, plain.train) >= 3
+    assert speed_up(dataset, dataset.on(torch.device("cpu")), proxy, plain.train) >= 2

@@ -37,4 +37,4 @@ def count_macs(network: nn.Module, image: Tensor) -> int:
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:
         network.eval()(image)
     network.train(was_training)
-    return counter.get_total_flops() // 2
+    return int(counter.get_total_flops()) // 2

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from harness.contracts import MAX_LAYERS, InputError
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, InputError
 from spaces.cells import CellSpace
 from spaces.genotype import read_genotype
 from spaces.text import clean
@@ -31,6 +31,7 @@ class NASNet(CellSpace):
     shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("nasnet-*.json")))
 
     layers: int = Field(5, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
+    channels: int = Field(8, ge=1, le=MAX_CHANNELS, description="Width of the full-size network")
 
     def outputs(self, inputs: Genes) -> Genes:
         return tuple(node for node in range(2, self.nodes + 2) if node not in inputs)

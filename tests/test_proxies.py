@@ -133,7 +133,7 @@ def test_divergence_is_a_recorded_failure_and_no_crash(data):
     def linear(**_):
         return nn.Sequential(nn.Flatten(), nn.Linear(432, 9), nn.Linear(9, 9), nn.Linear(9, 10))
 
-    outcome = measure(SGD(rate=1e9), linear, data, 0)
+    outcome = measure(SGD(rate=1e9, clip=None), linear, data, 0)
     assert outcome.score is None
     assert "diverged" in outcome.measurements[-1].cause
     assert not outcome.crashed

@@ -143,10 +143,11 @@ def test_bad_input_is_refused(pygmo, tmp_path, settings, message):
 
 def test_without_pygmo_it_says_how_to_get_it_and_torch_stays_unloaded(tmp_path):
     code = (
-        "import sys; sys.modules['pygmo'] = sys.modules['torch'] = None\n"
+        "import sys; sys.modules['pygmo'] = None\n"
         "from harness.cli import main\n"
         "assert main(['simulate', '--help']) == 0\n"
-        "sys.exit(main(['simulate', 'out=' + sys.argv[1]]))"
+        "status = main(['simulate', 'out=' + sys.argv[1]])\n"
+        "sys.exit('torch' in sys.modules or status)"
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
     assert done.returncode == 2

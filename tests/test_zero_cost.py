@@ -345,16 +345,13 @@ def test_validation_compares_the_same_cells_and_counts_failures(tmp_path, capsys
     run = pd.concat(pd.DataFrame(rows).assign(proxy=name) for name in ("snip", "zico"))
     run.assign(space="nb201", seed=0).to_csv(scores, index=False)
 
-    validate_zero_cost.main(["table", str(scores), str(published)])
+    validate_zero_cost.main([str(scores), str(published)])
     snip, zico = (
         [text.split()[0] for text in line.split("|")[1:-1]]
         for line in capsys.readouterr().out.splitlines()[2:]
     )
-    assert snip == ["`snip`", "4", "1", "-1.00", "0.80", "-0.80"]
-    assert zico == ["`zico`", "4", "1", "-1.00", "-", "-"]
-
-    validate_zero_cost.main(["cells", str(published), "6"])
-    assert sorted(capsys.readouterr().out.split()) == cells
+    assert snip == ["`snip`", "4", "1", "-1.00", "4", "-1.00", "0.80", "-0.80"]
+    assert zico == ["`zico`", "4", "1", "-1.00", "0", "–", "–", "–"]
 
 
 @pytest.mark.gpu

@@ -111,7 +111,7 @@ class _SpaceStudy:
         position = architectures.get_indexer(pd.Index(references["architecture"]))
         rows = references.assign(position=position)[position >= 0]
         seeds = by_repeat(rows, "truth", len(architectures))[:MAX_REFERENCE_SEEDS]
-        known = np.isfinite(seeds).all(axis=0)
+        known = np.asarray(np.isfinite(seeds).all(axis=0))
         pairs = list(itertools.combinations(seeds[:, known], 2))
         if not pairs or any(statistics.why_undefined(a, b) for a, b in pairs):
             return {}

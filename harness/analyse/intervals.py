@@ -66,18 +66,18 @@ class Correlation:
         value, units = float(self.draws[0]), self.sample.units
         if math.isnan(value) or not self.sample.gives_interval:
             return Estimate(value)
-        # Fieller, Hartley and Pearson's (1957) variance of z is the least that we accept.
-        variance, lost = (1.06, 3) if self.method == "spearman" else (0.437, 4)
-        freedom = self.sample.n - lost - self.controls
-        if freedom < 1 or np.isnan(self.draws).mean() > _MAX_UNDEFINED_SHARE:
-            return Estimate(value, -1.0, 1.0)
-        z, unit_freedom = self._z(), max(units - 1, 1)
-        variance = max(variance / freedom, float(np.nanvar(z[1:])) * units / unit_freedom)
-        reach = special.stdtrit(unit_freedom, 1 - alpha / 2) * math.sqrt(variance)
+        z, reach = self._z(), special.stdtrit(max(units - 1, 1), 1 - alpha / 2) * self._error()
         # The rule of three: the rest of the space may hold exceptions that no sample showed.
         diluted = value * (alpha / 2) ** (1 / units)
         ends = (math.tanh(z[0] - reach), math.tanh(z[0] + reach), value, diluted)
         return Estimate(value, min(ends), max(ends))
+
+    def p_value(self) -> float:
+        """The two-sided p-value of the Student interval, which holds for relatives too."""
+        if math.isnan(self.draws[0]) or not self.sample.gives_interval:
+            return math.nan
+        t = abs(self._z()[0]) / self._error()
+        return float(2 * special.stdtr(max(self.sample.units - 1, 1), -t))
 
     def minus(self, other: Correlation, alpha: float = ALPHA) -> Estimate:
         """The difference from a correlation on the same resamples, by Zou's (2007) method."""
@@ -93,6 +93,16 @@ class Correlation:
         value = a.value - b.value
         low = value - reach(a.value - a.low, b.high - b.value)
         return Estimate(value, low, value + reach(a.high - a.value, b.value - b.low))
+
+    def _error(self) -> float:
+        """The standard error of z. It is infinite where the sample is too small to give one."""
+        # Fieller, Hartley and Pearson's (1957) variance of z is the least that we accept.
+        variance, lost = (1.06, 3) if self.method == "spearman" else (0.437, 4)
+        freedom, units = self.sample.n - lost - self.controls, self.sample.units
+        if freedom < 1 or np.isnan(self.draws).mean() > _MAX_UNDEFINED_SHARE:
+            return math.inf
+        resampled = float(np.nanvar(self._z()[1:])) * units / max(units - 1, 1)
+        return math.sqrt(max(variance / freedom, resampled))
 
     def _z(self) -> Floats:
         """Fisher's z. A perfect ranking counts as one swap from perfect, to keep it finite."""

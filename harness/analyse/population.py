@@ -36,15 +36,15 @@ class Population:
         position, architectures = pd.factorize(rows["architecture"], sort=True)
         rows = rows.assign(position=position, score=usable_scores(rows))
         facts = rows.groupby("position")[["truth", "lineage", *_SIZE_COLUMNS.values()]].first()
-        truth = facts["truth"].astype(float).to_numpy()
+        truth = np.asarray(facts["truth"], np.float64)
         scores = {
             str(proxy): by_repeat(part, "score", len(truth))
             for proxy, part in rows[["proxy", "position", "seed", "score"]].groupby("proxy")
         }
-        sizes = {}
+        sizes: dict[str, Floats] = {}
         for name, column in _SIZE_COLUMNS.items():
             measured = [scores[name][0]] if name in scores else []
-            for size in (*measured, facts[column].astype(float).to_numpy()):
+            for size in (*measured, np.asarray(facts[column], np.float64)):
                 known = np.isfinite(size)
                 if 2 * known.sum() >= len(size) and not why_undefined(size[known], truth[known]):
                     sizes.setdefault(name, size)
@@ -65,4 +65,4 @@ def by_repeat(rows: pd.DataFrame, column: str, size: int) -> Floats:
     values[repeat, rows["position"].to_numpy()] = rows[column].astype(float).to_numpy()
     # A repeat that has barely begun would add more noise than evidence.
     known = np.isfinite(values).sum(axis=1)
-    return values[2 * known >= known.max()]
+    return np.asarray(values[2 * known >= known.max()])

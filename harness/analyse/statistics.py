@@ -85,7 +85,7 @@ def pareto_front(cost: ArrayLike, quality: ArrayLike) -> Integers:
     order = np.lexsort((-quality, cost))
     order = order[np.isfinite(cost[order]) & np.isfinite(quality[order])]
     best_before = np.maximum.accumulate(np.append(-np.inf, quality[order]))[:-1]
-    return order[quality[order] > best_before]
+    return np.asarray(order[quality[order] > best_before])
 
 
 def _finite_pairs(a: ArrayLike, b: ArrayLike) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ from harness.settings.models import Settings, UserPath
 from harness.settings.sources import gather
 from harness.settings.values import validate
 
-OUTPUTS = ("scores.csv", "fidelity.csv", "report.md", "report.html")
+OUTPUTS = ("scores.csv", "fidelity.csv", "retention.csv", "report.md", "report.html")
 
 
 class CorrelateSettings(Settings):

@@ -115,7 +115,7 @@ def _decode(files: Labelled, width: int, height: int) -> Images:
     pixels = np.empty((len(files), height, width, 3), np.uint8)
     for row, (path, _) in enumerate(files):
         image = open_image(path)
-        pixels[row] = (
+        pixels[row] = np.asarray(
             image if image.size == (width, height) else ImageOps.fit(image, (width, height))
         )
     return Images(pixels, np.array([label for _, label in files], np.int64))

@@ -73,7 +73,7 @@ def _agreement(table: pd.DataFrame) -> Iterator[str]:
     yield (
         f"Means within {paper.TOLERANCE} of the paper's Table 2: "
         f"{(gaps <= paper.TOLERANCE).sum()} of {len(gaps)}. The largest gap is {gaps.max():.4f}, "
-        f"for {_cell_name(table.iloc[int(gaps.idxmax())])}."
+        f"for {_cell_name(table.loc[gaps.nlargest(1).index].iloc[0])}."
     )
     yield (
         f"Cells that differ from the paper's by more than sampling error: "
@@ -101,10 +101,9 @@ def _outcomes(table: pd.DataFrame) -> Iterator[Block]:
     )
     yield Figure("outcomes", outcomes(table), "The mean, with bars of two standard errors.")
     for name, (title, source) in STATISTICS.items():
-        theirs = table[f"paper_{name}"].map(
-            lambda value: f" (paper {value:.3f})", na_action="ignore"
-        )
-        details = table[f"{name}_se"].map("± {:.4f}".format) + theirs.fillna("").astype(str)
+        theirs = table[f"paper_{name}"]
+        beside = theirs.map(" (paper {:.3f})".format).where(theirs.notna(), "")
+        details = table[f"{name}_se"].map("± {:.4f}".format) + beside
         credit = f" The paper's figures are from its {source}." * int(covered)
         yield _grid(table, name, ".3f", details, f"{title} ± its standard error.{credit}")
     if not covered:

@@ -10,6 +10,8 @@ import pandas as pd
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.analyse.population import Population
+from harness.analyse.retention import Runs, retention
+from harness.render import retention as retention_views
 from harness.render import study_figures as figures
 from harness.render import study_tables as tables
 from harness.render import text
@@ -72,12 +74,29 @@ def publish(evidence: Evidence, out: Path, extra: Sequence[Block] = ()) -> Resul
     write_latex(rankings, out / "fidelity.tex")
     blocks: list[Block] = [Verdict(result.verdict)]
     blocks += [Notes(evidence.notes)] if evidence.notes else []
-    blocks += [*extra, *_findings(evidence, fidelity), *_method(evidence)]
+    blocks += [*extra, *_findings(evidence, fidelity, _retention(evidence, out))]
+    blocks += _method(evidence)
     write_report(Document(evidence.title, blocks, evidence.setting), out)
     return result
 
 
-def _findings(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
+def _retention(evidence: Evidence, out: Path) -> dict[str, list[Block]]:
+    """Write retention.csv, and return the section of each space that has training runs."""
+    spaces, sections, frames = evidence.scores.groupby("space"), {}, []
+    for space, scores in spaces:
+        if runs := Runs.of(scores):
+            pairs, level = retention(runs, evidence.seed), 3 if len(spaces) > 1 else 2
+            sections[str(space)] = list(retention_views.blocks(runs, pairs, str(space), level))
+            frames.append(pairs.assign(space=space)[["space", *pairs.columns]])
+    (out / "retention.csv").unlink(missing_ok=True)
+    if frames:
+        write_csv(pd.concat(frames), out / "retention.csv")
+    return sections
+
+
+def _findings(
+    evidence: Evidence, fidelity: pd.DataFrame, endings: dict[str, list[Block]]
+) -> Iterator[Block]:
     count = fidelity["space"].nunique()
     several, plotted = count > 1, count <= MAX_PLOTTED_SPACES
     if not plotted:
@@ -90,6 +109,7 @@ def _findings(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
             yield from (Heading(str(space)), Verdict(conclusions(rows)))
         for title, block in _sections(evidence, str(space), rows, scores, plotted):
             yield from (Heading(title, 3 if several else 2), block)
+        yield from endings.get(str(space), ())
 
 
 def _sections(

@@ -121,7 +121,8 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
     axes.add_collection(LineCollection(frames, colors="#C5CBD3", linewidths=0.5, zorder=1))
     if dots:
         size = np.clip(300 / len(population.truth), 2, 9)
-        axes.scatter(*np.concatenate(dots).T, s=size, color=BLUE, alpha=0.8, linewidths=0)
+        x, y = np.concatenate(dots).T
+        axes.scatter(x, y, s=size, color=BLUE, alpha=0.8, linewidths=0)
     axes.set(xlim=(-0.03, width - 0.09), ylim=(1.38 - height, 1.34), xticks=[], yticks=[])
     axes.set(xlabel="Rank by proxy, worst to best", ylabel="True rank", aspect="equal")
     axes.spines[:].set_visible(False)

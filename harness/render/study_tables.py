@@ -123,4 +123,4 @@ def _counts(values: Any) -> list[Cell]:
 
 
 def _p_value(p: float) -> Cell:
-    return Cell("<0.001", p) if p < 0.001 else _number(p, ".3f")
+    return Cell(text.p_value(p), p)

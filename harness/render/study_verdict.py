@@ -21,7 +21,7 @@ _MAX_NAMES = 4
 
 def verdict(fidelity: pd.DataFrame) -> list[str]:
     """The conclusions. With several spaces, each gets one item and none is pooled."""
-    spaces = {space: conclusions(rows) for space, rows in fidelity.groupby("space")}
+    spaces = {str(space): conclusions(rows) for space, rows in fidelity.groupby("space")}
     if len(spaces) <= 1:
         return next(iter(spaces.values()), ["There are no scores yet."])
     return [

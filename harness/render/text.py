@@ -62,6 +62,11 @@ def estimate(value: float, low: float, high: float, spec: str = "z.2f") -> str:
     return f"{number(value, spec)} {span(low, high, spec)}".strip()
 
 
+def p_value(p: float) -> str:
+    """A p-value to three places."""
+    return "<0.001" if p < 0.001 else number(p, ".3f")
+
+
 def duration(seconds: float) -> str:
     """A time in the unit that suits it."""
     if math.isnan(seconds):

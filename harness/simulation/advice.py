@@ -90,7 +90,7 @@ def advise(
 
 def _generations(budget: Floats | float, seconds: Floats | float, population: int) -> Floats:
     """The first population is generation 0. Fractions keep a close race from flickering."""
-    return np.round(np.divide(budget, np.multiply(seconds, population)), 9) - 1
+    return np.asarray(np.round(np.divide(budget, np.multiply(seconds, population)), 9) - 1, float)
 
 
 def _at_budget(
@@ -136,5 +136,6 @@ def _curves(rows: pd.DataFrame, forecast: Forecast, budget: float, population: i
 def _changes(space: str, curves: pd.DataFrame) -> pd.DataFrame:
     leaders = () if curves.empty else curves.idxmin(axis=1).items()
     firsts = (next(run) for _, run in itertools.groupby(leaders, key=lambda item: item[1]))
-    rows = [(space, budget, proxy, curves[proxy][budget]) for budget, proxy in firsts]
+    best = curves.min(axis=1).to_dict()
+    rows = [(space, budget, proxy, best[budget]) for budget, proxy in firsts]
     return pd.DataFrame(rows, columns=["space", "budget", "proxy", "forecast"])

@@ -1,0 +1,112 @@
+"""How well short training runs keep the ranking of long ones. It needs no ground truth."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.analyse import resampling, statistics
+from harness.analyse.intervals import ALPHA, Correlation, Sample
+from harness.analyse.population import usable_scores
+
+ALL, LATER = "all", "later half"
+COLUMNS = (
+    *("subset", "run", "epochs", "against", "against_epochs", "n", "lineages"),
+    *("kendall", "kendall_low", "kendall_high", "joint_low", "joint_high", "p", "p_holm"),
+)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """One space's proxies that have a score after each of several epochs, in their first repeat."""
+
+    scores: pd.DataFrame
+    """Architectures by (run, epochs). NaN where there is no score."""
+    seconds: pd.DataFrame
+    """Mean cost, runs by epochs."""
+    lineage: "pd.Series[float]"
+    complexity: "pd.Series[float]"
+    """Each architecture's generation or, where there are none, its parameter count."""
+    has_generations: bool
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Runs | None":
+        """The runs among one space's scores, or None if there is nothing to compare."""
+        rows = rows[rows["proxy"].str.fullmatch(r".+@[0-9]{1,9}")]
+        if rows["proxy"].nunique() < 2:
+            return None
+        rows = rows.sort_values("seed", kind="stable").drop_duplicates(["proxy", "architecture"])
+        parts = rows["proxy"].str.rpartition("@")
+        rows = rows.assign(run=parts[0], epochs=parts[2].astype(int), score=usable_scores(rows))
+        rows = rows.dropna(subset="score").astype({"seconds": float})
+        facts = rows.groupby("architecture")[["lineage", "generation", "params"]].first()
+        if len(facts) < statistics.MIN_ARCHITECTURES:
+            return None
+        has_generations = bool(facts["generation"].notna().all())
+        return cls(
+            rows.pivot_table("score", "architecture", ["run", "epochs"]),
+            rows.groupby(["run", "epochs"])["seconds"].mean().unstack(),
+            facts["lineage"].astype(float),
+            facts["generation" if has_generations else "params"].astype(float),
+            has_generations,
+        )
+
+    def longest(self) -> dict[str, int]:
+        """Each run's last epoch."""
+        checkpoints: list[Any] = sorted(self.scores.columns)
+        return dict(checkpoints)
+
+    def subsets(self) -> "dict[str, pd.Series[bool]]":
+        """Every architecture, and the more complex half."""
+        later = self.complexity > self.complexity.median()
+        everything = pd.Series(True, later.index)
+        return {ALL: everything} | ({LATER: later} if later.any() else {})
+
+
+def retention(runs: Runs, seed: int) -> pd.DataFrame:
+    """Kendall's tau between each checkpoint and each run's longest, in each subset."""
+    checkpoints: list[Any] = list(runs.scores.columns)
+    pairs = [pair for pair in product(checkpoints, runs.longest().items()) if pair[0] != pair[1]]
+    # Two longest runs meet twice, but that is one comparison.
+    family = {tuple(sorted(pair)) for pair in pairs}
+    rows = []
+    for subset, kept in runs.subsets().items():
+        scores, groups = runs.scores[kept], statistics.group_codes(runs.lineage[kept])
+        weights = resampling.draw_weights(groups, seed)
+        found = {
+            pair: _compare(scores[list(pair)].to_numpy(), groups, weights, ALPHA / len(family))
+            for pair in sorted(family)
+        }
+        corrected = dict(zip(found, holm([row["p"] for row in found.values()]), strict=True))
+        for pair in pairs:
+            key, names = tuple(sorted(pair)), (subset, *pair[0], *pair[1])
+            row = dict(zip(COLUMNS, names, strict=False))
+            rows.append(row | found[key] | {"p_holm": corrected[key]})
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def holm(p_values: list[float]) -> resampling.Floats:
+    """Holm's (1979) correction. A comparison without a p-value still counts."""
+    p = np.array(p_values)
+    order = np.argsort(p)
+    corrected = np.empty(len(p))
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return corrected
+
+
+def _compare(
+    pair: resampling.Floats, groups: resampling.Integers, weights: resampling.Weights, alpha: float
+) -> dict[str, float]:
+    known = np.isfinite(pair).all(axis=1)
+    (first, second), sample = pair[known].T, Sample.of(groups[known])
+    row = {"n": sample.n, "lineages": sample.groups * sample.related, "p": math.nan}
+    if statistics.why_undefined(first, second):
+        return row
+    tau = Correlation(resampling.kendall_draws(first, second, weights[known]), sample, "kendall")
+    row |= zip(("kendall", "kendall_low", "kendall_high"), tau.estimate(), strict=True)
+    row |= zip(("joint_low", "joint_high"), tau.estimate(alpha)[1:], strict=True)
+    row["p"] = tau.p_value() if sample.related else statistics.p_value(first, second, "kendall")
+    return row

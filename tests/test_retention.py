@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from harness.analyse.retention import ALL, LATER, Runs, holm, retention
+from harness.render.study import publish
+from tests.studies import evidence_of
+
+
+def study(n=30, seed=0, **columns):
+    quality, *noise = np.random.default_rng(seed).normal(size=(5, n))
+    proxies = {
+        "adam@1": noise[0],
+        "adam@10": quality + noise[1] / 5,
+        "sgd@2": quality + noise[2] / 5,
+        "sgd@10": quality + noise[3] / 5,
+        "nwot": quality,
+    }
+    seconds = {"adam@1": 1, "adam@10": 9, "sgd@2": 2, "sgd@10": 8}
+    return evidence_of(np.full(n, np.nan), proxies, seconds, **columns), proxies
+
+
+def pairs_of(evidence):
+    table = retention(Runs.of(evidence.scores), seed=0)
+    return table.set_index(["subset", "run", "epochs", "against"]).sort_index()
+
+
+def test_holm_matches_a_worked_example():
+    assert holm([0.01, 0.04, 0.03, 0.005]).tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm([0.02, np.nan]).tolist() == pytest.approx([0.04, np.nan], nan_ok=True)
+
+
+def test_pairs_match_scipy_on_all_and_on_the_larger_half():
+    evidence, proxies = study(params=np.arange(30))
+    pairs = pairs_of(evidence)
+    for subset, kept in ((ALL, slice(None)), (LATER, slice(15, None))):
+        expected = stats.kendalltau(proxies["sgd@2"][kept], proxies["adam@10"][kept])
+        row = pairs.loc[subset, "sgd", 2, "adam"]
+        assert (row.kendall, row.p) == pytest.approx(expected)
+        assert row.joint_low < row.kendall_low < row.kendall < row.kendall_high
+    # Six cells, two of which are one comparison.
+    assert len(pairs.loc[ALL]) == 6
+    assert pairs.loc[ALL].p_holm.min() == pytest.approx(5 * pairs.loc[ALL].p.min())
+    assert pairs.loc[ALL, "adam", 1, "sgd"].p_holm > 0.05
+
+
+def test_one_lineage_gives_no_interval_or_p_value(tmp_path):
+    evidence, _ = study(20, lineage=0, generation=np.arange(1, 21))
+    pairs = pairs_of(evidence)
+    assert pairs.kendall.notna().all()
+    assert pairs[["kendall_low", "p", "p_holm"]].isna().all(axis=None)
+    assert pairs.loc[LATER].n.eq(10).all()
+    publish(evidence, tmp_path)
+    assert "give no interval" in (tmp_path / "report.md").read_text()
+
+
+def test_p_values_allow_for_relatives():
+    """Two runs share nothing, but each gives a whole lineage nearly one score."""
+    rng, lineage = np.random.default_rng(0), np.repeat(np.arange(8), 5)
+    ours, naive = [], []
+    for _ in range(60):
+        first, second = rng.normal(size=(2, 8))[:, lineage] + rng.normal(size=(2, 40)) / 9
+        evidence = evidence_of(np.zeros(40), {"a@1": first, "a@2": second}, lineage=lineage)
+        ours.append(pairs_of(evidence).p.iloc[0] < 0.05)
+        naive.append(stats.kendalltau(first, second).pvalue < 0.05)
+    assert sum(ours) <= 5 < 12 <= sum(naive)
+
+
+def test_the_report_has_the_papers_views_without_ground_truth(tmp_path):
+    evidence, _ = study(lineage=np.arange(30) // 5, generation=np.arange(30) % 5)
+    publish(evidence, tmp_path)
+    report = (tmp_path / "report.md").read_text()
+    for figure in ("accuracy-by-epoch-toy", "retention-all-toy", "retention-later-half-toy"):
+        assert f"figures/{figure}.svg" in report
+    assert "| sgd | – | 2 s | 8 s |" in report
+    assert len(pd.read_csv(tmp_path / "retention.csv")) == 12
+    publish(evidence_of(np.arange(5), {"nwot": np.arange(5)}), tmp_path)
+    assert not (tmp_path / "retention.csv").exists()
