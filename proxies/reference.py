@@ -21,6 +21,6 @@ class Reference(ScheduledTraining):
         "auxiliary": 0.4,
     }
 
-    epochs: int = Field(12, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
-    batch: int = Field(128, ge=2, description="Batch size")
+    epochs: int = Field(4, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
+    batch: int = Field(64, ge=2, description="Batch size")
     rate: float = Field(0.1, gt=0, description="Learning rate at its peak")

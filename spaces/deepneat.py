@@ -30,7 +30,7 @@ class DeepNEAT(Space[Graph]):
 
     layers: int = Field(1, ge=1, le=MAX_LAYERS, description="Unused: the genome sets the depth")
     channels: int = Field(
-        16, ge=1, le=MAX_CHANNELS, description="Full-size filters are scaled by channels/32"
+        8, ge=1, le=MAX_CHANNELS, description="Full-size filters are scaled by channels/32"
     )
     generations: int = Field(20, ge=1, le=MAX_GENERATIONS, description="Length of a lineage")
     stride: int = Field(

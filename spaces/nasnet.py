@@ -31,7 +31,8 @@ class NASNet(CellSpace):
     shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("nasnet-*.json")))
 
     layers: int = Field(5, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
-    channels: int = Field(8, ge=1, le=MAX_CHANNELS, description="Width of the full-size network")
+    # So narrow that capacity limits accuracy on digits. At 8, seeds differ as much as cells do.
+    channels: int = Field(4, ge=1, le=MAX_CHANNELS, description="Width of the full-size network")
 
     def outputs(self, inputs: Genes) -> Genes:
         return tuple(node for node in range(2, self.nodes + 2) if node not in inputs)
