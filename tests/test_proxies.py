@@ -10,6 +10,7 @@ from torch import nn
 from harness import Proxy
 from harness.data import digits
 from harness.evaluate.measure import measure
+from harness.evaluate.networks import placed
 from proxies import linear_heads, random_features
 from proxies.anatomy import count_macs
 from proxies.augmentation import augment
@@ -158,3 +159,16 @@ def test_augmentation_treats_each_image_on_its_own():
         assert set(flipped.nonzero()[:, 3].tolist()) == columns
     erased = (augment(images + 1, LowFidelity(cutout=0.5), True) == 0).sum((1, 2, 3))
     assert (erased.min(), erased.max()) == (4, 16)
+
+
+@pytest.mark.parametrize("channels", [3, 4, 6])
+def test_narrow_strided_pointwise_gradients_are_right(channels):
+    """Left to torch's own channels-last kernel, these abort the process."""
+    for seed in range(6):
+        torch.manual_seed(seed)
+        layer, x = nn.Conv2d(channels, 4, 1, 2), torch.randn(16, channels, 12, 11)
+        exact = torch.conv2d(x.double(), layer.weight.double(), layer.bias.double(), 2)
+        (expected,) = torch.autograd.grad(exact.square().sum(), layer.weight)
+        output = placed(layer, x.device)(x.contiguous(memory_format=torch.channels_last))
+        (found,) = torch.autograd.grad(output.square().sum(), layer.weight)
+        assert (found - expected).norm() < 1e-5 * expected.norm()

@@ -1,12 +1,15 @@
 """Making the networks that proxies ask for."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from harness.contracts import Blueprint, Builder, Data, Proxy, Space
+
+WIDEST_VECTOR = 16
 
 
 def placed(network: nn.Module, device: torch.device) -> nn.Module:
@@ -14,7 +17,24 @@ def placed(network: nn.Module, device: torch.device) -> nn.Module:
     for parameter in network.to(device).parameters():
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    for layer in network.modules() if device.type == "cpu" else ():
+        if isinstance(layer, nn.Conv2d) and _is_fragile(layer):
+            vars(layer)["_conv_forward"] = partial(_subsampled, layer.stride, layer.groups)
     return network
+
+
+def _is_fragile(layer: nn.Conv2d) -> bool:
+    """In channels-last memory, torch 2.14's CPU gradient of a strided 1x1 convolution corrupts
+    the heap if the channels don't fill a vector."""
+    pointwise = layer.kernel_size == (1, 1) and layer.padding in ((0, 0), "valid")
+    return pointwise and layer.stride != (1, 1) and layer.in_channels < WIDEST_VECTOR
+
+
+def _subsampled(
+    stride: tuple[int, ...], groups: int, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    """The same convolution, without a stride."""
+    return torch.conv2d(x[..., :: stride[0], :: stride[1]], weight, bias, groups=groups)
 
 
 def builder(space: Space[Any], architecture: str, proxy: Proxy, data: Data) -> Builder:
