@@ -150,10 +150,10 @@ def trades(results: pd.DataFrame) -> tuple[int, int, int]:
 
 def findings(results: pd.DataFrame) -> Iterator[str]:
     """The conclusions, most important first."""
-    for generations, count, real, *_ in orderings(results).rows:
+    for generations, count, real, alone, _ in orderings(results).rows:
         yield (
             f"At {generations} generations, the forecast orders the real outcomes of {count} "
-            f"proxies with Spearman {real}."
+            f"proxies with Spearman {real}. Tau alone does so with {alone}."
         )
     by_proxy = modelled(results).groupby("proxy", sort=False)
     first, last = by_proxy.first(), by_proxy.last()

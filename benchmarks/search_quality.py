@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 from rich.console import Console
 from scipy import stats
 
@@ -51,6 +51,14 @@ class Settings(SearchSettings):
     seeds: int = Field(20, ge=2, le=1000, description="Searches of each kind")
     replay: UserPath | None = Field(None, description="A CSV of architecture and score columns")
     columns: tuple[str, ...] = Field((), description="The scores to replay")
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.objective != "flops" or self.truth != "table":
+            raise ValueError("this benchmark judges by multiply-adds and the published table")
+        if bool(self.replay) != bool(self.columns) or (self.replay and self.proxies):
+            raise ValueError("give replay= with columns=, or else proxies=")
+        return self
 
 
 @dataclass(frozen=True)
@@ -229,5 +237,5 @@ def main(words: Sequence[str]) -> None:
 if __name__ == "__main__":
     try:
         main(sys.argv[1:])
-    except InputError as error:
+    except (InputError, OSError) as error:
         sys.exit(f"error: {error}")

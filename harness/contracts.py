@@ -115,6 +115,9 @@ class Space(Plugin, Generic[Genome]):
     shipped_tables: ClassVar[Sequence[Path]] = ()
     """JSON files of `Table`, as `truth=train` writes them."""
 
+    published_input: ClassVar[tuple[tuple[int, int, int], int] | None] = None
+    """The image shape and classes at which sizes are counted, if not those of the study's data."""
+
     @abstractmethod
     def sample(self, rng: Generator) -> Genome:
         """Draw one architecture."""

@@ -28,6 +28,7 @@ GENOTYPES = github_file(
 class DARTS(CellSpace):
     """DARTS cells: 4 nodes and 7 operations, as Genotype(...) text."""
 
+    published_input = (3, 32, 32), 10
     operations = (
         "max_pool_3x3",
         "avg_pool_3x3",

@@ -40,6 +40,7 @@ ACCURACIES = github_file(
 class NB201(CategoricalSpace):
     """NAS-Bench-201: 15,625 cells of 6 edges and 5 operations, as |op~0|+|op~0|op~1|+... text."""
 
+    published_input = (3, 32, 32), 10
     layers: int = Field(
         17, ge=1, le=MAX_LAYERS, description="Cells plus the 2 reduction blocks, at full size"
     )

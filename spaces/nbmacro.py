@@ -41,6 +41,7 @@ RESULTS = github_file(
 class NBMacro(CategoricalSpace):
     """NAS-Bench-Macro: 3,969 chains of MobileNetV2 blocks, as 8 digits from 0 to 2."""
 
+    published_input = (3, 32, 32), 10
     layers: int = Field(DIGITS, ge=1, le=MAX_LAYERS, description="Unused: the depth is fixed")
     channels: int = Field(32, ge=1, le=MAX_CHANNELS, description="Width of the full-size stem")
 

@@ -145,3 +145,14 @@ def test_real_cifar_images(cifar_folder):
     assert dataset.train.pixels.shape == (1000, 32, 32, 3)
     assert dataset.class_names[:2] == ("airplane", "automobile")
     assert len(set(dataset.train.labels[:64])) == 10
+
+
+def test_a_folder_with_imagenets_unlabelled_test_part_and_a_16_bit_image(tmp_path):
+    for part in ("train/a", "train/b", "val/a", "val/b", "test"):
+        (tmp_path / part).mkdir(parents=True)
+        for number in range(10):
+            Image.new("RGB", (8, 8)).save(tmp_path / part / f"{number}.png")
+    assert len(load_dataset(str(tmp_path)).test) == 20
+    Image.new("I;16", (8, 8), 9000).save(tmp_path / "train/a/deep.png")
+    with pytest.raises(InputError, match=r"deep\.png .* more than 8 bits"):
+        load_dataset(str(tmp_path))

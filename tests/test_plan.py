@@ -69,6 +69,7 @@ def test_sizes_are_those_of_the_references():
         plan(preset="paper", truth=t).spaces["nasnet"] for t in ("table", "train")
     )
     assert with_table.identity.settings == with_table.table.space_settings
+    assert "some of this preset's proxies train for longer" in with_table.notes[0]
     assert trained.identity.settings == {"layers": 20, "channels": 34}
 
 

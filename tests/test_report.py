@@ -157,3 +157,14 @@ def test_columns_sort_by_value_with_gaps_last(browser, result):
     for expected in (costs, costs[::-1]):
         table.get_by_role("button", name="Cost").click()
         assert table.locator("td:nth-child(5)").all_inner_texts()[:4] == expected
+
+
+def test_a_proxy_does_not_win_by_scoring_only_the_easy_architectures():
+    truth, noise = np.random.default_rng(0).normal(size=(2, 600))
+    whole = truth + noise
+    items = verdict_of(truth, {"whole": whole, "ends": np.where(abs(whole) > 1.5, whole, np.nan)})
+    table = analyse(
+        evidence_of(truth, {"a": whole, "b": np.where(abs(whole) > 1.5, whole, np.nan)})
+    )
+    assert not table["behind_best"].any()
+    assert any(item.startswith("ends has a score for only") for item in items)

@@ -11,10 +11,13 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+import torch
 
 import harness
 from harness.cli import COMMANDS, main
 from harness.evaluate import pool
+from proxies.anatomy import count_macs
+from spaces.nbmacro import NBMacro
 
 ROOT = Path(__file__).parent.parent
 WIDTHS = "spaces=tests.plugins:Widths"
@@ -75,6 +78,25 @@ def test_a_repeat_and_a_report_compute_nothing(study, folder, tmp_path, no_worke
     pd.testing.assert_frame_equal(again.scores, study.scores)
     rebuilt = harness.report(study.out, out=tmp_path / "rebuilt")
     pd.testing.assert_frame_equal(rebuilt.fidelity, study.fidelity)
+
+
+def test_a_saved_study_keeps_its_preset_and_its_folder(study, no_workers):
+    with pytest.raises(harness.InputError, match="would change nothing"):
+        harness.run(study.out / "study.json", preset="paper")
+    for command in (harness.search, harness.train):
+        with pytest.raises(harness.InputError, match="holds a study"):
+            command(out=study.out)
+
+
+def test_published_spaces_are_counted_at_their_published_size(tmp_path):
+    (tmp_path / "list.txt").write_text("22212220")
+    places = {"out": tmp_path, "store": tmp_path / "store", "architectures": tmp_path / "list.txt"}
+    result = harness.run(proxies="flops", spaces="nbmacro", truth="none", workers=1, **places)
+    network = NBMacro().build(
+        NBMacro().parse("22212220"), harness.Blueprint((3, 32, 32), 10, 8, 32)
+    )
+    assert set(result.scores.params) == {1_985_514}
+    assert set(result.scores.macs) == {count_macs(network, torch.zeros(1, 3, 32, 32))}
 
 
 def test_a_report_on_an_empty_store_gives_the_same_scores(study, tmp_path):
@@ -160,6 +182,7 @@ def test_stopping_keeps_results_and_leaves_no_worker(stop, folder, tmp_path):
         (f"run {WIDTHS}", "no table"),
         (f"run {WIDTHS} truth=none architectures=51", "only 50"),
         ("run spaces=nasnet,macro truth=mine.csv", "one space"),
+        ("run truth=train reference.channels=16", "nasnet.channels=16"),
         ("report nowhere", "doesn't exist"),
         ("list rwee", "Did you mean rwe"),
     ],

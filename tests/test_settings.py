@@ -113,3 +113,9 @@ def test_another_package_called_spaces_is_pointed_out(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "spaces", raising=False)
     with pytest.raises(InputError, match="Hugging Face"):
         study()
+
+
+def test_a_familys_key_goes_to_the_members_that_have_it_and_spares_the_baselines():
+    chosen = study("zero-cost.batch=8 zero-cost.channels=6").proxies
+    assert (chosen["nwot"].batch, chosen["synflow"].channels) == (8, 6)
+    assert chosen["flops"].channels is None

@@ -97,9 +97,9 @@ class _SpaceStudy:
         # The leader is chosen after the fact, so any pair might have been the one compared.
         alpha = ALPHA / max(math.comb(len(defined), 2), 1)
         leader = max(defined, key=lambda proxy: defined[proxy].draws[0], default="")
-        for proxy, spearman in defined.items():
+        for proxy in defined:
             row = rows[proxy]
-            row["behind_best"] = defined[leader].minus(spearman, alpha).low > 0
+            row["behind_best"] = self._lead(leader, proxy, defined, alpha).low > 0
             row["beats_size"] = (
                 row.get("difference_joint_low", 0) > 0 and row["spearman_joint_low"] > 0
             )
@@ -118,6 +118,20 @@ class _SpaceStudy:
         draws = [resampling.spearman_draws(a, b, self.weights[known]) for a, b in pairs]
         estimate = Correlation(np.mean(draws, axis=0), self._sample([known])).estimate()
         return {"reference_n": int(known.sum())} | _columns("reference_spearman", estimate)
+
+    def _lead(
+        self, first: str, second: str, spearman: dict[str, Correlation], alpha: float
+    ) -> Estimate:
+        """One proxy's Spearman minus another's, on the architectures that both scored."""
+        pair = [self.population.scores[name] for name in (first, second)]
+        known = np.isfinite(np.concatenate(pair))
+        if known.all():
+            return spearman[first].minus(spearman[second], alpha)
+        masks = [np.broadcast_to(known.all(axis=0), repeats.shape) for repeats in pair]
+        if any(map(self._why_undefined, pair, masks)):
+            return Estimate()
+        a, b = (self._correlate(*each, "spearman") for each in zip(pair, masks, strict=True))
+        return a.minus(b, alpha)
 
     def _describe(self, repeats: Floats) -> Row:
         """Sample size and ties, and what they rule out."""

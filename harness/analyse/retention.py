@@ -41,13 +41,13 @@ class Runs:
         rows = rows.sort_values("seed", kind="stable").drop_duplicates(["proxy", "architecture"])
         parts = rows["proxy"].str.rpartition("@")
         rows = rows.assign(run=parts[0], epochs=parts[2].astype(int), score=usable_scores(rows))
-        rows = rows.dropna(subset="score").astype({"seconds": float})
         facts = rows.groupby("architecture")[["lineage", "generation", "params"]].first()
-        if len(facts) < statistics.MIN_ARCHITECTURES:
+        rows = rows.dropna(subset="score").astype({"seconds": float})
+        if rows["architecture"].nunique() < statistics.MIN_ARCHITECTURES:
             return None
         has_generations = bool(facts["generation"].notna().all())
         return cls(
-            rows.pivot_table("score", "architecture", ["run", "epochs"]),
+            rows.pivot_table("score", "architecture", ["run", "epochs"]).reindex(facts.index),
             rows.groupby(["run", "epochs"])["seconds"].mean().unstack(),
             facts["lineage"].astype(float),
             facts["generation" if has_generations else "params"].astype(float),
@@ -61,7 +61,8 @@ class Runs:
 
     def subsets(self) -> "dict[str, pd.Series[bool]]":
         """Every architecture, and the more complex half."""
-        later = self.complexity > self.complexity.median()
+        levels = self.complexity.drop_duplicates() if self.has_generations else self.complexity
+        later = self.complexity > levels.median()
         everything = pd.Series(True, later.index)
         return {ALL: everything} | ({LATER: later} if later.any() else {})
 

@@ -13,6 +13,7 @@ from harness.contracts import InputError
 from harness.plan import score_table
 from harness.render.study import Result, publish
 from harness.render.terminal import show
+from harness.settings.folders import unclaimed
 from harness.settings.models import Settings, UserPath
 from harness.settings.sources import gather
 from harness.settings.values import validate
@@ -54,8 +55,7 @@ def correlate(
         out = chosen.out or Path(f"runs/correlate-{path.stem}")
         if any((out / name).exists() and path.samefile(out / name) for name in OUTPUTS):
             raise InputError(f"the report would overwrite {path}: choose another folder with out=")
-    if (out / "study.json").exists():
-        raise InputError(f"{out} holds a study, whose report would be lost. Choose another out=.")
+    unclaimed(out, "correlate")
     evidence = score_table.evidence_of(
         sheet, chosen.truth, list(chosen.proxies), chosen.architecture, chosen.lower_is_better
     )

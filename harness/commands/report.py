@@ -16,6 +16,7 @@ from harness.evaluate.store import Store
 from harness.plan.model import FILE_NAME, Plan
 from harness.render.study import Result, publish
 from harness.render.terminal import show
+from harness.settings.folders import unclaimed
 from harness.settings.models import Settings, UserPath
 from harness.settings.values import validate
 
@@ -38,6 +39,7 @@ def report(folder: str | Path, /, **settings: Any) -> Result:
         raise InputError(f"{file} doesn't exist. Give a folder that `run` wrote.")
     plan = Plan.load(file)
     out, store_file = chosen.out or file.parent, chosen.store or plan.store(file.parent)
+    unclaimed(out, "run")
     with closing(Store(store_file)) as store:
         if out != file.parent:
             plan.save(out, store_file)

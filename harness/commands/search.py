@@ -80,7 +80,7 @@ def _context(session: Session) -> Context:
         ),
         "Proxy": f"{label}, version {proxy.version}: {spell_all(proxy.identity())}",
         "Space": f"{session.space_name}, version {space.version}: {spell_all(space.identity())}",
-        "Cost": f"{scorer.cost} of the full-size network, on this data's images",
+        "Cost": f"{scorer.cost} of the full-size network",
         "Data": f"{dataset.description} (fingerprint {dataset.fingerprint})",
         "Ground truth": session.truth.source(),
         "Hardware": hardware,
@@ -88,6 +88,7 @@ def _context(session: Session) -> Context:
     }
     if places := scorer.hardware(LATENCY):
         method["Latency"] = f"median forward pass at batch {settings.latency_batch}, on {places[0]}"
+    again = [str(session.out / FILE_NAME), f"out={session.out}", f"store={settings.store}"]
     return Context(
         space_name=session.space_name,
         space=space,
@@ -96,5 +97,5 @@ def _context(session: Session) -> Context:
         metric=session.truth.metric(),
         setting=f"Data: {dataset.name}. Preset: {settings.preset}. Costs measured on: {hardware}.",
         method=method,
-        command=f"python -m harness search {shlex.quote(str(session.out / FILE_NAME))}",
+        command=f"python -m harness search {shlex.join(again)}",
     )

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-from harness.contracts import InputError
 from harness.evaluate.progress import say
 from harness.optional import pygmo
 from harness.render.document import write_csv, write_report
 from harness.render.simulation import document, verdict
+from harness.settings.folders import unclaimed
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.simulation.advice import advise, read_fidelity
@@ -71,9 +71,7 @@ def execute(
 
 def _output_folder(settings: SimulateSettings) -> Path:
     digest = hashlib.sha256(settings.model_dump_json(exclude={"workers"}).encode()).hexdigest()
-    out = settings.out or Path("runs") / f"simulate-{digest[:6]}"
-    if (out / "fidelity.csv").exists():
-        raise InputError(f"{out} holds a study, whose report would be lost. Choose another out=.")
+    out = unclaimed(settings.out or Path("runs") / f"simulate-{digest[:6]}", "simulate")
     out.mkdir(parents=True, exist_ok=True)
     return out
 

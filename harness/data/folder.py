@@ -44,7 +44,9 @@ def list_images(folder: Path) -> Listing:
             f"and {MIN_IMAGES} images in all"
         )
     train = _labelled(files, names)
-    test_folder = next((parts[name] for name in TEST_FOLDERS if name in parts), None)
+    held_out = [parts[name] for name in TEST_FOLDERS if name in parts]
+    # ImageNet has a test folder without labels, beside a labelled val.
+    test_folder = max(held_out, key=lambda part: bool(_subfolders(part)), default=None)
     if test_folder is None:
         cut = round(TEST_SHARE * len(train))
         return Listing(train[cut:], train[:cut], names)
@@ -62,6 +64,8 @@ def open_image(path: Path) -> Image.Image:
     """Decode one image, upright and in RGB."""
     try:
         with Image.open(path) as image:
+            if image.mode[0] in "IF":  # converting would clip these to white
+                raise ValueError("it has more than 8 bits a channel")
             return ImageOps.exif_transpose(image).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} is not a readable image: {error}") from None

@@ -111,7 +111,7 @@ def _rebuilding_command(plan: Plan, space: SpacePlan) -> str:
 
     def pairs() -> Iterator[tuple[str, Any]]:
         yield from {"proxies": "params", "spaces": name, "truth": "train"}.items()
-        yield "data", plan.data.name
+        yield "data", f"PATH/TO/{plan.data.name}" if plan.data.is_folder else plan.data.name
         yield "architectures", settings["architectures"] or len(space.architectures)
         for key in ("seed", "truth_repeats", "image_size"):
             if settings[key] is not None:

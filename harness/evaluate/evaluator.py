@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from harness.contracts import Data
+from harness.analyse.evidence import BASELINES
+from harness.contracts import Data, Split
 from harness.data.dataset import Dataset
 from harness.evaluate.measure import measure
 from harness.evaluate.networks import builder
@@ -56,6 +57,11 @@ class Evaluator:
         return outcome
 
     def _data(self, task: Task) -> Data:
+        if task.proxy_name in BASELINES and task.space.published_input:
+            shape, classes = task.space.published_input
+            blank = torch.zeros(1, *shape, device=self.device)
+            split = Split(blank, blank.new_zeros(1), blank, blank + 1)
+            return Data(split, split, classes, mirror=False)
         final = task.proxy_name == REFERENCE
         if final not in self.views:
             self.views[final] = self.dataset.on(self.device, final)

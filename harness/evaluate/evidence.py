@@ -94,7 +94,7 @@ def _caveats(plan: Plan, scores: pd.DataFrame, hardware: list[str]) -> Iterator[
             "compared with each other. Run the study with a new store= to measure them on one."
         )
     if plan.settings["preset"] == "quick":
-        published = all(space.table and space.table.credit for space in plan.spaces.values())
+        published = all(s.table and s.table.data == "cifar10" for s in plan.spaces.values())
         command = CIFAR_COMMAND.format(",".join(plan.spaces), "" if published else " truth=train")
         yield f"This is the quick preset, sized for a laptop. For CIFAR-10 on a GPU, run: {command}"
 

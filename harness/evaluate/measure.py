@@ -86,6 +86,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return "out of memory"
     frames = traceback.extract_tb(error.__traceback__)
-    where = next(f for f in reversed(frames) if "torch" not in Path(f.filename).parts)
+    library = Path(torch.__file__).parent
+    where = next(f for f in reversed(frames) if not Path(f.filename).is_relative_to(library))
     message = str(error).partition("\n")[0][:MAX_CAUSE]
     return f"{type(error).__name__}: {message} ({Path(where.filename).name}, line {where.lineno})"

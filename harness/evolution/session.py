@@ -167,7 +167,9 @@ class Session:
     def _fidelity(self, samples: dict[str, pd.DataFrame]) -> pd.DataFrame:
         lineage, lines = self.truth.table.lineage if self.truth.table else {}, []
         for name, rows in samples.items():
-            if len(rows := rows.dropna(subset=["score", "truth"])):
+            rows = rows.dropna(subset="score")
+            # A table may know only the survivors of the random first generation.
+            if self.truth.covers(rows.architecture) and len(rows := rows.dropna(subset="truth")):
                 groups = [
                     lineage[text][0] if text in lineage else None for text in rows.architecture
                 ]

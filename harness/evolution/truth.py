@@ -28,6 +28,7 @@ class Truth:
 
     def __init__(self, study: Study[SearchSettings], runner: Runner) -> None:
         self.study, self.runner, self.trains = study, runner, study.settings.truth == "train"
+        study.check_sizes()
         ((self.name, self.space),) = study.spaces.items()
         self.data = DataFacts.of(runner.dataset)
         self.references: list[Task] = []

@@ -25,6 +25,7 @@ def make_plan(
     `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
     """
     settings = study.settings
+    study.check_sizes()
     if len(study.spaces) > 1 and (file := _user_file(settings)):
         raise InputError(f"{file} describes one space, but this study has {len(study.spaces)}")
     spaces, plans, notes = {}, {}, []
@@ -84,6 +85,12 @@ def _plan_space(
     texts = chosen.architectures
     if table:
         _check_table_fits(name, space, texts)
+        if settings.preset == "paper" and settings.truth == "table" and not table.credit:
+            notes.append(
+                f"The shipped ground truth for {name} is short training at layers={space.layers} "
+                f"channels={space.channels}, not the paper's, and some of this preset's proxies "
+                "train for longer. Add truth=train for references at the paper's size."
+            )
         known = {text: table.accuracy[text] for text in texts if text in table.accuracy}
         table = table.model_copy(update={"accuracy": known, "lineage": {}})
         if absent := len(texts) - len(known):

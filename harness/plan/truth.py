@@ -32,7 +32,13 @@ def find_table(
     if not path.is_file():
         raise unknown("truth file or keyword", truth, KEYWORDS)
     if path.suffix.lower() != ".json":
-        return read_truth(path, space)
+        table, notes = read_truth(path, space)
+        return table, [
+            *notes,
+            f"{path.name} is taken to describe {name} at layers={space.layers} "
+            f"channels={space.channels} on {data.name}, which the proxies saw. If it doesn't, "
+            f"set data=, {name}.layers= and {name}.channels=.",
+        ]
     table = load_table(path)
     if table.space not in ("", name):
         raise InputError(f"{path} describes the space {table.space}, not {name}")

@@ -199,6 +199,11 @@ def check_one_epoch(sheet: Sheet, architectures: Sequence[Hashable]) -> None:
     if (column := sheet.find(*EPOCH)) is not None:
         runs = list(zip(architectures, sheet.labels(*SEED), strict=True))
         check_constant(sheet, column, runs, "keep one row for each training", sheet.text(column))
+        if len(set(sheet.text(column)) - {""}) > 1:
+            sheet.notes.append(
+                f"{sheet.source}: {sheet.names([column])} varies. If it is the length of training, "
+                "this report mixes budgets: keep the rows of one."
+            )
 
 
 def check_constant(

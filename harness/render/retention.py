@@ -15,6 +15,7 @@ from harness.render.style import INK, canvas, styled
 
 STRONG = 0.75
 """The tau that the paper counts as high."""
+MIN_SCORED_SHARE = 0.75
 MAX_DRAWN_CELLS = 1000
 MAX_ROWS = 10
 _MARKERS = "osD^vPX"
@@ -45,6 +46,9 @@ def _title(runs: Runs, subset: str) -> str:
 def _shorter(pairs: pd.DataFrame) -> pd.DataFrame:
     """The pairs in which a short run stands in for a longer one, best first."""
     shorter = pairs[pairs["epochs"] < pairs["against_epochs"]].dropna(subset="kendall")
+    # A run that mostly diverged could top the list on a handful of architectures.
+    most = shorter.groupby("subset")["n"].transform("max")
+    shorter = shorter[shorter["n"] >= MIN_SCORED_SHARE * most]
     return shorter.sort_values("kendall", ascending=False, kind="stable")
 
 
@@ -61,14 +65,14 @@ def _summary(title: str, pairs: pd.DataFrame) -> str:
         f"{title} (n = {shorter['n'].max():,}): of {text.count(len(shorter), 'pair')} of a short "
         f"and a long run, the median tau is {text.number(shorter['kendall'].median())}, and "
         f"{(shorter['kendall'] > STRONG).sum()} exceed {STRONG}. The best is {_pair(best)}, at "
-        f"{text.estimate(best.kendall, best.kendall_low, best.kendall_high)}."
+        f"{text.estimate(best.kendall, best.kendall_low, best.kendall_high)}, n = {best.n:,}."
     )
     if math.isnan(best.joint_low):
         return f"{line} Fewer than {MIN_LINEAGES} lineages give no interval and no p-value."
     return (
         f"{line} Allowing for the number of pairs, it lies in "
-        f"{text.span(best.joint_low, best.joint_high)}, {(shorter['p_holm'] < ALPHA).sum()} differ "
-        f"from 0, and {(shorter['joint_low'] > STRONG).sum()} are shown to exceed {STRONG}."
+        f"{text.span(best.joint_low, best.joint_high)}, and {(shorter['p_holm'] < ALPHA).sum()} "
+        "of the pairs are shown to differ from 0."
     )
 
 
@@ -160,5 +164,6 @@ def _best(runs: Runs, pairs: pd.DataFrame) -> Table:
             for row in sorted(best, key=lambda row: row.subset)
         ],
         "The best pairs, which selection flatters, with 95% intervals. Relatives are resampled as "
-        "whole lineages, for the p-values too.",
+        f"whole lineages, for the p-values too. Pairs that lost over {1 - MIN_SCORED_SHARE:.0%} of "
+        "the architectures to failures are left out, here and in the summary.",
     )

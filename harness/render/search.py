@@ -181,7 +181,7 @@ def _hypervolume(result: SearchResult) -> Iterator[Block]:
 
 
 def _truth(result: SearchResult, context: Context) -> Iterator[Block]:
-    found = {name: rows for name, rows in _fronts(result).items() if rows.truth.notna().any()}
+    found = {name: rows for name, rows in _fronts(result).items() if rows.truth.notna().all()}
     if not found and result.fidelity.empty:
         return
     yield Heading("Against the truth")

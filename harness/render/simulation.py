@@ -40,7 +40,7 @@ def verdict(settings: SimulateSettings, table: pd.DataFrame, advice: Sequence[Ad
         return [*answers, simulation_advice.WARNING]
     last = table[table["generations"] == settings.generations[-1]]
     found = "; ".join(
-        f"{row['mean']:.3f} ± {row['mean_se']:.4f} ({tau_label(row['tau']).lower()})"
+        f"{row['mean']:.3f} ± {row['mean_se']:.5f} ({tau_label(row['tau']).lower()})"
         for _, row in last.iterrows()
     )
     return [
@@ -103,7 +103,7 @@ def _outcomes(table: pd.DataFrame) -> Iterator[Block]:
     for name, (title, source) in STATISTICS.items():
         theirs = table[f"paper_{name}"]
         beside = theirs.map(" (paper {:.3f})".format).where(theirs.notna(), "")
-        details = table[f"{name}_se"].map("± {:.4f}".format) + beside
+        details = table[f"{name}_se"].map("± {:.5f}".format) + beside
         credit = f" The paper's figures are from its {source}." * int(covered)
         yield _grid(table, name, ".3f", details, f"{title} ± its standard error.{credit}")
     if not covered:

@@ -16,6 +16,7 @@ WARNING = (
     "generations overcome. Real errors are systematic, and a longer search can exploit them, so "
     "the forecast flatters cheap proxies with a low tau. See docs/simulate.md for a test of it."
 )
+CAPPED = "the one above had reached the last simulated generation"
 
 
 def conclusion(advice: Advice, budget: float, horizon: int) -> str:
@@ -39,6 +40,8 @@ def conclusion(advice: Advice, budget: float, horizon: int) -> str:
     if close := list(others["proxy"][others["forecast_low"] <= best["forecast_high"]]):
         more = f" and {len(close) - MAX_NAMED} more" * (len(close) > MAX_NAMED)
         words += f" Its range overlaps with {', '.join(close[:MAX_NAMED])}{more}."
+    if others["capped"].any():
+        words += f" Cheaper proxies got no credit past {horizon:,} generations; raise generations=."
     return words
 
 
@@ -66,10 +69,15 @@ def blocks(advice: Sequence[Advice], budget: float, horizon: int) -> Iterator[Bl
         if space.changes.empty:
             continue
         yield Table(
-            ["From a budget of", "The model favours", "Forecast there"],
+            ["From a budget of", "The model favours", "Forecast there", "Remark"],
             [
-                [Cell(text.duration(start), start), proxy, Cell(f"{value:.3f}", value)]
-                for _, start, proxy, value in space.changes.itertuples(index=False)
+                [
+                    Cell(text.duration(start), start),
+                    proxy,
+                    Cell(f"{value:.3f}", value),
+                    CAPPED * capped,
+                ]
+                for _, start, proxy, value, capped in space.changes.itertuples(index=False)
             ],
             "The budgets at which the answer changes. They rest on each tau's point estimate.",
         )

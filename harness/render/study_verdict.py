@@ -80,8 +80,10 @@ def _advice(ranked: pd.DataFrame, usable: pd.DataFrame) -> Iterator[str]:
     best = usable.iloc[0]
     others = usable.iloc[1:]
     rivals = ranked[~ranked["behind_best"] & (ranked["proxy"] != best.proxy)]
-    if best.spearman < USEFUL:
+    if (usable["spearman_joint_high"] < USEFUL).all():
         yield f"No usable proxy ranks well here. The best is {best.proxy}: {_figure(best)}."
+    elif best.spearman < USEFUL:
+        yield f"{best.proxy} beats chance, but may be weak: {_figure(best)}."
     elif rivals.empty:
         yield f"Use {best.proxy}: {_figure(best)}."
     else:
@@ -145,6 +147,11 @@ def _warnings(ranked: pd.DataFrame) -> Iterator[str]:
     if not backwards.empty:
         yield f"Ranks backwards, so that a higher score is worse: {_names(backwards['proxy'])}."
     top = ranked.iloc[0]
+    if top.n < (1 - MAX_LOST_SHARE) * ranked["n"].max():
+        yield (
+            f"{top.proxy} has a score for only {top.n:,} of {ranked['n'].max():,} architectures, "
+            "so its estimate can't be compared with the others'."
+        )
     if top.reference_spearman < STEADY_REFERENCE:
         yield (
             "The ground truth is noisy, which limits every proxy: its own seeds agree at "

@@ -32,9 +32,14 @@ def split_arguments(words: Iterable[str]) -> tuple[str | None, dict[str, str]]:
 def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The file's settings, then the overrides, with a plug-in's keys dotted."""
     stored = {} if file is None else read_study(file)
-    if Path(file or "").suffix.lower() == ".json":
-        stored = stored.get("settings", {})
-    settings, later = _flatten(stored), _flatten(overrides)
+    resolved = Path(file or "").suffix.lower() == ".json"
+    settings, later = _flatten(stored["settings"] if resolved else stored), _flatten(overrides)
+    preset = settings.get("preset")
+    if resolved and str(later.get("preset", preset)).lower() != str(preset):
+        raise InputError(
+            f"{file} fixes every setting at its {preset} value, so preset= would change nothing. "
+            "Give the study's keys without the file."
+        )
     # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
     return {key: value for key, value in settings.items() if key not in later} | later
 

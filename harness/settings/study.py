@@ -11,6 +11,7 @@ from harness import registry
 from harness.analyse.evidence import BASELINES
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.registry import REFERENCE, P, Registry
+from harness.settings.folders import unclaimed
 from harness.settings.models import RunnerSettings
 from harness.settings.sources import gather
 from harness.settings.suggestions import unknown
@@ -39,13 +40,24 @@ class Study(Generic[S]):
         dumps = {name: plugin.model_dump(mode="json") for name, plugin in plugins.items()}
         return self.settings.model_dump(mode="json", exclude=PLACEMENT_KEYS) | dumps
 
+    def check_sizes(self) -> None:
+        """The baselines and the reference must describe one network: the space's full size."""
+        sized = {REFERENCE: self.reference} | {name: self.proxies[name] for name in BASELINES}
+        for name, proxy in sized.items():
+            if proxy.layers or proxy.channels:
+                space = next(iter(self.spaces))
+                raise InputError(
+                    f"{name} always has the space's full size. Set that instead, as in "
+                    f"{space}.layers=8 {space}.channels=16."
+                )
+
     def out(self, command: str) -> Path:
         """The output folder. By default each study has its own, so none overwrites another."""
         what = json.dumps(self.as_settings(), sort_keys=True)
         digest = hashlib.sha256(what.encode()).hexdigest()[:6]
         names = [name.rpartition(":")[2].lower() for name in self.spaces]
         label = names[0] if len(names) == 1 else f"{len(names)}-spaces"
-        return self.settings.out or Path("runs") / f"{command}-{label}-{digest}"
+        return unclaimed(self.settings.out or Path("runs") / f"{command}-{label}-{digest}", command)
 
 
 def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any]) -> Study[S]:
@@ -108,14 +120,26 @@ def _plugin_settings(raw: Mapping[str, Any], chosen: list[str]) -> dict[str, dic
     asked: dict[str, dict[str, Any]] = {}
     for key, value in raw.items():
         owner, dot, field = key.rpartition(".")
-        for name in _owners(owner, chosen) if dot else ():
+        names = _owners(owner, chosen) if dot else []
+        if len(names) > 1:  # a family's key goes to the members that have it
+            members = [name for name in names if name not in BASELINES]
+            having = (name for name in members if field in _fields(name))
+            names = list(having) or members
+        for name in names:
             asked.setdefault(name, {})[field] = value
     return asked
 
 
+def _fields(proxy: str) -> list[str]:
+    return list(registry.proxies().load(proxy).model_fields)
+
+
 def _owners(word: str, chosen: list[str]) -> list[str]:
     """The plug-ins that a key's prefix means: a name, a family, or a plug-in's class name."""
-    if own := [name for name in chosen if word in (name, name.rpartition(":")[2])]:
+    own = [name for name in chosen if word in (name, name.rpartition(":")[2])]
+    if len(own) > 1:
+        raise InputError(f"{word} could be {' or '.join(own)}: write its whole name")
+    if own:
         return own
     kinds: list[Registry[Any]] = [registry.proxies(), registry.spaces(), registry.references()]
     for kind in kinds:

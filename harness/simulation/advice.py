@@ -31,7 +31,8 @@ class Advice:
     curves: pd.DataFrame
     """The forecast by budget (the index) and proxy; NaN before it can afford a population."""
     changes: pd.DataFrame
-    """Each budget from which another proxy leads."""
+    """Each budget from which another proxy leads. `capped`: the one before had run out of
+    simulated generations, and might have kept the lead."""
 
 
 def read_fidelity(study: Path) -> pd.DataFrame:
@@ -84,7 +85,10 @@ def advise(
         rows = rows.sort_values(["kendall", "seconds", "proxy"], ascending=[False, True, True])
         curves = _curves(rows[rows["excluded"] == ""], forecast, budget, population)
         proxies = _at_budget(rows, forecast, budget, population)
-        advice.append(Advice(str(space), proxies, curves, _changes(str(space), curves)))
+        last_budgets = rows.set_index("proxy")["seconds"] * population * (forecast.horizon + 1)
+        changes = _changes(str(space), curves)
+        changes["capped"] = changes["budget"] > changes["proxy"].shift().map(last_budgets)
+        advice.append(Advice(str(space), proxies, curves, changes))
     return advice
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from harness.contracts import InputError, Proxy, Space
 from harness.plan.user_files import read_architectures
 from harness.render.text import shorten
+from harness.settings.folders import unclaimed
 from harness.settings.sources import gather
 from harness.settings.study import resolve
 from harness.training.settings import CROP_SIDES, JobSettings, TrainSettings, recipe_of
@@ -68,7 +69,7 @@ class Job:
         what = json.dumps(self.identity(fingerprint), sort_keys=True)
         digest = hashlib.sha256(what.encode()).hexdigest()[:6]
         label = self.space_name.rpartition(":")[2].lower()
-        return self.settings.out or Path("runs") / f"train-{label}-{digest}"
+        return unclaimed(self.settings.out or Path("runs") / f"train-{label}-{digest}", "train")
 
 
 def make_job(file: str | Path | None, overrides: Mapping[str, Any]) -> Job:
