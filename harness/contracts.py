@@ -213,8 +213,20 @@ Checkpoints = Iterator[Callable[[], Score]]
 """One measurement for each checkpoint. Each costs the run so far plus its own call."""
 
 
+@dataclass(frozen=True)
+class Range:
+    """The values that `tune` tries for a number: whole ones if both ends are integers."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
 class Proxy(Plugin):
     """A cheap estimate of how well a network would do if fully trained."""
+
+    tunable: ClassVar[Mapping[str, Range | Sequence[Any]]] = {}
+    """The settings that `tune` varies, each with its range or its choices."""
 
     layers: int | None = Field(
         None, ge=1, le=MAX_LAYERS, description="Depth of the scored network (none: full size)"

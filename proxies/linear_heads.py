@@ -64,8 +64,24 @@ def vote(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, settings: E
 def ridge(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, penalty: float) -> Tensor:
     """Labels from ridge regression on one-hot targets, with an unpenalised intercept."""
     mean, targets = seen.double().mean(0), one_hot(labels, classes).double()
-    centred = seen - mean
-    gram = centred.T @ centred
-    gram.diagonal().add_(penalty * len(seen))
-    weights: Tensor = torch.linalg.solve(gram, centred.T @ targets)
+    weights = _solution(seen - mean, penalty) @ targets
     return ((unseen - mean) @ weights + targets.mean(0)).argmax(1)
+
+
+def leave_one_out(features: Tensor, labels: Tensor, classes: int, penalty: float) -> float:
+    """The share of the targets' variance that ridge regression explains on each image left out."""
+    centred, targets = features - features.double().mean(0), one_hot(labels, classes).double()
+    targets -= targets.mean(0)
+    solution = _solution(centred, penalty)
+    # An image's error when left out is its residual over one minus its leverage (Allen, 1974).
+    leverage = (centred * solution.T).sum(1, keepdim=True) + 1 / len(labels)
+    errors = (targets - centred @ (solution @ targets)) / (1 - leverage)
+    return float(1 - errors.square().sum() / targets.square().sum())
+
+
+def _solution(centred: Tensor, penalty: float) -> Tensor:
+    """The matrix that turns targets into ridge weights."""
+    gram = centred.T @ centred
+    gram.diagonal().add_(penalty * len(centred))
+    solution: Tensor = torch.linalg.solve(gram, centred.T)
+    return solution

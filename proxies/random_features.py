@@ -3,26 +3,42 @@
 import torch
 from torch import Tensor, nn
 
-from harness.contracts import Split
+from harness.contracts import Split, Unsupported
 from proxies import fast
-from proxies.anatomy import remove_head
+from proxies.anatomy import last_feature_map, remove_head
 
-CHUNK = 1024
+CHUNK = {"cpu": 1024, "cuda": 4096}
+"""Images at a time. A GPU needs many to hide its kernel launches."""
 CALIBRATION_IMAGES = 256
+
+
+class _Pooled(nn.Module):
+    """A network's last feature map, averaged over each cell of a square grid."""
+
+    def __init__(self, network: nn.Module, grid: int) -> None:
+        super().__init__()
+        self.network, self.grid = network, grid
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = last_feature_map(self.network, images)
+        if features.dim() != 4:
+            raise Unsupported("the network has no last feature map to pool; use pooling=1")
+        return nn.functional.adaptive_avg_pool2d(features, self.grid)
 
 
 @torch.no_grad()
 def extract(
-    network: nn.Module, train: Split, valid: Split, calibrate: bool
+    network: nn.Module, train: Split, valid: Split, calibrate: bool, pooling: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """The head's inputs for both splits, computed once."""
-    network = remove_head(network).eval()
+    """The head's inputs for both splits, or with `pooling` a finer grid of them."""
+    network = (remove_head(network) if pooling == 1 else _Pooled(network, pooling)).eval()
     if calibrate:
         _set_batchnorm_statistics(network, train.images(slice(CALIBRATION_IMAGES)))
     forward = fast.frozen(network, train.images(slice(2)))
 
     def features(split: Split) -> Tensor:
-        chunks = (slice(start, start + CHUNK) for start in range(0, len(split), CHUNK))
+        size = CHUNK[split.pixels.device.type]
+        chunks = (slice(start, start + size) for start in range(0, len(split), size))
         values = torch.cat([forward(split.images(chunk)).flatten(1) for chunk in chunks])
         if not values.isfinite().all():
             raise FloatingPointError("the random network's features overflowed")

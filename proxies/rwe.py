@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Proxy, Score
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Proxy, Range, Score
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +18,17 @@ class RWE(Proxy):
     """Accuracy of linear classifiers on the features of a frozen, random network."""
 
     paper = {"images": None}
+    tunable = {
+        "batchnorm": ("untouched", "calibrated"),
+        "scaling": ("standardised", "raw"),
+        "head": ("sgd", "ridge", "leave-one-out"),
+        "ridge": Range(0.001, 10.0, log=True),
+        "init": ("network", "kaiming"),
+        "pooling": (1, 2, 4),
+        "layers": Range(3, 11),
+        "channels": Range(4, 24, log=True),
+        "images": Range(320, 2560, log=True),
+    }
 
     layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
     channels: int | None = Field(
@@ -32,8 +43,15 @@ class RWE(Proxy):
     scaling: Literal["standardised", "raw"] = Field(
         "standardised", description="Whether features get zero mean and unit variance"
     )
-    head: Literal["sgd", "ridge"] = Field(
-        "sgd", description="The paper's voting classifiers, or one closed-form ridge regression"
+    init: Literal["network", "kaiming"] = Field(
+        "network", description="Weights: the network's own, or Kaiming normal (fan-in)"
+    )
+    pooling: int = Field(
+        1, ge=1, le=8, description="Side of the grid that the last feature map is averaged to"
+    )
+    head: Literal["sgd", "ridge", "leave-one-out"] = Field(
+        "sgd",
+        description="The paper's voting classifiers, ridge regression, or its leave-one-out fit",
     )
     classifiers: int = Field(5, ge=1, le=16, description="Classifiers, each without one fold")
     epochs: int = Field(30, ge=1, le=10_000, description="Epochs for each classifier")
@@ -43,23 +61,30 @@ class RWE(Proxy):
     ridge: float = Field(0.1, gt=0, description="The ridge head's penalty for each training image")
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
+        import torch
+
         from proxies import linear_heads, random_features
+        from proxies.initialisation import initialise
 
         train, valid = data.train, data.valid
         if self.images is not None:
             count = round(TRAIN_SHARE * self.images)
             train, valid = train.first(count), valid.first(self.images - count)
-        seen, unseen = random_features.extract(
-            build(), train, valid, calibrate=self.batchnorm == "calibrated"
-        )
+        network, images = initialise(build(), self.init), len(train) + len(valid)
+        calibrate = self.batchnorm == "calibrated"
+        seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)
         if self.scaling == "standardised":
             seen, unseen = random_features.standardise(seen, unseen)
+        if self.head == "leave-one-out":
+            features, labels = torch.cat([seen, unseen]), torch.cat([train.labels, valid.labels])
+            fit = linear_heads.leave_one_out(features, labels, data.classes, self.ridge)
+            return Score(100 * fit, images=images)
         if self.head == "ridge":
             guesses = linear_heads.ridge(seen, train.labels, unseen, data.classes, self.ridge)
         else:
             guesses = linear_heads.vote(seen, train.labels, unseen, data.classes, self)
         correct = int((guesses == valid.labels).sum())
-        return Score(100 * correct / len(valid), images=len(train) + len(valid))
+        return Score(100 * correct / len(valid), images=images)
 
     def effort(self, train_images: int) -> float:
         return min(self.images or float("inf"), train_images / TRAIN_SHARE)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from inspect import ismethod
 
 import torch
 from torch import Tensor, nn
 
 from harness.contracts import Unsupported
-from proxies.anatomy import head
-from proxies.zero_cost.probing import BatchNorm, correlations, eigenvalues, total
+from proxies.anatomy import BatchNorm, last_feature_map
+from proxies.zero_cost.probing import correlations, eigenvalues, total
 
 Rectifier = nn.ReLU | nn.ReLU6 | nn.LeakyReLU | nn.PReLU
 
@@ -57,21 +56,6 @@ def swap(network: nn.Module, images: Tensor) -> float:
     return float(len(torch.cat(patterns).unique()))
 
 
-def _last_feature_map(network: nn.Module, images: Tensor) -> Tensor:
-    """What the last global pooling receives or, without one, the head."""
-    if ismethod(network_features := getattr(network, "features", None)):
-        features: Tensor = network_features(images)
-        return features
-    pools = [module for module in network.modules() if isinstance(module, nn.AdaptiveAvgPool2d)]
-    received: list[Tensor] = []
-    last = pools[-1] if pools else head(network)
-    with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
-        network(images)
-    if not received:
-        raise Unsupported("the network's last pooling or linear layer never runs")
-    return received[-1]
-
-
 @torch.no_grad()
 def zen(network: nn.Module, images: Tensor, perturbed: Tensor, momentum: float) -> float:
     """The log of the features' change, plus the log of each scale that BatchNorm divides out."""
@@ -80,7 +64,7 @@ def zen(network: nn.Module, images: Tensor, perturbed: Tensor, momentum: float) 
     for norm, variance in zip(norms, variances, strict=True):
         norm.track_running_stats, norm.momentum = True, momentum
         norm.running_mean, norm.running_var = torch.zeros_like(variance), variance
-    change = _last_feature_map(network, images) - _last_feature_map(network, perturbed)
+    change = last_feature_map(network, images) - last_feature_map(network, perturbed)
     scales = ((v.double().mean() + n.eps).log() / 2 for n, v in zip(norms, variances, strict=True))
     return math.log(total([change.abs()]) / len(images) + LEAST_CHANGE) + total(scales)
 

@@ -8,9 +8,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from harness.contracts import Unsupported
-from proxies.anatomy import head
+from proxies.anatomy import Weighted, head
 from proxies.zero_cost.probing import (
-    Weighted,
     correlations,
     eigenvalues,
     gradients,

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from harness.contracts import Unsupported
-
-Weighted = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
-BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+from proxies.anatomy import BatchNorm, Weighted
+from proxies.initialisation import initialise
 
 
 def prepare(network: nn.Module, init: str) -> nn.Module:
@@ -19,20 +18,7 @@ def prepare(network: nn.Module, init: str) -> nn.Module:
             module.train()
         if hasattr(module, "inplace"):
             module.inplace = False  # type: ignore[assignment]
-        if init != "network":
-            _initialise(module, init)
-    return network
-
-
-@torch.no_grad()
-def _initialise(module: nn.Module, init: str) -> None:
-    if isinstance(module, Weighted):
-        deviation = (2 / module.weight[0].numel()) ** 0.5 if init == "kaiming" else 1
-        module.weight.copy_(deviation * torch.randn(module.weight.shape))
-        if module.bias is not None:
-            module.bias.zero_()
-    elif isinstance(module, BatchNorm | nn.GroupNorm):
-        module.reset_parameters()
+    return initialise(network, init)
 
 
 def noise(count: int, shape: tuple[int, int, int], device: torch.device) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Unsupported
-from proxies.zero_cost.probing import BatchNorm, gradients, total, weights
+from proxies.anatomy import BatchNorm
+from proxies.zero_cost.probing import gradients, total, weights
 
 CEILING = 1e270
 """No one layer takes an activation from below this to the largest double."""
