@@ -18,14 +18,18 @@ from harness.contracts import (
 )
 
 if TYPE_CHECKING:
+    from harness.commands.calibrate import calibrate
+    from harness.commands.check import check
     from harness.commands.correlate import correlate
     from harness.commands.listing import catalogue
+    from harness.commands.merge import merge
     from harness.commands.report import report
     from harness.commands.run import run
     from harness.commands.score import score
     from harness.commands.search import search
     from harness.commands.simulate import simulate
     from harness.commands.train import train
+    from harness.commands.tune import tune
     from harness.render.study import Result
 
 __all__ = [
@@ -38,27 +42,35 @@ __all__ = [
     "Score",
     "Space",
     "Unsupported",
+    "calibrate",
     "catalogue",
+    "check",
     "correlate",
+    "merge",
     "report",
     "run",
     "score",
     "search",
     "simulate",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that workers and `--help` don't load what they won't need.
 _HOMES = {
     "Result": "render.study",
+    "calibrate": "commands.calibrate",
     "catalogue": "commands.listing",
+    "check": "commands.check",
     "correlate": "commands.correlate",
+    "merge": "commands.merge",
     "report": "commands.report",
     "run": "commands.run",
     "score": "commands.score",
     "search": "commands.search",
     "simulate": "commands.simulate",
     "train": "commands.train",
+    "tune": "commands.tune",
 }
 
 

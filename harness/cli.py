@@ -66,6 +66,30 @@ COMMANDS = {
         "Simulate a search on a noisy proxy, and find the best proxy for a time budget",
         "runs/my-study budget=2h",
     ),
+    "tune": Command(
+        "tune",
+        "[tuning.toml] [key=value ...]",
+        "Find a proxy's best settings with Optuna, and test them on unseen architectures",
+        "proxies=rwe spaces=nasnet trials=20",
+    ),
+    "calibrate": Command(
+        "calibrate",
+        "[study.toml] [key=value ...]",
+        "Learn a combination of cheap proxies from a few trained architectures",
+        "proxies=zero-cost spaces=nasnet calibration=20",
+    ),
+    "check": Command(
+        "check",
+        "DIR [key=value ...]",
+        "Recompute a baseline study, and exit 1 if a proxy's fidelity has dropped",
+        "runs/baseline rwe.images=640",
+    ),
+    "merge": Command(
+        "merge",
+        "FILE [key=value ...]",
+        "Add another machine's stored results to this store",
+        "other.sqlite store=runs/store.sqlite",
+    ),
     "list": Command(
         "listing", "[NAME]", "Show every proxy, space, data set and setting, with defaults", "rwe"
     ),

@@ -243,6 +243,10 @@ class Proxy(Plugin):
         """Labels of the scores that `evaluate` yields, if it yields several."""
         return ()
 
+    def fitted_on(self) -> Sequence[str]:
+        """Architectures whose accuracy this proxy has learnt. A report warns if it has any."""
+        return ()
+
     def effort(self, train_images: int) -> float:
         """Rough work in forward passes of one image. It orders the runs and scales the ETA."""
         return 100

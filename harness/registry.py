@@ -51,6 +51,7 @@ _SPACES = {
     "nbmacro": "spaces.nbmacro:NBMacro",
 }
 REFERENCE = "reference"
+COMBINED = "combined"
 
 
 class Registry(Generic[P]):
@@ -62,15 +63,19 @@ class Registry(Generic[P]):
         built_in: dict[str, str],
         entry_point_group: str = "",
         families: dict[str, list[str]] | None = None,
+        unlisted: dict[str, str] | None = None,
     ) -> None:
+        """`unlisted` plug-ins have a name, but can't run without settings, so `all` omits them."""
         self.base, self.kind = base, base.__name__.lower()
         installed = {point.name: point.value for point in entry_points(group=entry_point_group)}
         self.targets = built_in | {n: t for n, t in installed.items() if n not in built_in}
+        self.unlisted = unlisted or {}
         self.families = {"all": list(self.targets), **(families or {})}
 
     def known(self, word: str) -> str | None:
         """The name or family that a word spells, whatever its case, dashes and underscores."""
-        return next((n for n in (*self.targets, *self.families) if _fold(n) == _fold(word)), None)
+        names = (*self.targets, *self.families, *self.unlisted)
+        return next((name for name in names if _fold(name) == _fold(word)), None)
 
     def expand(self, word: str) -> list[str]:
         """The plug-ins that a name, a family or `module:Class` stands for."""
@@ -82,7 +87,7 @@ class Registry(Generic[P]):
 
     def load(self, name: str) -> type[P]:
         """Import a plug-in's class."""
-        target = self.targets.get(name, name)
+        target = (self.targets | self.unlisted).get(name, name)
         _check_not_shadowed(target)
         try:
             found: type[P] = resolve_name(target)
@@ -104,7 +109,9 @@ class Registry(Generic[P]):
 def proxies() -> Registry[Proxy]:
     """Every proxy that has a name."""
     families = {"zero-cost": list(_ZERO_COST), "reduced": list(_REDUCED)}
-    return Registry(Proxy, _ZERO_COST | _OTHER_PROXIES | _REDUCED, "harness.proxies", families)
+    built_in = _ZERO_COST | _OTHER_PROXIES | _REDUCED
+    unlisted = {COMBINED: "harness.calibration.proxy:Combined"}
+    return Registry(Proxy, built_in, "harness.proxies", families, unlisted)
 
 
 @cache
@@ -122,7 +129,7 @@ def references() -> Registry[Proxy]:
 def is_built_in(plugin: type) -> bool:
     """Whether the class ships with the harness."""
     package = plugin.__module__.partition(".")[0]
-    return package in ("proxies", "spaces")
+    return package in ("harness", "proxies", "spaces")
 
 
 def _fold(word: str) -> str:

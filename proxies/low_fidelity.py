@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Range
 from proxies.recipe import MAX_EPOCHS, ScheduledTraining
 
 
@@ -20,6 +20,14 @@ class LowFidelity(ScheduledTraining):
         "rate": 0.025,
         "shift": 0.125,
         "flip": True,
+    }
+    tunable = {
+        "layers": Range(2, 8),
+        "channels": Range(4, 16, log=True),
+        "epochs": Range(1, 4),
+        "images": Range(256, 4096, log=True),
+        "batch": (16, 32, 64),
+        "rate": Range(0.01, 0.4, log=True),
     }
 
     layers: int | None = Field(3, ge=1, le=MAX_LAYERS, description="Depth of the scored network")

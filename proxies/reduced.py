@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data, Range
 from proxies.recipe import MAX_EPOCHS, Optimizer, Recipe
 
 
@@ -20,6 +20,12 @@ class Reduced(Recipe):
         "valid_images": None,
         "batch": 256,
         "clip": None,
+    }
+    tunable = {
+        "layers": Range(2, 8),
+        "channels": Range(4, 16, log=True),
+        "images": Range(256, 4096, log=True),
+        "batch": (16, 32, 64),
     }
 
     layers: int | None = Field(3, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
@@ -66,6 +72,7 @@ def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_ra
         rate=(float, Field(quick_rate, gt=0, description="Learning rate")),
     )
     variant.paper = {**Reduced.paper, "rate": paper_rate}
+    variant.tunable = {**Reduced.tunable, "rate": Range(quick_rate / 30, quick_rate * 3, log=True)}
     return variant
 
 

@@ -26,7 +26,7 @@ class RWE(Proxy):
         "init": ("network", "kaiming"),
         "pooling": (1, 2, 4),
         "layers": Range(3, 11),
-        "channels": Range(4, 24, log=True),
+        "channels": Range(6, 20, log=True),
         "images": Range(320, 2560, log=True),
     }
 

@@ -36,6 +36,7 @@ COLUMNS = (
     *("repeats", "lineages", "distinct", "tied_pairs"),
     *("evaluations", "failed", "unsupported", "missing"),
     *("reference_n", *_with_interval("reference_spearman"), "undefined", "no_interval"),
+    "spearman_sd",
 )
 
 _DEFAULTS: Row = (
@@ -60,6 +61,12 @@ def analyse(evidence: Evidence) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=list(COLUMNS))
     keys, rising = ["space", "spearman", "proxy"], [True, False, True]
     return table.sort_values(keys, ascending=rising, ignore_index=True)
+
+
+def difference(scores: pd.DataFrame, first: str, second: str, seed: int) -> Estimate:
+    """One proxy's Spearman minus another's in one space, with its paired interval."""
+    study = _SpaceStudy(Population.of(scores[scores["proxy"].isin([first, second])]), seed)
+    return study.lead(first, second, {}, ALPHA)
 
 
 def _outcomes(rows: pd.DataFrame) -> Row:
@@ -99,7 +106,7 @@ class _SpaceStudy:
         leader = max(defined, key=lambda proxy: defined[proxy].draws[0], default="")
         for proxy in defined:
             row = rows[proxy]
-            row["behind_best"] = self._lead(leader, proxy, defined, alpha).low > 0
+            row["behind_best"] = self.lead(leader, proxy, defined, alpha).low > 0
             row["beats_size"] = (
                 row.get("difference_joint_low", 0) > 0 and row["spearman_joint_low"] > 0
             )
@@ -119,13 +126,13 @@ class _SpaceStudy:
         estimate = Correlation(np.mean(draws, axis=0), self._sample([known])).estimate()
         return {"reference_n": int(known.sum())} | _columns("reference_spearman", estimate)
 
-    def _lead(
+    def lead(
         self, first: str, second: str, spearman: dict[str, Correlation], alpha: float
     ) -> Estimate:
         """One proxy's Spearman minus another's, on the architectures that both scored."""
         pair = [self.population.scores[name] for name in (first, second)]
         known = np.isfinite(np.concatenate(pair))
-        if known.all():
+        if known.all() and spearman:
             return spearman[first].minus(spearman[second], alpha)
         masks = [np.broadcast_to(known.all(axis=0), repeats.shape) for repeats in pair]
         if any(map(self._why_undefined, pair, masks)):
@@ -160,6 +167,9 @@ class _SpaceStudy:
         row = _columns("spearman", spearman.estimate()) | _columns("kendall", kendall.estimate())
         joint = spearman.estimate(self.joint_alpha)
         row |= {"spearman_joint_low": joint.low, "spearman_joint_high": joint.high}
+        if len(repeats) > 1:
+            each = [statistics.spearman(score, self.population.truth) for score in repeats]
+            row["spearman_sd"] = np.std(each, ddof=1)
         if not spearman.sample.related:
             for method in (spearman.method, kendall.method):
                 p = [statistics.p_value(score, self.population.truth, method) for score in repeats]

@@ -23,6 +23,12 @@ def spearman(a: ArrayLike, b: ArrayLike) -> float:
     return math.nan if why_undefined(a, b) else float(stats.spearmanr(a, b).statistic)
 
 
+def spearman_with_failures_last(score: ArrayLike, truth: ArrayLike) -> float:
+    """Spearman's correlation, where an architecture without a score ranks below all others."""
+    score = np.asarray(score, float)
+    return spearman(stats.rankdata(np.where(np.isfinite(score), score, -np.inf)), truth)
+
+
 def kendall(a: ArrayLike, b: ArrayLike) -> float:
     """Kendall's tau-b, or NaN if it is undefined."""
     a, b = _finite_pairs(a, b)

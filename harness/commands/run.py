@@ -12,22 +12,20 @@ from harness.analyse.statistics import spearman
 from harness.contracts import Proxy
 from harness.data.catalogue import load_dataset
 from harness.evaluate import collect
-from harness.evaluate.estimate import estimate_seconds
 from harness.evaluate.evidence import gather_evidence, population_proxies
-from harness.evaluate.progress import ProgressBar, say
+from harness.evaluate.execution import carry_out, plan_tasks
+from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
-from harness.evaluate.tasks import Task
 from harness.plan.model import DataFacts, Plan, SpacePlan
 from harness.plan.planner import make_plan
-from harness.registry import REFERENCE
 from harness.render.study import Result, publish
 from harness.render.terminal import show
 from harness.render.text import duration
 from harness.settings.models import RunSettings
-from harness.settings.study import Study, resolve
+from harness.settings.study import resolve
 
 SETTINGS = RunSettings
-SAMPLE_KEYS = {"architectures", "truth", "seed"}
+SAMPLE_KEYS = {"architectures", "skip", "truth", "seed"}
 
 
 def run(study: str | Path | None = None, /, **settings: Any) -> Result:
@@ -54,7 +52,7 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Resu
     out = study.out("run")
     plan, study = make_plan(study, DataFacts.of(dataset), _pinned(file, overrides))
     with Runner(dataset, settings) as runner:
-        tasks = _tasks(plan, study, runner)
+        tasks = plan_tasks(plan, study, runner)
         pending = runner.pending(tasks)
         if pending:
             runner.start()
@@ -67,19 +65,15 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Resu
         for note in plan.notes:
             say(console, note)
         try:
-            _announce_references(runner, pending, console)
             summary = partial(_first_look, plan, runner, study.proxies)
-            with ProgressBar(runner, pending, console, summary) as progress:
-                runner.compute(pending, progress)
+            crashed = carry_out(runner, pending, console, summary)
         except KeyboardInterrupt:
             runner.stop()
             publish(gather_evidence(plan, runner.store, study.proxies, out), out)
             say(console, f"Partial report: {out / 'report.html'}. The same command resumes.")
             raise
         runner.stop()
-        crashed = runner.pending(pending)
-        _name_crashes(runner, crashed, console)
-        return publish(gather_evidence(plan, runner.store, study.proxies, out), out), len(crashed)
+        return publish(gather_evidence(plan, runner.store, study.proxies, out), out), crashed
 
 
 def _pinned(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, SpacePlan]:
@@ -88,26 +82,6 @@ def _pinned(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, 
         return {}
     keys = {key.lower() for key in overrides}
     return {} if keys & SAMPLE_KEYS else Plan.load(Path(file)).spaces
-
-
-def _tasks(plan: Plan, study: Study[RunSettings], runner: Runner) -> list[Task]:
-    jobs = [(proxy, plan.seeds) for proxy in study.proxies.items()]
-    jobs.append(((REFERENCE, study.reference), plan.reference_seeds))
-    return [
-        task
-        for proxy, seeds in jobs
-        for name, space in plan.spaces.items()
-        for task in runner.tasks((name, study.spaces[name]), proxy, space.architectures, seeds)
-    ]
-
-
-def _announce_references(runner: Runner, pending: list[Task], console: Console) -> None:
-    references = [task for task in pending if task.proxy_name == REFERENCE]
-    for name in dict.fromkeys(task.space_name for task in references):
-        own = [task for task in references if task.space_name == name]
-        seconds = estimate_seconds(runner, own)
-        time = "no estimate, as the trials failed" if seconds is None else duration(seconds)
-        say(console, f"Estimated time to train {len(own)} references for {name}: {time}.")
 
 
 def _first_look(
@@ -125,11 +99,3 @@ def _first_look(
     if math.isnan(rho):
         return f"{line} Spearman undefined, n={len(rows)}"
     return f"{line} Spearman {rho:+.2f}, n={len(rows)}, {duration(rows.seconds.mean())} each"
-
-
-def _name_crashes(runner: Runner, crashed: list[Task], console: Console) -> None:
-    for name in dict.fromkeys(task.proxy_name for task in crashed):
-        own = [task for task in crashed if task.proxy_name == name]
-        if outcome := runner.store.get(own[0].key):
-            cause = outcome.measurements[-1].cause
-            say(console, f"{name} crashed in {len(own)} evaluations. The first: {cause}")

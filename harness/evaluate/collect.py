@@ -113,6 +113,8 @@ def _rebuilding_command(plan: Plan, space: SpacePlan) -> str:
         yield from {"proxies": "params", "spaces": name, "truth": "train"}.items()
         yield "data", f"PATH/TO/{plan.data.name}" if plan.data.is_folder else plan.data.name
         yield "architectures", settings["architectures"] or len(space.architectures)
+        if settings.get("skip"):
+            yield "skip", settings["skip"]
         for key in ("seed", "truth_repeats", "image_size"):
             if settings[key] is not None:
                 yield key, settings[key]

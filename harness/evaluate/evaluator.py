@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from harness.analyse.evidence import BASELINES
-from harness.contracts import Data, Split
+from harness.contracts import Data
 from harness.data.dataset import Dataset
 from harness.evaluate.measure import measure
-from harness.evaluate.networks import builder
+from harness.evaluate.networks import blank_data, builder
 from harness.evaluate.tasks import Outcome, Task
 from harness.registry import REFERENCE
 
@@ -58,10 +58,7 @@ class Evaluator:
 
     def _data(self, task: Task) -> Data:
         if task.proxy_name in BASELINES and task.space.published_input:
-            shape, classes = task.space.published_input
-            blank = torch.zeros(1, *shape, device=self.device)
-            split = Split(blank, blank.new_zeros(1), blank, blank + 1)
-            return Data(split, split, classes, mirror=False)
+            return blank_data(*task.space.published_input, self.device)
         final = task.proxy_name == REFERENCE
         if final not in self.views:
             self.views[final] = self.dataset.on(self.device, final)

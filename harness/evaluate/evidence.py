@@ -11,6 +11,7 @@ from harness.contracts import PopulationProxy, Proxy, Table
 from harness.evaluate import collect
 from harness.evaluate.store import Store
 from harness.plan.model import Plan, SpacePlan
+from harness.plan.truth import trained_table_name
 from harness.settings.values import spell_all, validate
 
 CIFAR_COMMAND = "python -m harness run proxies=all spaces={} data=cifar10 preset=paper{}"
@@ -30,7 +31,7 @@ def gather_evidence(
             table = collect.trained_table(plan, space, rows)
             notes += _unfinished(f"{name} reference trainings", pd.DataFrame(rows))
             if out and table.accuracy:
-                file = out / f"reference-{name.rpartition(':')[2]}.json"
+                file = out / trained_table_name(name)
                 file.write_text(table.model_dump_json(indent=1) + "\n", encoding="utf-8")
         if table:
             tables[name] = table

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.contracts import Blueprint, Builder, Data, Proxy, Space
+from harness.contracts import Blueprint, Builder, Data, Proxy, Space, Split
 
 WIDEST_VECTOR = 16
 
@@ -35,6 +35,13 @@ def _subsampled(
 ) -> Tensor:
     """The same convolution, without a stride."""
     return torch.conv2d(x[..., :: stride[0], :: stride[1]], weight, bias, groups=groups)
+
+
+def blank_data(shape: tuple[int, int, int], classes: int, device: torch.device) -> Data:
+    """One black image, which is enough to count a network's size."""
+    blank = torch.zeros(1, *shape, device=device)
+    split = Split(blank, blank.new_zeros(1), blank, blank + 1)
+    return Data(split, split, classes, mirror=False)
 
 
 def builder(space: Space[Any], architecture: str, proxy: Proxy, data: Data) -> Builder:

@@ -18,24 +18,23 @@ from harness.evolution.scoring import LATENCY, Scorer
 from harness.evolution.settings import SearchSettings
 from harness.evolution.truth import Truth
 from harness.plan.keys import Identity
-from harness.plan.sample import DEFAULT_COUNT
 from harness.render.text import count
 from harness.settings.study import Study
 from harness.settings.values import validate
 
 COST_COLUMNS = {"flops": "macs", "params": "params", "latency": LATENCY}
 LATENCY_PROXY = "proxies.latency:Latency"
+RANDOM_SAMPLE = 24
+"""The least size of the sample that the final generation is compared with."""
 HOPELESS_FAILURES = 40
 """If so many architectures fail before one succeeds, the search stops."""
 
 
 def chosen_proxy(study: Study[SearchSettings]) -> str:
     """The name of the one proxy, after checking that there is one proxy and one space."""
-    names = {name for word in study.settings.proxies for name in registry.proxies().expand(word)}
-    for key, given in (("proxies", names), ("spaces", study.spaces)):
-        if len(given) != 1:
-            raise InputError(f"a search takes one name in {key}=, but this one has {len(given)}")
-    return names.pop()
+    if len(study.spaces) != 1:
+        raise InputError(f"this command takes one name in spaces=, but has {len(study.spaces)}")
+    return study.only_proxy()
 
 
 class Session:
@@ -109,7 +108,7 @@ class Session:
         elif self.random and self.truth.covers(self.random):
             self.sample = self.random
         else:
-            drawn = self.truth.sample(max(DEFAULT_COUNT, settings.population))
+            drawn = self.truth.sample(max(RANDOM_SAMPLE, settings.population))
             self.scorer.measure(drawn)
             self.sample = drawn
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from harness.contracts import InputError, Table
+from harness.contracts import InputError, PopulationProxy, Proxy, Table
 from harness.data.dataset import Dataset
 from harness.plan.keys import Identity
 from harness.settings.sources import read_study
@@ -48,6 +48,15 @@ class ProxyPlan(BaseModel):
     identity: Identity
     checkpoints: list[str] = []
     population: bool = False
+
+    @classmethod
+    def of(cls, name: str, proxy: Proxy) -> "ProxyPlan":
+        """The plan of a proxy under its name."""
+        return cls(
+            identity=Identity.of(name, proxy),
+            checkpoints=list(proxy.checkpoints()),
+            population=isinstance(proxy, PopulationProxy),
+        )
 
     def labels(self) -> list[str]:
         """The names of its rows in a report."""

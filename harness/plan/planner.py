@@ -1,11 +1,13 @@
 """From settings to a plan, with every check made before any evaluation starts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import product
+from typing import Any, TypeVar
 
 import numpy as np
 
-from harness.contracts import InputError, PopulationProxy, Proxy, Space
+from harness.contracts import InputError, Space, Table
 from harness.data.downloads import Unavailable
 from harness.plan import sample, truth
 from harness.plan.keys import Identity
@@ -14,12 +16,14 @@ from harness.registry import REFERENCE
 from harness.settings.models import RunSettings
 from harness.settings.study import Study
 
+S = TypeVar("S", bound=RunSettings)
+
 MAX_EVALUATIONS = 2_000_000
 
 
 def make_plan(
-    study: Study[RunSettings], data: DataFacts, pinned: dict[str, SpacePlan]
-) -> tuple[Plan, Study[RunSettings]]:
+    study: Study[S], data: DataFacts, pinned: dict[str, SpacePlan]
+) -> tuple[Plan, Study[S]]:
     """The plan, and the study with each space at its references' size.
 
     `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
@@ -44,14 +48,15 @@ def make_plan(
     evaluations = sum(len(p.architectures) for p in plans.values()) * len(study.proxies)
     if evaluations * settings.repeats > MAX_EVALUATIONS:
         raise InputError(f"a study has at most {MAX_EVALUATIONS:,} evaluations; split this one")
+    notes += _seen_before(study, plans)
     study, trains = replace(study, spaces=spaces), settings.truth == "train"
     plan = Plan(
         settings=study.as_settings(),
         data=data,
         spaces=plans,
-        proxies={name: _plan_proxy(name, proxy) for name, proxy in study.proxies.items()},
+        proxies={name: ProxyPlan.of(name, proxy) for name, proxy in study.proxies.items()},
         seeds=list(range(settings.seed, settings.seed + settings.repeats)),
-        reference=_plan_proxy(REFERENCE, study.reference) if trains else None,
+        reference=ProxyPlan.of(REFERENCE, study.reference) if trains else None,
         reference_seeds=list(range(settings.truth_repeats)) if trains else [],
         notes=notes,
     )
@@ -65,12 +70,13 @@ def _user_file(settings: RunSettings) -> str | None:
     return wanted if isinstance(wanted, str) and wanted.lower() != "all" else None
 
 
-def _plan_proxy(name: str, proxy: Proxy) -> ProxyPlan:
-    return ProxyPlan(
-        identity=Identity.of(name, proxy),
-        checkpoints=list(proxy.checkpoints()),
-        population=isinstance(proxy, PopulationProxy),
-    )
+def _seen_before(study: Study[RunSettings], plans: dict[str, SpacePlan]) -> Iterator[str]:
+    for (name, proxy), (space, plan) in product(study.proxies.items(), plans.items()):
+        if seen := len(set(proxy.fitted_on()) & set(plan.architectures)):
+            yield (
+                f"{name} was fitted on {seen} of these {len(plan.architectures):,} {space} "
+                "architectures, which flatters it. Leave them out with skip=."
+            )
 
 
 def _plan_space(
@@ -79,9 +85,7 @@ def _plan_space(
     settings = study.settings
     table, notes = truth.find_table(settings.truth, name, space, data)
     space = truth.at_table_size(space, table, study.asked.get(name, {}))
-    users_own = settings.truth not in truth.KEYWORDS
-    wanted = settings.architectures or ("all" if users_own else None)
-    chosen = sample.choose(wanted, name, space, table, settings.seed)
+    chosen = sample.choose(settings, name, space, table)
     texts = chosen.architectures
     if table:
         _check_table_fits(name, space, texts)
@@ -91,9 +95,8 @@ def _plan_space(
                 f"channels={space.channels}, not the paper's, and some of this preset's proxies "
                 "train for longer. Add truth=train for references at the paper's size."
             )
-        known = {text: table.accuracy[text] for text in texts if text in table.accuracy}
-        table = table.model_copy(update={"accuracy": known, "lineage": {}})
-        if absent := len(texts) - len(known):
+        table = _restricted(table, texts)
+        if absent := len(texts) - len(table.accuracy):
             notes.append(f"{absent} of the {len(texts)} {name} architectures have no ground truth.")
     lineage = {text: chosen.lineage[text] for text in texts if text in chosen.lineage}
     if not lineage and len(space.lineage(np.random.default_rng(0))) > 1:
@@ -115,8 +118,18 @@ def _plan_space(
 
 def _repinned(plan: SpacePlan, name: str, space: Space[Any], data: DataFacts) -> SpacePlan:
     _check_table_fits(name, space, plan.architectures)
-    mismatches = truth.mismatches(name, space, plan.table, data) if plan.table else []
-    return plan.model_copy(update={"identity": Identity.of(name, space), "mismatches": mismatches})
+    table = plan.table
+    if table and table.credit and not table.accuracy:
+        # A study that is shared may leave out the rows of a published table.
+        table = _restricted(truth.own_table(name, space, data), plan.architectures)
+    mismatches = truth.mismatches(name, space, table, data) if table else []
+    changes = {"identity": Identity.of(name, space), "table": table, "mismatches": mismatches}
+    return plan.model_copy(update=changes)
+
+
+def _restricted(table: Table, architectures: list[str]) -> Table:
+    known = {text: table.accuracy[text] for text in architectures if text in table.accuracy}
+    return table.model_copy(update={"accuracy": known, "lineage": {}})
 
 
 def _check_table_fits(name: str, space: Space[Any], architectures: list[str]) -> None:

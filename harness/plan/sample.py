@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from harness.contracts import InputError, Space, Table
+from harness.plan.truth import KEYWORDS
 from harness.plan.user_files import read_architectures
-from harness.settings.models import MAX_ARCHITECTURES
+from harness.settings.models import MAX_ARCHITECTURES, RunSettings
 
-DEFAULT_COUNT = 24
 PATIENCE = 5000
 """Draws in a row that bring nothing new, after which a space counts as exhausted."""
 
@@ -26,29 +26,49 @@ class Sample:
     method: str
 
 
-def choose(
-    wanted: int | str | None, name: str, space: Space[Any], table: Table | None, seed: int
+def choose(settings: RunSettings, name: str, space: Space[Any], table: Table | None) -> Sample:
+    """The sample that `architectures=` and `skip=` mean."""
+    whole, skip = _with_skipped(settings, name, space, table), settings.skip
+    if skip >= len(whole.architectures):
+        raise InputError(f"skip={skip} leaves none of the {len(whole.architectures):,} of {name}")
+    method = whole.method + f", less the first {skip:,}" * (skip > 0)
+    return Sample(whole.architectures[skip:], whole.lineage, method)
+
+
+def _with_skipped(
+    settings: RunSettings, name: str, space: Space[Any], table: Table | None
 ) -> Sample:
-    """The sample that `architectures=` means."""
+    wanted, skip = settings.architectures, settings.skip
+    if wanted is None and settings.truth not in KEYWORDS:
+        wanted = "all"
     if isinstance(wanted, str) and wanted.lower() != "all":
         return _from_file(Path(wanted).expanduser(), space, table)
     if table is None:
         if isinstance(wanted, str):
             raise InputError("architectures=all means every row of a table; give a count instead")
-        return from_space(space, wanted or DEFAULT_COUNT, seed)
+        return from_space(space, skip + (wanted or settings.default_count), settings.seed)
     rows = len(table.accuracy)
-    size = rows if isinstance(wanted, str) else wanted or min(rows, DEFAULT_COUNT)
+    size = rows if isinstance(wanted, str) else skip + (wanted or settings.default_count)
+    if wanted is None:
+        size = min(size, rows)
     if size > min(rows, MAX_ARCHITECTURES):
         raise InputError(
-            f"architectures={wanted}, but the ground truth for {name} has {rows:,}, and a study "
-            f"takes at most {MAX_ARCHITECTURES:,}. Ask for fewer, or add truth=train or truth=none."
+            f"architectures={wanted}{f' after skip={skip}' if skip else ''}, but the ground truth "
+            f"for {name} has {rows:,}, and a study takes at most {MAX_ARCHITECTURES:,}. "
+            "Ask for fewer, or add truth=train or truth=none."
         )
-    return from_table(table, size, seed)
+    return from_table(table, size, settings.seed)
 
 
 def from_table(table: Table, size: int, seed: int) -> Sample:
     """A random subset that depends on neither the table's order nor NumPy's version."""
-    order = sorted(table.accuracy, key=lambda a: hashlib.sha256(f"{seed} {a}".encode()).digest())
+
+    def place(text: str) -> list[bytes]:
+        # Relatives stay together, so that a split of the sample can keep them on one side.
+        names = [*table.lineage.get(text, ())[:1], text]
+        return [hashlib.sha256(f"{seed} {name}".encode()).digest() for name in names]
+
+    order = sorted(table.accuracy, key=place)
     method = f"{size:,} of the table's {len(order):,}, drawn at random with seed {seed}"
     every = f"all {size:,} in the table"
     return Sample(order[:size], table.lineage, method if size < len(order) else every)

@@ -27,7 +27,7 @@ def find_table(
     if truth in ("train", "none"):
         return None, []
     if truth == "table":
-        return _own_table(name, space, data), []
+        return own_table(name, space, data), []
     path = Path(truth).expanduser()
     if not path.is_file():
         raise unknown("truth file or keyword", truth, KEYWORDS)
@@ -43,6 +43,11 @@ def find_table(
     if table.space not in ("", name):
         raise InputError(f"{path} describes the space {table.space}, not {name}")
     return table, []
+
+
+def trained_table_name(space: str) -> str:
+    """The file in which `truth=train` saves a space's table."""
+    return f"reference-{space.rpartition(':')[2]}.json"
 
 
 def load_table(path: Path) -> Table:
@@ -91,7 +96,8 @@ def _same_name(table: Table, data: DataFacts) -> bool:
     return not table.data_fingerprint and table.data == data.name and not data.is_folder
 
 
-def _own_table(name: str, space: Space[Any], data: DataFacts) -> Table:
+def own_table(name: str, space: Space[Any], data: DataFacts) -> Table:
+    """The shipped or published table that suits the data best."""
     tables = [load_table(path) for path in space.shipped_tables]
     if published := space.published_table(fetch):
         tables.append(published)

@@ -63,10 +63,13 @@ class Result:
     notes: list[str] = field(default_factory=list)
 
 
-def publish(evidence: Evidence, out: Path, extra: Sequence[Block] = ()) -> Result:
-    """Write the tables and both reports in `out`. `extra` goes after the verdict and notes."""
+def publish(
+    evidence: Evidence, out: Path, extra: Sequence[Block] = (), lead: Sequence[str] = ()
+) -> Result:
+    """Write the tables and both reports. `lead` opens the verdict, and `extra` follows it."""
     fidelity = analyse(evidence)
-    result = Result(evidence.scores, fidelity, verdict(fidelity), out, list(evidence.notes))
+    conclusion = [*lead, *verdict(fidelity)]
+    result = Result(evidence.scores, fidelity, conclusion, out, list(evidence.notes))
     write_csv(evidence.scores, out / "scores.csv")
     write_csv(fidelity, out / "fidelity.csv")
     spaces = {str(space): rows for space, rows in fidelity.groupby("space")}

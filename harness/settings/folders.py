@@ -10,7 +10,9 @@ MARKERS = (
     ("search.json", "a search", ("search",)),
     ("checkpoint.pt", "a training run", ("train",)),
     ("simulation.csv", "a simulation", ("simulate",)),
-    ("fidelity.csv", "a study", ("run", "correlate", "search")),
+    ("optuna.journal", "a tuning", ("tune",)),
+    ("combined.json", "a calibration", ("calibrate",)),
+    ("fidelity.csv", "a study", ("run", "correlate", "search", "tune", "calibrate")),
 )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
@@ -70,6 +70,8 @@ class SampleSettings(RunnerSettings):
 class RunSettings(SampleSettings):
     """The keys of `run`."""
 
+    default_count: ClassVar[int] = 32
+
     proxies: tuple[str, ...] = Field(
         ("all",), min_length=1, description="Names, zero-cost, reduced, all, or module:Class"
     )
@@ -77,7 +79,13 @@ class RunSettings(SampleSettings):
         ("nasnet",), min_length=1, description="Names, all, or module:Class"
     )
     architectures: int | str | None = Field(
-        None, description="A count, all, or a file (none: 24, or every row of your truth file)"
+        None, description="A count, all, or a file (none: 32, or every row of your truth file)"
+    )
+    skip: int = Field(
+        0,
+        ge=0,
+        le=MAX_ARCHITECTURES,
+        description="Pass over the sample's first so many, such as those that tuning used",
     )
     repeats: int = Field(1, ge=1, le=MAX_REPEATS, description="Seeds of each proxy")
 

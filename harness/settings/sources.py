@@ -1,6 +1,7 @@
 """Settings from a study file, the command line and Python keywords, as one flat mapping."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -63,6 +64,21 @@ def read_study(file: str | Path) -> dict[str, Any]:
     if (version := study.pop("format", STUDY_FORMAT)) != STUDY_FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads {STUDY_FORMAT}")
     return study
+
+
+def write_study(settings: Mapping[str, Any], path: Path) -> None:
+    """Write a TOML study file, with a plug-in's settings as dotted keys."""
+
+    def toml(value: Any) -> str:
+        # These JSON values are TOML too, which only lacks a null.
+        return json.dumps("none" if value is None else value, ensure_ascii=False)
+
+    lines = [f"format = {STUDY_FORMAT}"]
+    for key, value in _flatten(settings).items():
+        owner, dot, field = key.rpartition(".")
+        bare = re.fullmatch(r"[\w-]*", owner, re.ASCII)
+        lines.append(f"{owner if bare else toml(owner)}{dot}{field} = {toml(value)}")
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:

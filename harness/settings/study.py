@@ -2,24 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from harness import registry
 from harness.analyse.evidence import BASELINES
 from harness.contracts import InputError, Plugin, Proxy, Space
-from harness.registry import REFERENCE, P, Registry
+from harness.registry import COMBINED, REFERENCE, P, Registry
 from harness.settings.folders import unclaimed
 from harness.settings.models import RunnerSettings
 from harness.settings.sources import gather
 from harness.settings.suggestions import unknown
 from harness.settings.values import validate
 
-S = TypeVar("S", bound=RunnerSettings)
+S = TypeVar("S", bound=RunnerSettings, covariant=True)
 
-PLACEMENT_KEYS = {"workers", "device", "timeout", "out", "store"}
+PLACEMENT_KEYS = {"workers", "cluster", "device", "timeout", "out", "store"}
 """Keys that say where a study runs, and not what it is."""
 
 
@@ -40,6 +40,13 @@ class Study(Generic[S]):
         dumps = {name: plugin.model_dump(mode="json") for name, plugin in plugins.items()}
         return self.settings.model_dump(mode="json", exclude=PLACEMENT_KEYS) | dumps
 
+    def only_proxy(self) -> str:
+        """The name of the one proxy that was asked for. The baselines count only if named."""
+        words = _with_combined(getattr(self.settings, "proxies", ()))
+        if len(names := _expand(registry.proxies(), words)) != 1:
+            raise InputError(f"this command takes one name in proxies=, but has {len(names)}")
+        return names[0]
+
     def check_sizes(self) -> None:
         """The baselines and the reference must describe one network: the space's full size."""
         sized = {REFERENCE: self.reference} | {name: self.proxies[name] for name in BASELINES}
@@ -51,9 +58,14 @@ class Study(Generic[S]):
                     f"{space}.layers=8 {space}.channels=16."
                 )
 
-    def out(self, command: str) -> Path:
+    def within(self, spaces: Container[str]) -> "Study[S]":
+        """The study on those of its spaces that are among these."""
+        return replace(self, spaces={n: space for n, space in self.spaces.items() if n in spaces})
+
+    def out(self, command: str, ignoring: Container[str] = ()) -> Path:
         """The output folder. By default each study has its own, so none overwrites another."""
-        what = json.dumps(self.as_settings(), sort_keys=True)
+        settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
+        what = json.dumps(settings, sort_keys=True)
         digest = hashlib.sha256(what.encode()).hexdigest()[:6]
         names = [name.rpartition(":")[2].lower() for name in self.spaces]
         label = names[0] if len(names) == 1 else f"{len(names)}-spaces"
@@ -69,7 +81,12 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
         if key in plain and not isinstance(plain[key], str):
             plain[key] = [_name(item, kind, objects) for item in _listed(plain[key])]
     settings = validate(model, plain)
-    proxy_names = _expand(registry.proxies(), (*BASELINES, *getattr(settings, "proxies", ())))
+    words: tuple[str, ...] = getattr(settings, "proxies", ())
+    if saved := list(filter(_is_saved, words)):
+        if len(saved) > 1:
+            raise InputError(f"a study takes one saved combination, not {' and '.join(saved)}")
+        raw[f"{COMBINED}.file"] = saved[0]
+    proxy_names = _expand(registry.proxies(), (*BASELINES, *_with_combined(words)))
     space_names = _expand(registry.spaces(), getattr(settings, "spaces", ()))
     asked = _plugin_settings(raw, [*proxy_names, *space_names])
 
@@ -94,6 +111,15 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
         make(registry.references(), REFERENCE),
         asked,
     )
+
+
+def _is_saved(word: str) -> bool:
+    return word.lower().endswith(".json")
+
+
+def _with_combined(words: Iterable[str]) -> list[str]:
+    """A calibration's file stands for the proxy that reads it."""
+    return [COMBINED if _is_saved(word) else word for word in words]
 
 
 def _listed(value: Any) -> list[Any]:

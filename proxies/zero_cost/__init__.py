@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from harness.contracts import Builder, Data, PopulationProxy, Proxy, Score, Unsupported
+from harness.contracts import Builder, Data, PopulationProxy, Proxy, Range, Score, Unsupported
 
 if TYPE_CHECKING:
     import torch
@@ -24,6 +24,12 @@ BatchSetting = Annotated[int, Field(ge=2, le=4096, description="Images in a batc
 
 class ZeroCost(Proxy):
     """A proxy that measures one freshly initialised network."""
+
+    tunable = {
+        "init": ("network", "gaussian", "kaiming"),
+        "layers": Range(3, 20),
+        "channels": Range(4, 32, log=True),
+    }
 
     init: InitSetting = "network"
 
@@ -41,6 +47,7 @@ class OneBatch(ZeroCost):
     """A proxy that measures the network on the first training images."""
 
     paper = {"batch": 64}
+    tunable = {**ZeroCost.tunable, "batch": Range(8, 64, log=True)}
     passes: ClassVar[float] = 3
     """Work for each image, in forward passes."""
 

@@ -1,0 +1,1 @@
+"""Learning a combination of cheap proxies from a few trained architectures."""

@@ -1,0 +1,108 @@
+"""Fitting a combination on some architectures of a study, and testing it on the others."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from harness.analyse.evidence import Evidence
+from harness.analyse.fidelity import analyse
+from harness.analyse.resampling import Floats
+from harness.calibration.model import Model, choose_parts
+from harness.calibration.saved import SCORE
+from harness.contracts import InputError
+from harness.plan.model import ProxyPlan
+from harness.registry import COMBINED
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The parts that were kept, and the model on their features."""
+
+    parts: list[str]
+    model: Model
+
+
+class Learner:
+    """Holds a one-space study's scores as features. Each proxy gives its last checkpoint."""
+
+    def __init__(self, evidence: Evidence, proxies: dict[str, ProxyPlan], price: float) -> None:
+        self.evidence, self.price = evidence, price
+        scores = evidence.scores
+        self.truth = scores.groupby("architecture").truth.first()
+        self.rows = {
+            name: scores[scores.proxy == proxy.labels()[-1]].set_index(["seed", "architecture"])
+            for name, proxy in proxies.items()
+        }
+        self.seeds = sorted(set(scores.seed))
+        # A population's score can't be had for one architecture, but its measurements can.
+        self.features = {
+            name: self._measurements(name) if proxy.population else [SCORE]
+            for name, proxy in proxies.items()
+        }
+
+    def fit(self, architectures: Sequence[str]) -> Fit:
+        """Learn from these architectures' first seed, and nothing else."""
+        known = [text for text in architectures if math.isfinite(self.truth[text])]
+        truth, seed = self.truth[known].to_numpy(), self.seeds[0]
+        features = {name: self._values(name, seed, known) for name in self.rows}
+        usable = {name: values for name, values in features.items() if _varies(values)}
+        if not usable or len(set(truth)) < 2:
+            what = "the ground truth" if usable else "every proxy"
+            raise InputError(f"{what} is constant or missing on the calibration architectures")
+        seconds = {name: self._at(name, seed, known).seconds.mean() for name in usable}
+        parts = choose_parts(usable, truth, seconds, self.price)
+        return Fit(parts, Model.fit(np.hstack([usable[part] for part in parts]), truth))
+
+    def scores(self, fit: Fit, architectures: Sequence[str]) -> pd.DataFrame:
+        """The combination's rows of `scores.csv`. Its cost is the sum of its parts'."""
+        frames = []
+        for seed in self.seeds:
+            values = np.hstack([self._values(part, seed, architectures) for part in fit.parts])
+            parts = [self._at(part, seed, architectures) for part in fit.parts]
+            ok = np.isfinite(values).any(axis=1)
+            shared = ["space", "truth", "params", "macs", "lineage", "generation", "hardware"]
+            frame = parts[0][shared].assign(
+                proxy=COMBINED,
+                seed=seed,
+                score=np.where(ok, fit.model.predict(values), np.nan),
+                status=np.where(ok, "ok", "failed"),
+                cause=np.where(ok, "", "every part of the combination failed"),
+            )
+            for cost in ("seconds", "cpu_seconds", "images"):
+                frame[cost] = np.nansum([part[cost] for part in parts], axis=0)
+            frames.append(frame.reset_index())
+        return pd.concat(frames, ignore_index=True)
+
+    def test(self, seen: Sequence[str], unseen: Sequence[str]) -> dict[str, object]:
+        """A row of the learning curve."""
+        fit = self.fit(seen)
+        (row,) = analyse(replace(self.evidence, scores=self.scores(fit, unseen))).to_dict("records")
+        figures = ("n", "spearman", "spearman_low", "spearman_high", "top_n", "top_spearman")
+        return {name: row[name] for name in (*figures, "seconds")} | {"parts": " ".join(fit.parts)}
+
+    def _at(self, name: str, seed: int, architectures: Sequence[str]) -> pd.DataFrame:
+        rows = self.rows[name]
+        own = rows[rows.index.get_level_values("seed") == seed].droplevel("seed")
+        return own.loc[list(architectures)]
+
+    def _values(self, name: str, seed: int, architectures: Sequence[str]) -> Floats:
+        rows = self._at(name, seed, architectures)
+        columns = [_column(feature, rows) for feature in self.features[name]]
+        return np.asarray(rows[columns].where(rows.status == "ok", axis=0), float)
+
+    def _measurements(self, name: str) -> list[str]:
+        rows = self.rows[name]
+        extras = rows.columns[list(rows.columns).index("software") + 1 :]
+        return [each.removeprefix("extra_") for each in extras if rows[each].notna().any()]
+
+
+def _column(feature: str, rows: pd.DataFrame) -> str:
+    renamed = f"extra_{feature}"
+    return renamed if feature != SCORE and renamed in rows else feature
+
+
+def _varies(values: Floats) -> bool:
+    return len(np.unique(values[np.isfinite(values).all(axis=1)], axis=0)) > 1

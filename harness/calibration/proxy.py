@@ -1,0 +1,97 @@
+"""A saved calibration, as a proxy like any other."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, PrivateAttr
+
+from harness import registry
+from harness.analyse.evidence import BASELINES
+from harness.calibration.saved import SCORE, Part, Saved
+from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
+from harness.plan.keys import Identity
+from harness.settings.models import UserPath
+from harness.settings.values import validate
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Combined(Proxy):
+    """A combination of cheap proxies that `calibrate` has learnt."""
+
+    file: UserPath = Field(description="The combined.json that calibrate wrote")
+
+    # Read once, so that workers and clusters need no access to the file.
+    _saved: Saved = PrivateAttr()
+    _proxies: list[Proxy] = PrivateAttr()
+
+    def model_post_init(self, _: Any) -> None:
+        self._saved = Saved.load(self.file)
+        self._proxies = [_load(part) for part in self._saved.parts]
+
+    def identity(self) -> dict[str, Any]:
+        parts = [Identity.of(part.name, proxy) for part, proxy in self._parts()]
+        exact = self._saved.model_dump_json() + "".join(p.text + p.source for p in parts)
+        return self.model_dump(mode="json", exclude={"file"}) | {
+            "parts": [part.name for part in parts],
+            "calibrated_on": f"{self._saved.space}/{self._saved.data}",
+            "digest": hashlib.sha256(exact.encode()).hexdigest()[:16],
+        }
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
+        features, images = [], 0
+        for part, proxy in self._parts():
+            try:
+                score = self._score(part, proxy, build, data, seed)
+            except (Unsupported, FloatingPointError):
+                score = Score(math.nan)
+            values = {**score.extras, SCORE: score.value}
+            failed = not all(map(math.isfinite, values.values()))
+            features += [math.nan if failed else float(values[name]) for name in part.features]
+            images += score.images
+        if not any(map(math.isfinite, features)):
+            raise FloatingPointError("every part of the combination failed")
+        return Score(float(self._saved.model.predict([features])[0]), images=images)
+
+    def fitted_on(self) -> Sequence[str]:
+        return self._saved.architectures
+
+    def effort(self, train_images: int) -> float:
+        return sum(proxy.effort(train_images) for proxy in self._proxies)
+
+    def warm_up(self, device: torch.device) -> None:
+        for proxy in self._proxies:
+            proxy.warm_up(device)
+
+    def _parts(self) -> Iterator[tuple[Part, Proxy]]:
+        return zip(self._saved.parts, self._proxies, strict=True)
+
+    def _score(self, part: Part, proxy: Proxy, build: Builder, data: Data, seed: int) -> Score:
+        """The part's last score, on the network that the runner would build for it."""
+        from harness.evaluate.networks import blank_data
+
+        changes = proxy.model_dump(include={"layers", "channels"}, exclude_none=True)
+        if part.name in BASELINES and self._saved.size_input:
+            data = blank_data(*self._saved.size_input, data.device)
+            changes |= {"shape": data.shape, "classes": data.classes}
+        answer = proxy.evaluate(partial(build, **changes), data, seed)
+        last = [measure() for measure in answer][-1] if isinstance(answer, Iterator) else answer
+        return last if isinstance(last, Score) else Score(float(last))
+
+
+def _load(part: Part) -> Proxy:
+    if part.name == registry.COMBINED:
+        raise InputError("a combination can't be a part of another")
+    name = part.name
+    proxy = validate(registry.proxies().load(name), part.settings, f"{name}.")
+    if proxy.version != part.version:
+        message = f"{name} has changed since this combination was calibrated. Calibrate it again."
+        warnings.warn(message, stacklevel=2)
+    return proxy

@@ -1,0 +1,33 @@
+"""The keys of `calibrate`."""
+
+from pydantic import Field
+
+from harness.settings.models import RunSettings
+
+MAX_CALIBRATION = 2000
+
+
+class CalibrateSettings(RunSettings):
+    """The keys of `calibrate`."""
+
+    default_count = 250
+
+    proxies: tuple[str, ...] = Field(
+        ("zero-cost",), min_length=1, description="The candidate parts, as for `run`"
+    )
+    spaces: tuple[str, ...] = Field(("nasnet",), description="One space: a name or module:Class")
+    architectures: int | str | None = Field(
+        None, description="Both sides together: a count, all, or a file (none: up to 250)"
+    )
+    calibration: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_CALIBRATION,
+        description="Architectures to learn from. The rest are held out (none: half, up to 50)",
+    )
+    splits: int = Field(5, ge=1, le=100, description="Splits that the learning curve averages")
+    price: float = Field(
+        0.5,
+        ge=0,
+        description="A part with a share s of the cost must cut the error by s times this",
+    )

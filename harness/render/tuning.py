@@ -1,0 +1,135 @@
+"""What a tuning adds to the report of its held-out study."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from harness.analyse.evidence import Evidence
+from harness.analyse.fidelity import analyse, difference
+from harness.contracts import Proxy, Range
+from harness.render import text
+from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
+from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
+from harness.settings.values import spell, spell_all
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The trials, and what they started from and found."""
+
+    default: Proxy
+    best: Proxy
+    ranges: Mapping[str, Range | Sequence[Any]]
+    trials: pd.DataFrame
+    importance: pd.DataFrame
+    architectures: int
+    limit: float | None
+
+
+def lead(evidence: Evidence, tuned: str, default: str) -> list[str]:
+    """Whether tuning helped, on the held-out architectures."""
+    rows = analyse(evidence).set_index("proxy").to_dict("index")
+
+    def figure(label: str) -> str:
+        row = rows[label]
+        rho = text.estimate(row["spearman"], row["spearman_low"], row["spearman_high"])
+        return f"{rho} at {text.duration(row['seconds'])}"
+
+    gain = difference(evidence.scores, tuned, default, evidence.seed)
+    judgement = "which doesn't show that they differ in fidelity"
+    if gain.low > 0 or gain.high < 0:
+        judgement = f"so the tuned settings rank {'better' if gain.low > 0 else 'worse'}"
+    return [
+        f"On {rows[tuned]['n']:,} architectures that the tuning never saw, the tuned settings "
+        f"reach Spearman {figure(tuned)} each, and the default {figure(default)}.",
+        f"The paired difference is {text.estimate(*gain, '+z.2f')}, {judgement}.",
+    ]
+
+
+def notes(tuning: Tuning) -> list[str]:
+    """Caveats on the trials."""
+    places = sorted({each for cell in tuning.trials.hardware for each in cell.split("; ")} - {""})
+    if len(places) < 2:
+        return []
+    return [f"The trials ran on different hardware ({'; '.join(places)}), so their costs differ."]
+
+
+def blocks(tuning: Tuning) -> Iterator[Block]:
+    """The settings found, and the trials behind them."""
+    yield from (Heading("Tuned settings"), _settings(tuning), Heading("Trials"))
+    goal = "fidelity and cost"
+    if tuning.limit:
+        goal = f"the best fidelity within {text.duration(tuning.limit)} an architecture"
+    yield Paragraph(
+        f"Optuna's TPE sampler ran {text.count(len(tuning.trials), 'trial')} for {goal}, on "
+        f"{tuning.architectures:,} architectures. The trials' correlations were selected on, and so "
+        "are too high: quote the held-out figure."
+    )
+    yield from (_plot(tuning), _front(tuning))
+
+
+def _settings(tuning: Tuning) -> Table:
+    shares = dict(zip(tuning.importance.setting, tuning.importance.importance, strict=True))
+    rows = [
+        [
+            key,
+            f"{tried.low:g} to {tried.high:g}" if isinstance(tried, Range) else _listed(tried),
+            _short(getattr(tuning.default, key)),
+            _short(getattr(tuning.best, key)),
+            Cell(f"{shares[key]:.0%}", shares[key]) if key in shares else Cell(text.DASH),
+        ]
+        for key, tried in sorted(tuning.ranges.items(), key=lambda item: -shares.get(item[0], 0))
+    ]
+    caption = (
+        "Importance is PED-ANOVA's share: how far a setting's values in the best quarter of the "
+        "trials differ from those in all. With few trials it is a rough guide."
+    )
+    columns = ["Setting", "Tried", "Default", "Tuned", "Importance"]
+    return Table(columns, rows, caption if shares else "Too few trials to rank the settings.")
+
+
+def _front(tuning: Tuning) -> Table:
+    rows = []
+    for trial in tuning.trials[tuning.trials.front].sort_values("seconds").to_dict("records"):
+        values = {key: trial.get(f"setting_{key}", trial.get(key)) for key in tuning.ranges}
+        rows.append(
+            [
+                Cell(str(trial["trial"]), trial["trial"]),
+                Cell(text.number(trial["spearman"]), trial["spearman"]),
+                Cell(text.duration(trial["seconds"]), trial["seconds"]),
+                spell_all({key: _short(value) for key, value in values.items()}),
+            ]
+        )
+    caption = f"The Pareto front, on the tuning architectures (n = {tuning.architectures:,})."
+    return Table(["Trial", "Spearman", "Cost", "Settings"], rows, caption)
+
+
+@styled()
+def _plot(tuning: Tuning) -> Figure:
+    plot, trials = canvas(3.0), tuning.trials
+    axes = plot.subplots()
+    front, best = trials[trials.front].sort_values("seconds"), trials[trials.best]
+    axes.scatter(trials.seconds, trials.spearman, s=16, color=GREY, alpha=0.6, label="Trial")
+    axes.step(front.seconds, front.spearman, "o-", where="post", color=BLUE, ms=4, label="Front")
+    axes.plot(best.seconds, best.spearman, "*", color=ORANGE, ms=13, label="Chosen")
+    if tuning.limit:
+        axes.axvline(tuning.limit, color=INK, lw=0.8, ls="--", label="Cost limit")
+    axes.set(xscale="log", xlabel="Cost for each architecture", ylabel="Spearman in tuning")
+    ends = axes.get_xlim()
+    label = FuncFormatter(lambda seconds, _: text.duration(seconds))
+    axes.xaxis.set_major_formatter(label)
+    axes.xaxis.set_minor_formatter(label if ends[1] < 8 * ends[0] else NullFormatter())
+    axes.grid(axis="y")
+    plot.legend(loc="outside upper center", ncols=4)
+    return Figure("Trials", plot, "Each trial's fidelity on the tuning architectures, by its cost.")
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return " / ".join(map(_short, values))
+
+
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else spell(value)

@@ -1,0 +1,1 @@
+"""Tuning a proxy's settings with Optuna."""

@@ -1,0 +1,217 @@
+"""Optuna's trials, each one a small study through the runner."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import optuna
+import pandas as pd
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from harness.analyse.statistics import pareto_front, spearman_with_failures_last
+from harness.contracts import InputError, Proxy, Range
+from harness.evaluate.bench import Bench
+from harness.evaluate.progress import say
+from harness.plan.keys import Identity
+from harness.render.text import duration
+from harness.settings.values import revise, spell, spell_all
+
+FILE_NAME = "optuna.journal"
+FORMAT = 1
+PILOT = 4
+"""Architectures that are timed first, so that a trial far over the cost limit stops early."""
+PILOT_MARGIN = 2
+RANDOM_TRIALS = 8
+FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
+
+Ranges = dict[str, Range | Sequence[Any]]
+
+
+def free_ranges(name: str, proxy: Proxy, fixed: Sequence[str]) -> Ranges:
+    """The proxy's tunable settings, less those that the user has fixed."""
+    if not proxy.tunable:
+        raise InputError(f"{name} declares nothing to tune: its class needs `tunable` ranges")
+    ranges = {key: values for key, values in proxy.tunable.items() if key not in fixed}
+    if not ranges:
+        raise InputError(f"every tunable setting of {name} is fixed: {', '.join(proxy.tunable)}")
+    if unknown := sorted(ranges.keys() - type(proxy).model_fields.keys()):
+        raise InputError(f"{name} declares a range for {unknown[0]}, which is not its setting")
+    return ranges
+
+
+class Trials:
+    """A stored Optuna study. Another definition gets another study in the same file."""
+
+    def __init__(
+        self, bench: Bench, name: str, architectures: list[str], limit: float | None, out: Path
+    ) -> None:
+        self.bench, self.name, self.architectures, self.limit = bench, name, architectures, limit
+        self.default = bench.study.proxies[name]
+        self.ranges = free_ranges(name, self.default, list(bench.study.asked.get(name, {})))
+        self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            self.study = optuna.create_study(
+                storage=JournalStorage(JournalFileBackend(str(out / FILE_NAME))),
+                study_name=f"{name}-{self._digest()}",
+                directions=["maximize"] if limit else ["maximize", "minimize"],
+                load_if_exists=True,
+            )
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{out / FILE_NAME} is damaged ({error}). Choose another out=."
+            ) from None
+        self.study.set_user_attr("format", FORMAT)
+
+    def run(self, total: int) -> None:
+        """Add trials until `total` have finished."""
+        for killed in self.study.get_trials(states=[TrialState.RUNNING]):
+            self.study.tell(killed.number, state=TrialState.FAIL)
+        for done in range(len(self._finished()), total):
+            if not done:
+                self._start_from_default()
+            # Optuna doesn't store a sampler's state, so each trial has its own seed.
+            seed = (self.bench.study.settings.seed * 100_003 + done) % 2**32
+            self.study.sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True
+            )
+            trial = self.study.ask(self.distributions)
+            outcome = self._try(trial)
+            say(
+                self.bench.console,
+                f"Trial {done + 1}/{total}: {outcome} ({spell_all(trial.params)})",
+            )
+
+    def frame(self) -> pd.DataFrame:
+        """`trials.csv`. Its correlations are on the tuning architectures, and so flatter."""
+        rows = pd.DataFrame(
+            [
+                {"trial": number, "spearman": math.nan, "seconds": math.nan, "cause": ""}
+                | {"hardware": ""}
+                | trial.user_attrs
+                | {_column(key): value for key, value in trial.params.items()}
+                for number, trial in enumerate(self._finished(), 1)
+            ]
+        ).astype({"spearman": float, "seconds": float})
+        allowed = rows.spearman.where(rows.seconds <= (self.limit or math.inf))
+        front = rows.index.isin(pareto_front(rows.seconds, allowed))
+        best = allowed[front].idxmax() if front.any() else None
+        return rows.assign(front=front, best=rows.index == best)
+
+    def best(self) -> Proxy:
+        """The proxy with the highest fidelity among the trials within the limit."""
+        rows = self.frame()
+        if not rows.best.any():
+            causes = rows.cause[rows.cause != ""]
+            cause = causes.iloc[0] if len(causes) else "over the cost limit"
+            raise InputError(
+                f"none of the {len(rows)} trials is usable (the first: {cause}). "
+                "Raise trials= or max_seconds=."
+            )
+        return self._proxy(self._finished()[int(rows.best.argmax())].params)
+
+    def importance(self) -> pd.DataFrame:
+        """Each setting's share in fidelity, by PED-ANOVA. Empty if too few trials differ."""
+        complete = self.study.get_trials(states=[TrialState.COMPLETE])
+        shares = {}
+        if len(complete) >= RANDOM_TRIALS and len({each.values[0] for each in complete}) > 1:
+            # Optuna's evaluator looks at the lowest values of a target.
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            shares = optuna.importance.get_param_importances(
+                self.study, evaluator=evaluator, target=lambda trial: -trial.values[0]
+            )
+        return pd.DataFrame(shares.items(), columns=["setting", "importance"])
+
+    def _try(self, trial: optuna.Trial) -> str:
+        """Measure a trial, tell Optuna, and return a line about it."""
+        try:
+            proxy = self._proxy(trial.params)
+        except InputError as error:
+            return self._prune(trial, str(error))
+        if self.limit:
+            seconds = self._rows(proxy, self.architectures[:PILOT]).seconds.mean()
+            if seconds > PILOT_MARGIN * self.limit:
+                trial.set_user_attr("seconds", seconds)
+                trial.set_constraint("seconds", seconds - self.limit)
+                return self._prune(trial, "over the cost limit")
+        rows = self._rows(proxy, self.architectures).dropna(subset="truth")
+        seconds = rows.seconds[rows.status == "ok"].mean()
+        each = [spearman_with_failures_last(r.score, r.truth) for _, r in rows.groupby("seed")]
+        if math.isnan(spearman := fmean(each or [math.nan])):
+            return self._prune(trial, next(filter(None, rows.cause), "the score is constant"))
+        hardware = "; ".join(sorted(set(rows.hardware) - {""}))
+        for key, value in {"spearman": spearman, "seconds": seconds, "hardware": hardware}.items():
+            trial.set_user_attr(key, value)
+        if self.limit:
+            trial.set_constraint("seconds", seconds - self.limit)
+        self.study.tell(trial, [spearman] if self.limit else [spearman, seconds])
+        return f"Spearman {spearman:+.2f}, {duration(seconds)} each"
+
+    def _prune(self, trial: optuna.Trial, cause: str) -> str:
+        trial.set_user_attr("cause", cause)
+        self.study.tell(trial, state=TrialState.PRUNED)
+        return cause
+
+    def _rows(self, proxy: Proxy, architectures: Sequence[str]) -> pd.DataFrame:
+        """The scores at the proxy's last checkpoint."""
+        rows = self.bench.measure({self.name: proxy}, architectures).scores
+        return rows[rows.proxy == rows.proxy.iloc[-1]]
+
+    def _proxy(self, params: dict[str, Any]) -> Proxy:
+        return revise(self.default, **params)
+
+    def _finished(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=FINISHED)
+
+    def _start_from_default(self) -> None:
+        defaults = {key: getattr(self.default, key) for key in self.ranges}
+        waiting = self.study.get_trials(states=[TrialState.WAITING])
+        if not waiting and all(_within(defaults[key], self.ranges[key]) for key in defaults):
+            self.study.enqueue_trial(defaults)
+
+    def _digest(self) -> str:
+        plan, sample, proxy = (
+            self.bench.plan,
+            self.bench.sample,
+            Identity.of(self.name, self.default),
+        )
+        truth = plan.reference.identity.text if plan.reference else ""
+        known = sample.table.accuracy if sample.table else {}
+        definition = [
+            [sample.identity.text, sample.identity.source, proxy.text, proxy.source],
+            [plan.data.fingerprint, plan.seeds, truth, plan.reference_seeds, self.limit],
+            [(text, known.get(text)) for text in self.architectures],
+            repr(self.ranges),
+        ]
+        return hashlib.sha256(json.dumps(definition).encode()).hexdigest()[:8]
+
+
+def _column(setting: str) -> str:
+    """A setting's column, which must not hide one of the trial's own."""
+    own = ("trial", "spearman", "seconds", "cause", "hardware", "front", "best")
+    return f"setting_{setting}" if setting in own else setting
+
+
+def _distribution(values: Range | Sequence[Any]) -> optuna.distributions.BaseDistribution:
+    kinds = optuna.distributions
+    try:
+        if not isinstance(values, Range):
+            # The journal holds plain values, so a list is written as it would be typed.
+            choices = [spell(each) if isinstance(each, list | tuple) else each for each in values]
+            return kinds.CategoricalDistribution(choices)
+        if isinstance(values.low, int) and isinstance(values.high, int):
+            return kinds.IntDistribution(values.low, values.high, log=values.log)
+        return kinds.FloatDistribution(values.low, values.high, log=values.log)
+    except ValueError as error:
+        raise InputError(f"the tunable range {values} is not valid: {error}") from None
+
+
+def _within(value: Any, values: Range | Sequence[Any]) -> bool:
+    if isinstance(values, Range):
+        return value is not None and bool(values.low <= value <= values.high)
+    return value in values and not isinstance(value, list | tuple)
