@@ -1,4 +1,4 @@
-"""Libraries that some platforms lack, imported where they are used."""
+"""Libraries that some installations lack, imported where they are used."""
 
 from importlib import import_module
 from types import ModuleType
@@ -15,3 +15,11 @@ def pygmo() -> ModuleType:
             f"this command needs pygmo ({error}). On Linux: pip install pygmo. PyPI has no wheels "
             "for macOS or Windows, so there: conda install -c conda-forge pygmo"
         ) from None
+
+
+def cluster() -> ModuleType:
+    """The module that talks to Dask, or an error that says how to get Dask."""
+    try:
+        return import_module("harness.evaluate.cluster")
+    except ImportError as error:
+        raise InputError(f"cluster= needs Dask ({error}): pip install distributed") from None

@@ -27,7 +27,7 @@ class RWE(Proxy):
         "pooling": (1, 2, 4),
         "layers": Range(3, 11),
         "channels": Range(6, 20, log=True),
-        "images": Range(320, 2560, log=True),
+        "images": Range(640, 5120, log=True),
     }
 
     layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")

@@ -28,7 +28,7 @@ Row = Mapping[Any, Any]
 def compare(
     baseline: pd.DataFrame, now: pd.DataFrame, pairs: Mapping[str, str], tolerance: float | None
 ) -> pd.DataFrame:
-    """Judge two fidelity tables. `pairs` maps a row of `now` to the baseline's that it must match."""
+    """Judge two fidelity tables. `pairs` maps each row of `now` to its row in `baseline`."""
     before = {(row["space"], row["proxy"]): row for row in baseline.to_dict("records")}
     rows = []
     for row in now.to_dict("records"):

@@ -54,7 +54,7 @@ def choose_parts(
 
     def error(parts: Sequence[str]) -> float:
         inverse = _inverse(np.hstack([features[part] for part in parts]))
-        # Each example's error when it is left out, without refitting (Rasmussen and Williams, 5.12).
+        # Each example's error when left out, without refitting (Rasmussen and Williams, 5.12).
         return float(np.mean((inverse @ _target(truth) / inverse.diagonal()) ** 2))
 
     kept = list(features)

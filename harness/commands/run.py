@@ -55,6 +55,7 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Resu
         tasks = plan_tasks(plan, study, runner)
         pending = runner.pending(tasks)
         if pending:
+            runner.check_sizes(pending)
             runner.start()
         plan.save(out, settings.store)
         say(

@@ -30,4 +30,4 @@ def estimate_seconds(runner: Runner, references: list[Task]) -> float | None:
         return None
     everything = len(runner.dataset.train)
     each = fmean(seconds) * first.proxy.effort(everything) / trial.effort(everything)
-    return each * -(-len(references) // len(runner.pool.slots))
+    return each * -(-len(references) // runner.pool.size)

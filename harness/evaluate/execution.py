@@ -34,6 +34,7 @@ def carry_out(
     summary: Callable[[str, str], str] | None = None,
 ) -> int:
     """Compute the tasks, and return how many crashed. `summary` is as for `ProgressBar`."""
+    runner.check_sizes(pending)
     _announce_references(runner, pending, console)
     with ProgressBar(runner, pending, console, summary) as progress:
         runner.compute(pending, progress)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.contracts import Blueprint, Builder, Data, Proxy, Space, Split
+from harness.evaluate.size_limit import limited
 
 WIDEST_VECTOR = 16
 
@@ -49,4 +50,10 @@ def builder(space: Space[Any], architecture: str, proxy: Proxy, data: Data) -> B
     genome = space.parse(architecture)
     layers, channels = proxy.layers or space.layers, proxy.channels or space.channels
     blueprint = Blueprint(data.shape, data.classes, layers, channels)
-    return lambda **changes: placed(space.build(genome, replace(blueprint, **changes)), data.device)
+
+    def build(**changes: Any) -> nn.Module:
+        with limited():
+            network = space.build(genome, replace(blueprint, **changes))
+        return placed(network, data.device)
+
+    return build

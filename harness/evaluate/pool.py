@@ -1,9 +1,8 @@
 """Worker processes on this machine."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from itertools import islice
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,6 +14,7 @@ from harness.contracts import InputError
 from harness.data.dataset import Dataset
 from harness.evaluate import worker
 from harness.evaluate.tasks import Outcome, Task, crash
+from harness.evaluate.workers import Workers
 from harness.settings.models import RunnerSettings
 
 WORKER_BYTES = 10**9
@@ -73,7 +73,7 @@ class Slot:
             executor.shutdown(kill_workers=True)
 
 
-class Pool:
+class Pool(Workers):
     """Single-threaded workers: one for each core, or one for each GPU."""
 
     def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
@@ -86,29 +86,20 @@ class Pool:
         self.on_gpu = devices != ["cpu"]
         count = settings.workers or (len(devices) if self.on_gpu else _cpu_workers(dataset))
         self.slots += [Slot() for _ in range(count - 1)]
+        self.threads = ThreadPoolExecutor(count)
         self.idle: SimpleQueue[Slot] = SimpleQueue()
         for index, slot in enumerate(self.slots):
             slot.setup = dataset, devices[index % len(devices)], -(-count // len(devices))
             self.idle.put(slot)
 
-    def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
-        """Start the tasks in order, and yield each as it finishes."""
-        threads, waiting = ThreadPoolExecutor(len(self.slots)), iter(tasks)
-        running: dict[Future[Outcome], Task] = {}
-        try:
-            while True:
-                # Twice the workers, so that none idles while a result is being stored.
-                for task in islice(waiting, 2 * len(self.slots) - len(running)):
-                    running[threads.submit(self._on_idle_slot, task)] = task
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+    @property
+    def size(self) -> int:
+        return len(self.slots)
+
+    def submit(self, task: Task) -> Future[Outcome]:
+        return self.threads.submit(self._on_idle_slot, task)
 
     def close(self) -> None:
-        """Kill every worker."""
         for slot in self.slots:
             slot.closed = True
         for slot in self.slots:

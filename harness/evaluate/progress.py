@@ -80,7 +80,7 @@ class ProgressBar:
             group: self.seconds[group] / self.done[group] if self.done[group] else pace * effort
             for group, effort in self.effort.items()
         }
-        return sum(each[g] * count for g, count in self.left.items()) / len(self.runner.pool.slots)
+        return sum(each[g] * count for g, count in self.left.items()) / self.runner.pool.size
 
 
 def _group(task: Task) -> Group:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from harness.contracts import Proxy, Space
+from harness import optional
+from harness.contracts import Blueprint, Proxy, Space
 from harness.data.dataset import Dataset
 from harness.evaluate.pool import Pool
+from harness.evaluate.size_limit import check_size
 from harness.evaluate.store import Store
 from harness.evaluate.tasks import Outcome, Task
+from harness.evaluate.workers import Workers
 from harness.plan.keys import Identity, result_key
 from harness.settings.models import RunnerSettings
 
@@ -20,7 +23,8 @@ class Runner:
     def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
         self.dataset, self.settings = dataset, settings
         self.store = Store(settings.store)
-        self._pool: Pool | None = None
+        self._pool: Workers | None = None
+        self._sizes_checked: set[tuple[str, tuple[int, int]]] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -30,13 +34,15 @@ class Runner:
         self.store.close()
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> Workers:
         """Started at first use, so that a study that is all stored never loads torch."""
         return self._pool or self.start()
 
-    def start(self) -> Pool:
+    def start(self) -> Workers:
         """Start the workers now, which also checks that the device exists."""
-        self._pool = self._pool or Pool(self.dataset, self.settings)
+        if self._pool is None:
+            kind = optional.cluster().Cluster if self.settings.cluster else Pool
+            self._pool = kind(self.dataset, self.settings)
         return self._pool
 
     def stop(self) -> None:
@@ -76,8 +82,23 @@ class Runner:
         """The proxy's own guess at its work."""
         return task.proxy.effort(self.dataset.search_images)
 
+    def check_sizes(self, tasks: Sequence[Task]) -> None:
+        """Refuse a depth and width that put a space's first network past the limit."""
+        _, rows, columns, colours = self.dataset.train.pixels.shape
+        shape, classes = (colours, rows, columns), len(self.dataset.class_names)
+        for task in tasks:
+            size = (
+                task.proxy.layers or task.space.layers,
+                task.proxy.channels or task.space.channels,
+            )
+            if (task.space_name, size) not in self._sizes_checked:
+                blueprint = Blueprint(shape, classes, *size)
+                check_size(task.space_name, task.space, task.architecture, blueprint)
+                self._sizes_checked.add((task.space_name, size))
+
     def compute(self, tasks: Sequence[Task], listener: Listener | None = None) -> None:
         """Run the tasks in this order, storing each result as it arrives."""
+        self.check_sizes(tasks)
         for task, outcome in self.pool.run(tasks) if tasks else ():
             self.store.put(task, outcome)
             if listener:

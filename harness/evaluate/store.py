@@ -1,9 +1,10 @@
 """Results in one SQLite file, written as they arrive."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -30,6 +31,14 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+COLUMNS = "key, space, architecture, proxy, seed, crashed, outcome, created"
+INSERT = f"""
+INSERT INTO results ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, coalesce(?, CURRENT_TIMESTAMP))
+ON CONFLICT (key) DO UPDATE
+SET crashed = excluded.crashed, outcome = excluded.outcome, created = excluded.created
+"""
+
+Row = tuple[Any, ...]
 
 
 class Store:
@@ -64,13 +73,22 @@ class Store:
         """Store an outcome, unless the key has one already that did not crash."""
         names = (task.key, task.space_name, task.architecture, task.proxy_name, task.seed)
         with self._explained():
-            self.database.execute(
-                "INSERT INTO results (key, space, architecture, proxy, seed, crashed, outcome) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET "
-                "crashed = excluded.crashed, outcome = excluded.outcome, "
-                "created = CURRENT_TIMESTAMP WHERE crashed",
-                (*names, outcome.crashed, outcome.model_dump_json()),
-            )
+            row = (*names, outcome.crashed, outcome.model_dump_json(), None)
+            self.database.execute(f"{INSERT} WHERE crashed", row)
+
+    def rows(self) -> Iterator[Row]:
+        """Every result, checked for damage."""
+        with self._explained():
+            for row in self.database.execute(f"SELECT {COLUMNS} FROM results"):
+                Outcome.model_validate_json(row[-2])
+                yield row
+
+    def add(self, rows: Iterable[Row]) -> int:
+        """Store all of another store's rows or none, and return how many were new."""
+        with self._explained(), self.database:
+            self.database.execute("BEGIN IMMEDIATE")
+            query = f"{INSERT} WHERE crashed AND NOT excluded.crashed"
+            return self.database.executemany(query, rows).rowcount
 
     def close(self) -> None:
         """Release the file."""

@@ -65,8 +65,8 @@ def blocks(tuning: Tuning) -> Iterator[Block]:
         goal = f"the best fidelity within {text.duration(tuning.limit)} an architecture"
     yield Paragraph(
         f"Optuna's TPE sampler ran {text.count(len(tuning.trials), 'trial')} for {goal}, on "
-        f"{tuning.architectures:,} architectures. The trials' correlations were selected on, and so "
-        "are too high: quote the held-out figure."
+        f"{tuning.architectures:,} architectures. The trials' correlations were selected on, and "
+        "so are too high: quote the held-out figure."
     )
     yield from (_plot(tuning), _front(tuning))
 

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 MAX_ARCHITECTURES = 100_000
 MAX_REPEATS = 1000
 MAX_WORKERS = 1024
+DEFAULT_STORE = Path("runs/store.sqlite")
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -35,12 +36,15 @@ class RunnerSettings(Settings):
     workers: int | None = Field(
         None, ge=1, le=MAX_WORKERS, description="Processes (none: one for each core or GPU)"
     )
+    cluster: str | None = Field(
+        None, description="A Dask scheduler, such as tcp://host:8786 (none: this machine)"
+    )
     device: str = Field("auto", description="auto, cpu, cuda (every GPU), or one such as cuda:1")
     timeout: float | None = Field(
         None, gt=0, description="Seconds after which one evaluation is stopped and counts as failed"
     )
     out: UserPath | None = Field(None, description="Output folder (none: a new one under runs/)")
-    store: UserPath = Field(Path("runs/store.sqlite"), description="The file of stored results")
+    store: UserPath = Field(DEFAULT_STORE, description="The file of stored results")
 
     @field_validator("device")
     @classmethod
@@ -48,6 +52,17 @@ class RunnerSettings(Settings):
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device.lower()):
             raise ValueError("Did you mean auto, cpu, cuda, or one GPU such as cuda:0?")
         return device.lower()
+
+    @field_validator("cluster")
+    @classmethod
+    def _scheduler_address(cls, address: str | None, others: ValidationInfo) -> str | None:
+        if address is None:
+            return None
+        if not re.fullmatch(r"((tcp|tls)://)?(\[[0-9a-f:]+\]|[\w.-]+):[0-9]{1,5}", address.lower()):
+            raise ValueError("Give the scheduler's address, as in tcp://host:8786.")
+        if others.data.get("workers"):
+            raise ValueError("A cluster runs one evaluation for each Dask thread: drop workers=.")
+        return address.lower()
 
 
 class SampleSettings(RunnerSettings):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -122,9 +123,10 @@ class Trials:
         if len(complete) >= RANDOM_TRIALS and len({each.values[0] for each in complete}) > 1:
             # Optuna's evaluator looks at the lowest values of a target.
             evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            shares = optuna.importance.get_param_importances(
-                self.study, evaluator=evaluator, target=lambda trial: -trial.values[0]
-            )
+            with warnings.catch_warnings(action="ignore"):  # a reminder of just that
+                shares = optuna.importance.get_param_importances(
+                    self.study, evaluator=evaluator, target=lambda trial: -trial.values[0]
+                )
         return pd.DataFrame(shares.items(), columns=["setting", "importance"])
 
     def _try(self, trial: optuna.Trial) -> str:

@@ -1,0 +1,44 @@
+"""`merge`: add the results of another store to this one."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from harness.contracts import InputError
+from harness.evaluate.store import Store
+from harness.render.text import count, plain
+from harness.settings.models import DEFAULT_STORE, Settings, UserPath
+from harness.settings.sources import gather
+from harness.settings.values import validate
+
+
+class MergeSettings(Settings):
+    """The keys of `merge`."""
+
+    store: UserPath = Field(DEFAULT_STORE, description="The store that gains the results")
+
+
+SETTINGS = MergeSettings
+
+
+def merge(other: str | Path, /, **settings: Any) -> int:
+    """Copy what `store=` lacks from the store `other`, and return the number of results added."""
+    target, source = validate(MergeSettings, gather(None, settings)).store, Path(other).expanduser()
+    if not source.is_file() or not source.stat().st_size:
+        raise InputError(f"{source} is not a store: it is missing, empty or a folder")
+    if target.exists() and source.samefile(target):
+        raise InputError(f"{source} can't be merged into itself. Name the other with store=.")
+    with closing(Store(source)) as theirs, closing(Store(target)) as ours:
+        return ours.add(theirs.rows())
+
+
+def main(other: str | None, settings: Mapping[str, Any]) -> int:
+    """The command. Returns its exit status."""
+    if other is None:
+        raise InputError("give the store to read, as in: python -m harness merge other.sqlite")
+    added = merge(other, **settings)
+    print(plain(f"Added {count(added, 'result')} from {other}."))
+    return 0
