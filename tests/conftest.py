@@ -1,48 +1,52 @@
-import os
-import tarfile
-from pathlib import Path
-
 import pytest
 import torch
 
-from harness.contracts import Data, Split
-
-torch.set_num_threads(1)
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+from harness.evaluate import runner
+from harness.evaluate.measure import measure
+from harness.evaluate.networks import builder
+from harness.evaluate.tasks import crash
+from harness.render import study
+from tests.studies import without_figures
 
 
-@pytest.fixture(scope="session")
-def shared_data():
-    folder = os.environ.get("HARNESS_TEST_DATA", "")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("real data is absent: set HARNESS_TEST_DATA (see docs/testing.md)")
-    return Path(folder).resolve()
+@pytest.fixture
+def pool(monkeypatch):
+    """Evaluates in this process, which saves starting torch for each command."""
+
+    class Pool:
+        on_gpu, size, hardware, ran = False, 1, "a processor", []
+
+        def __init__(self, dataset, settings):
+            self.data = dataset.on(torch.device("cpu"))
+
+        @staticmethod
+        def crashes(task):
+            return False
+
+        def run(self, tasks):
+            for task in tasks:
+                build = builder(task.space, task.architecture, task.proxy, self.data)
+                if Pool.crashes(task):
+                    outcome = crash(task, "out of memory")
+                else:
+                    outcome = measure(task.proxy, build, self.data, task.random_seed)
+                outcome.hardware = Pool.hardware
+                Pool.ran.append((task.proxy_name, task.architecture))
+                yield task, outcome
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(runner, "Pool", Pool)
+    monkeypatch.setattr("gc.collect", lambda: 0)
+    return Pool
 
 
-@pytest.fixture(scope="session")
-def cifar_folder(shared_data, tmp_path_factory):
-    """The first 100 images of each class and split."""
-    folder = tmp_path_factory.mktemp("cifar10")
-    with tarfile.open(shared_data / "cifar10-jpeg.tar.xz", "r|xz") as archive:
-        for member in archive:
-            if member.isfile() and Path(member.name).stem < "0100":
-                target = folder.joinpath(*Path(member.name).parts[-3:])
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(archive.extractfile(member).read())
-    return folder
-
-
-@pytest.fixture(scope="session")
-def tiny_data():
-    generator = torch.Generator().manual_seed(0)
-
-    def split(count):
-        pixels = torch.randint(256, (count, 12, 12, 3), dtype=torch.uint8, generator=generator)
-        mean, std = torch.full((3, 1, 1), 128.0), torch.full((3, 1, 1), 74.0)
-        return Split(pixels.permute(0, 3, 1, 2), torch.arange(count) % 4, mean, std)
-
-    return Data(split(128), split(64), classes=4, mirror=False)
+@pytest.fixture
+def widths(tmp_path, pool, monkeypatch):
+    """The keys of a study in an empty folder, whose true accuracy rises with the width."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(study, "write_report", without_figures)
+    rows = "".join(f"w{width},{width + 40}\n" for width in range(1, 51))
+    (tmp_path / "truth.csv").write_text("architecture,accuracy\n" + rows)
+    return {"spaces": "tests.plugins:Widths", "truth": "truth.csv"}

@@ -1,9 +1,10 @@
 """Cheap plug-ins, some of which misbehave, for tests of the runner and the commands."""
 
 import os
+import random
 import time
 
-from harness import InputError, PopulationProxy, Proxy, Score, Space, Unsupported
+from harness import InputError, PopulationProxy, Proxy, Range, Score, Space, Unsupported
 
 
 class Widths(Space[int]):
@@ -40,6 +41,17 @@ class FirstWeight(Proxy):
 class Backwards(Proxy):
     def evaluate(self, build, data, seed):
         return -width(build)
+
+
+class Noisy(Proxy):
+    tunable = {"noise": Range(0.1, 100.0, log=True), "sign": (1, -1), "unused": Range(1, 9)}
+
+    noise: float = 40.0
+    sign: int = 1
+    unused: int = 1
+
+    def evaluate(self, build, data, seed):
+        return self.sign * width(build) + random.Random(seed).gauss(0, self.noise)
 
 
 class Slow(Proxy):

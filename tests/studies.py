@@ -4,6 +4,13 @@ import numpy as np
 import pandas as pd
 
 from harness.analyse.evidence import SCORE_COLUMNS, Evidence
+from harness.render import document
+
+
+def without_figures(report, out):
+    """Stands in for `write_report`, since saving figures is most of a small study's time."""
+    text = [block for block in report.blocks if not isinstance(block, document.Figure)]
+    return document.write_report(document.Document(report.title, text), out)
 
 
 def evidence_of(truth, proxies, seconds=None, space="toy", **columns):

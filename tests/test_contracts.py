@@ -15,7 +15,12 @@ class TestSpaces(testing.SpaceContract):
 class TestProxies(testing.ProxyContract):
     @pytest.fixture(
         autouse=True,
-        params=[RWE(), RWE(batchnorm="calibrated", head="ridge"), LowFidelity(), Adam()],
+        params=[
+            RWE(),
+            RWE(batchnorm="calibrated", head="ridge", pooling=2, init="kaiming"),
+            LowFidelity(),
+            Adam(),
+        ],
         ids=["rwe", "rwe-calibrated", "low-fidelity", "reduced"],
     )
     def _each_proxy(self, request):

@@ -172,3 +172,17 @@ def test_narrow_strided_pointwise_gradients_are_right(channels):
         output = placed(layer, x.device)(x.contiguous(memory_format=torch.channels_last))
         (found,) = torch.autograd.grad(output.square().sum(), layer.weight)
         assert (found - expected).norm() < 1e-5 * expected.norm()
+
+
+def test_leave_one_out_equals_refitting_without_each_image():
+    torch.manual_seed(0)
+    labels = torch.arange(24) % 3
+    features = torch.randn(24, 5) + labels[:, None]
+    x, y = features.double().numpy(), nn.functional.one_hot(labels).double().numpy()
+    errors = 0
+    for row in range(24):
+        others = [each for each in range(24) if each != row]
+        guess = Ridge(alpha=0.1 * 24).fit(x[others], y[others]).predict(x[row : row + 1])
+        errors += ((guess - y[row]) ** 2).sum()
+    expected = 1 - errors / ((y - y.mean(0)) ** 2).sum()
+    assert linear_heads.leave_one_out(features, labels, 3, 0.1) == pytest.approx(expected)

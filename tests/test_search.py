@@ -6,19 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 
 import harness
 from harness import InputError, Proxy, Score, Unsupported
 from harness.cli import main
-from harness.evaluate import runner
-from harness.evaluate.measure import measure
-from harness.evaluate.networks import builder
-from harness.evaluate.tasks import crash
 from harness.evolution.settings import SearchSettings
 from harness.render import document, search
 from harness.settings.study import resolve
 from tests.plugins import Rank, Widths, width
+from tests.studies import without_figures
 
 pytest.importorskip("pygmo")
 
@@ -48,42 +44,8 @@ class Staged(Proxy):
 
 
 @pytest.fixture
-def pool(monkeypatch):
-    """Evaluates in this process, which saves starting torch for each search."""
-
-    class Pool:
-        on_gpu, slots, hardware, ran = False, [None], "a processor", []
-
-        def __init__(self, dataset, settings):
-            self.data = dataset.on(torch.device("cpu"))
-
-        @staticmethod
-        def crashes(task):
-            return False
-
-        def run(self, tasks):
-            for task in tasks:
-                build = builder(task.space, task.architecture, task.proxy, self.data)
-                if Pool.crashes(task):
-                    outcome = crash(task, "out of memory")
-                else:
-                    outcome = measure(task.proxy, build, self.data, task.random_seed)
-                outcome.hardware = Pool.hardware
-                Pool.ran.append((task.proxy_name, task.architecture))
-                yield task, outcome
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr(runner, "Pool", Pool)
-    monkeypatch.setattr("gc.collect", lambda: 0)
-    return Pool
-
-
-@pytest.fixture
 def run(tmp_path, pool, monkeypatch):
     def run(name="a", file=None, draw=False, **changes):
-        # Saving figures is most of a small search's time.
         monkeypatch.setattr(
             search, "write_report", document.write_report if draw else without_figures
         )
@@ -92,11 +54,6 @@ def run(tmp_path, pool, monkeypatch):
         return harness.search(file, **({} if file else settings) | places | changes)
 
     return run
-
-
-def without_figures(report, out):
-    text = [block for block in report.blocks if not isinstance(block, document.Figure)]
-    return document.write_report(document.Document(report.title, text), out)
 
 
 def course(result):

@@ -74,6 +74,7 @@ class JobSettings(RunnerSettings):
     workers: int | None = Field(
         None, ge=0, le=MAX_WORKERS, description="imagenet: decoding processes for each rank"
     )
+    cluster: None = Field(None, description="Not for train, which spans GPUs through torchrun")
     device: str = Field("auto", description="auto, cpu, cuda, or one GPU such as cuda:1")
     export: bool = Field(True, description="Write model.pt2 with torch.export, which takes a while")
 

@@ -1,0 +1,48 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness.contracts import Data, Split
+
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("HARNESS_TEST_DATA", "")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("real data is absent: set HARNESS_TEST_DATA (see docs/testing.md)")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def cifar_folder(shared_data, tmp_path_factory):
+    """The first 100 images of each class and split."""
+    folder = tmp_path_factory.mktemp("cifar10")
+    with tarfile.open(shared_data / "cifar10-jpeg.tar.xz", "r|xz") as archive:
+        for member in archive:
+            if member.isfile() and Path(member.name).stem < "0100":
+                target = folder.joinpath(*Path(member.name).parts[-3:])
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_data():
+    generator = torch.Generator().manual_seed(0)
+
+    def split(count):
+        pixels = torch.randint(256, (count, 12, 12, 3), dtype=torch.uint8, generator=generator)
+        mean, std = torch.full((3, 1, 1), 128.0), torch.full((3, 1, 1), 74.0)
+        return Split(pixels.permute(0, 3, 1, 2), torch.arange(count) % 4, mean, std)
+
+    return Data(split(128), split(64), classes=4, mirror=False)

@@ -1,0 +1,70 @@
+import random
+import statistics
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import InputError
+from harness.cli import main
+from tests.plugins import Noisy, width
+
+DEGRADED = {
+    "shuffled": lambda self, build, data, seed: random.Random(seed).random(),
+    "negated": lambda self, build, data, seed: -width(build),
+    "constant": lambda self, build, data, seed: 1,
+    "noisy": lambda self, build, data, seed: width(build) + random.Random(seed).gauss(0, 15),
+    "mostly failing": lambda self, build, data, seed: (width(build), float("nan"))[seed % 2],
+    "crashing": lambda self, build, data, seed: 1 / 0,
+}
+
+
+@pytest.fixture
+def baseline(widths):
+    return harness.run(proxies=Noisy(noise=5), repeats=3, out="baseline", **widths).out
+
+
+def test_unchanged_code_passes_on_fresh_scores_and_on_other_seeds(baseline, pool, capsys):
+    evaluations = len(pool.ran)
+    Path("truth.csv").unlink()
+    assert main(["check", str(baseline), "out=gate"]) == 0
+    assert len(pool.ran) == 2 * evaluations
+    printed = capsys.readouterr().out
+    assert printed == Path("gate/check.md").read_text()
+    assert "gate: passed" in printed
+    assert harness.check(baseline, seed=10).passed
+
+
+@pytest.mark.parametrize("fault", DEGRADED)
+def test_a_degraded_proxy_fails_though_its_old_scores_are_stored(baseline, fault, monkeypatch):
+    monkeypatch.setattr(Noisy, "evaluate", DEGRADED[fault])
+    result = harness.check(baseline)
+    assert not result.passed
+    assert result.table.proxy[~result.table.passed].tolist() == ["tests.plugins:Noisy"]
+
+
+def test_other_settings_can_be_gated(baseline, capsys):
+    assert main(["check", str(baseline), "Noisy.noise=1"]) == 0
+    assert main(["check", str(baseline), "Noisy.noise=30"]) == 1
+    assert "FAIL: fidelity dropped" in capsys.readouterr().out
+    assert harness.check(baseline, Noisy={"noise": 30}, tolerance=1).passed
+
+
+def test_the_tolerance_follows_the_baselines_spread(widths):
+    rows = harness.run(proxies=Noisy(noise=20), repeats=4, out="baseline", **widths).scores
+    rows = rows[rows.proxy == "tests.plugins:Noisy"]
+    each = [own.score.corr(own.truth, "spearman") for _, own in rows.groupby("seed")]
+    table = harness.check("baseline").table.set_index("proxy")
+    expected = 3 * statistics.stdev(each) * (2 / 4) ** 0.5
+    assert table.tolerance["tests.plugins:Noisy"] == pytest.approx(expected)
+    assert table.tolerance["params"] == 0.02
+
+
+def test_what_cannot_be_checked_is_refused(baseline):
+    with pytest.raises(InputError, match="frozen"):
+        harness.check(baseline, architectures=5)
+    with pytest.raises(InputError, match="no proxy"):
+        harness.check(baseline, proxies="nwot,snip")
+    (baseline / "fidelity.csv").write_text("space\n")
+    with pytest.raises(InputError, match="missing or changed"):
+        harness.check(baseline)

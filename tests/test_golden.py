@@ -1,0 +1,58 @@
+"""A plug-in whose behaviour changes needs a new version, or stores would serve stale scores."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from harness import Blueprint, registry
+from harness.evaluate.measure import measure
+from harness.evaluate.networks import builder
+from spaces.nb201 import NB201
+
+FILE = Path(__file__).with_name("golden.json")
+CELL = (
+    "|nor_conv_3x3~0|+|nor_conv_1x1~0|avg_pool_3x3~1|"
+    "+|skip_connect~0|nor_conv_3x3~1|nor_conv_1x1~2|"
+)
+PROXIES = [
+    (kind, name) for kind in (registry.proxies(), registry.references()) for name in kind.targets
+]
+
+
+def compare(name, plugin, numbers):
+    golden = json.loads(FILE.read_text())
+    if os.environ.get("HARNESS_RECORD") and golden.get(name, {}).get("version") != plugin.version:
+        golden[name] = {"version": plugin.version, "numbers": numbers}
+        FILE.write_text(json.dumps(golden, indent=1, sort_keys=True) + "\n")
+    assert golden[name]["version"] == plugin.version, "Record the new version: HARNESS_RECORD=1"
+    # The tolerance allows for other processors' rounding.
+    assert numbers == pytest.approx(golden[name]["numbers"], rel=2e-3), "Raise its `version`"
+
+
+@pytest.mark.parametrize(("kind", "name"), PROXIES, ids=[name for _, name in PROXIES])
+def test_a_proxy_scores_as_its_version_did(kind, name, tiny_data):
+    cls = kind.load(name)
+    # Small steps keep training from magnifying rounding.
+    gentle = {"rate": 0.001} if "clip" in cls.model_fields else {}
+    proxy = cls(layers=5, channels=8, **gentle)
+    outcome = measure(proxy, builder(NB201(), CELL, proxy, tiny_data), tiny_data, 0)
+    last = outcome.measurements[-1]
+    assert last.status == "ok"
+    # A trained network's accuracy jumps when one image changes sides, and its loss doesn't.
+    compare(name, proxy, last.extras if gentle else {"score": last.score, **last.extras})
+
+
+@pytest.mark.parametrize("name", registry.spaces().targets)
+def test_a_space_builds_as_its_version_did(name, tiny_data):
+    space = registry.spaces().load(name)()
+    *_, genome = space.lineage(np.random.default_rng(0)).values()
+    torch.manual_seed(0)
+    network = space.build(genome, Blueprint(tiny_data.shape, 4, 5, 8))
+    logits = network(tiny_data.train.images(slice(8)).contiguous()).detach()
+    params = sum(parameter.numel() for parameter in network.parameters())
+    numbers = {"params": params, "size": float(logits.norm()), "spread": float(logits.std(0).sum())}
+    compare(name, space, numbers)

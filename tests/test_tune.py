@@ -1,0 +1,109 @@
+import time
+
+import optuna
+import pandas as pd
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+import harness
+from harness import InputError, Proxy, Range, registry
+from harness.render import document, study
+from tests.plugins import Noisy, width
+
+NOISY = "tests.plugins:Noisy"
+
+
+class Patient(Proxy):
+    """Right only when it takes its time."""
+
+    tunable = {"wait": (0.0, 0.2)}
+
+    wait: float = 0.0
+
+    def evaluate(self, build, data, seed):
+        time.sleep(self.wait)
+        return width(build) if self.wait else width(build) % 30
+
+
+@pytest.fixture
+def tune(widths):
+    return lambda **changes: harness.tune(
+        **{"proxies": NOISY, "tuning": 20, "trials": 14, "out": "out"} | widths | changes
+    )
+
+
+def test_tuning_finds_the_setting_and_proves_it_on_unseen_architectures(tune, pool, monkeypatch):
+    monkeypatch.setattr(study, "write_report", document.write_report)
+    result = tune()
+    assert result.best.sign == 1
+    assert result.best.noise < 4
+    rows = result.fidelity.set_index("proxy")
+    assert rows.spearman[f"{NOISY} (tuned)"] > 0.9 > rows.spearman[NOISY]
+    assert "rank better" in result.verdict[1]
+    assert set(result.importance.setting) == set(Noisy.tunable)
+    assert (result.out / "figures" / "trials.pdf").exists()
+
+    in_trials = {text for _, text in pool.ran[:20]}
+    assert len(in_trials) == 20
+    assert set(result.scores.architecture) == {f"w{n}" for n in range(1, 51)} - in_trials
+
+    pool.ran.clear()
+    again = harness.run(result.out / "best.toml").fidelity.set_index("proxy")
+    assert again.spearman[NOISY] == rows.spearman[f"{NOISY} (tuned)"]
+    assert not pool.ran
+
+
+def test_an_interrupted_tuning_resumes_and_opens_in_optuna(tune, pool):
+    def interrupt(task):
+        if len(pool.ran) == 50:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pool, "crashes", interrupt)
+        tune(trials=4)
+    resumed = tune(trials=4)
+    assert len(pool.ran) == 4 * 20 + 30 * (3 + (resumed.best != Noisy()))
+    fresh = tune(trials=4, out="fresh")
+    columns = ["spearman", *Noisy.tunable]
+    pd.testing.assert_frame_equal(resumed.trials[columns], fresh.trials[columns])
+
+    storage = JournalStorage(JournalFileBackend("out/optuna.journal"))
+    opened = optuna.load_study(study_name=None, storage=storage)
+    assert max(trial.values[0] for trial in opened.best_trials) == resumed.trials.spearman.max()
+
+
+def test_a_cost_limit_rules_out_the_better_setting(tune):
+    small = {"proxies": Patient, "architectures": 16, "tuning": 12, "trials": 6}
+    assert tune(**small).best.wait == 0.2
+    limited = tune(**small, max_seconds=0.15)
+    assert limited.best.wait == 0
+    assert limited.trials.wait.max() == 0.2
+
+
+def test_a_setting_that_the_user_gives_stays_fixed(tune):
+    result = tune(trials=3, Noisy={"sign": -1})
+    assert result.best.sign == -1
+    assert "sign" not in result.trials
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"proxies": "params"}, "nothing to tune"),
+        ({"proxies": "zero-cost"}, "one name in proxies="),
+        ({"tuning": 49}, "each side needs 4"),
+        ({"truth": "none"}, "ground truth"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(tune, pool, changes, message):
+    with pytest.raises(InputError, match=message):
+        tune(**changes)
+    assert not pool.ran
+
+
+@pytest.mark.parametrize("name", registry.proxies().targets)
+def test_built_in_ranges_are_valid_settings(name):
+    kind = registry.proxies().load(name)
+    for key, tried in kind.tunable.items():
+        for value in (tried.low, tried.high) if isinstance(tried, Range) else tried:
+            assert getattr(kind(**{key: value}), key) == value
