@@ -1,10 +1,12 @@
-"""RWE and low-fidelity training in plain PyTorch: NCHW, one process, every core."""
+"""The proxies in plain PyTorch: NCHW, one process, every core."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn, optim
 from torch.nn.functional import cross_entropy
 
-from harness.contracts import Data, Split
+from harness.contracts import Data, Proxy, Split
 from proxies.low_fidelity import LowFidelity
 from proxies.rwe import RWE
 
@@ -57,6 +59,12 @@ def train(network: nn.Module, data: Data, settings: LowFidelity) -> float:
             optimizer.step()
             schedule.step()
     return _accuracy(outputs(network, data.valid).argmax(1), data.valid)
+
+
+def zero_cost(network: nn.Module, data: Data, proxy: Proxy) -> float:
+    """The proxy's own formula, on the network as written and on NCHW images."""
+    train = replace(data.train, pixels=data.train.pixels.contiguous())
+    return proxy.evaluate(lambda: network, replace(data, train=train), 0).value
 
 
 def _accuracy(guesses: Tensor, split: Split) -> float:

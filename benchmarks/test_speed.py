@@ -2,6 +2,8 @@
 
 import time
 from dataclasses import replace
+from timeit import repeat
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,77 +11,78 @@ import torch
 from joblib import cpu_count
 
 from benchmarks import plain
+from benchmarks.inputs import genomes, noise
+from harness import registry
 from harness.contracts import Blueprint
 from harness.data.catalogue import load_dataset
-from harness.data.dataset import Dataset, Images, fingerprint
 from harness.evaluate.runner import Runner
 from harness.settings.models import RunnerSettings
 from proxies import random_features
+from proxies.anatomy import count_macs
 from proxies.low_fidelity import LowFidelity
 from proxies.rwe import RWE
 from spaces.nasnet import NASNet
+from spaces.nb201 import NB201
 
-SPACE, CORES = NASNet(), cpu_count()
-GENOMES = [SPACE.sample(np.random.default_rng(seed)) for seed in range(8)]
-NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
-
-
-def noise(count):
-    """32x32 images of noise: the work does not depend on what they show."""
-    pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
-    images = Images(pixels, np.arange(count) % 10)
-    return Dataset("noise", "noise", images, images[:10], tuple("0123456789"), fingerprint(images))
+NASNET, CORES, CPU = NASNet(), cpu_count(), torch.device("cpu")
 
 
-def build(genome, data, proxy):
-    torch.manual_seed(0)
-    blueprint = Blueprint(data.shape, data.classes, proxy.layers, proxy.channels)
-    return SPACE.build(genome, blueprint).to(data.device)
+def build(space, genome, data, proxy, seed=0):
+    torch.manual_seed(seed)
+    size = proxy.layers or space.layers, proxy.channels or space.channels
+    return space.build(genome, Blueprint(data.shape, data.classes, *size)).to(data.device)
 
 
 @pytest.fixture
-def speed_up(benchmark, tmp_path, capsys, request):
-    """Time both sides, print the figures, and return their ratio."""
+def race(benchmark, tmp_path, request):
+    """Time both sides and print the figures. Returns their ratio, our time and both scores."""
 
-    def measure(dataset, data, proxy, baseline):
-        torch.set_num_threads(CORES)
-        few = replace(data, train=data.train.first(32), valid=data.valid.first(32))
-        baseline(build(GENOMES[0], few, proxy), few, proxy.model_copy(update={"batch": 32}))
-        start = time.perf_counter()
-        for genome in GENOMES:
-            baseline(build(genome, data, proxy), data, proxy)
-        plain_seconds = time.perf_counter() - start
-
+    def measure(dataset, data, proxies, baseline, space=NASNET):
         settings = RunnerSettings(device=data.device.type, store=tmp_path / "store.sqlite")
+        texts = [space.format(genome) for genome in genomes(space)]
+
+        def theirs(task, data):
+            genome, seed = space.parse(task.architecture), task.random_seed
+            return baseline(build(space, genome, data, task.proxy, seed), data, task.proxy)
+
         with Runner(dataset, settings) as runner:
-            space, named = ("nasnet", SPACE), ("timed", proxy)
-            texts = [SPACE.format(genome) for genome in GENOMES]
-            # Other seeds, one for each worker, take start-up and compilation off the clock.
-            runner.evaluate(runner.tasks(space, named, texts[:1], range(1, 1 + CORES)))
-            tasks = runner.tasks(space, named, texts, [0])
-            start = time.perf_counter()
-            outcomes = benchmark.pedantic(runner.evaluate, (tasks,), rounds=1)
+
+            def tasks(texts, seeds):
+                named = [(type(proxy).__name__, proxy) for proxy in proxies]
+                return [t for each in named for t in runner.tasks(("s", space), each, texts, seeds)]
+
+            # Trial runs take start-up and compilation off the clock, on both sides.
+            torch.set_num_threads(CORES)
+            for task in tasks(texts[:1], [1]):
+                theirs(task, replace(data, train=data.train.first(32), valid=data.valid.first(32)))
+            runner.evaluate(tasks(texts[:1], range(1, 1 + runner.pool.size)))
+
+            timed, start = tasks(texts, [0]), time.perf_counter()
+            expected = [theirs(task, data) for task in timed]
+            plain_seconds, start = time.perf_counter() - start, time.perf_counter()
+            outcomes = benchmark.pedantic(runner.evaluate, (timed,), rounds=1)
             seconds = time.perf_counter() - start
-        assert [each.measurements[-1].cause for each in outcomes] == [""] * len(GENOMES)
+        assert [each.measurements[-1].cause for each in outcomes] == [""] * len(timed)
 
         ratio = plain_seconds / seconds
         benchmark.extra_info.update(plain_seconds=plain_seconds, ratio=ratio)
-        with capsys.disabled():
-            print(
-                f"\n{request.node.name}: {ratio:.1f}x. {len(GENOMES)} architectures took "
-                f"{seconds:.1f} s, and {plain_seconds:.1f} s in plain PyTorch, "
-                f"on {outcomes[0].hardware} with {CORES} cores"
-            )
-        return ratio
+        print(
+            f"\n{request.node.name}: {ratio:.1f}x. {len(texts)} architectures took "
+            f"{seconds:.1f} s, and {plain_seconds:.1f} s in plain PyTorch, "
+            f"on {outcomes[0].hardware} with {CORES} cores"
+        )
+        return SimpleNamespace(
+            ratio=ratio, seconds=seconds, ours=[each.score for each in outcomes], theirs=expected
+        )
 
     return measure
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_features_match(device):
     data = noise(80).on(torch.device(device))
-    for genome in GENOMES:
-        network, expected = build(genome, data, RWE()), build(genome, data, RWE())
+    for genome in genomes(NASNET):
+        network, expected = (build(NASNET, genome, data, RWE()) for _ in range(2))
         expected.head = torch.nn.Identity()
         ours, _ = random_features.extract(network, data.train, data.valid, calibrate=False)
         theirs = plain.outputs(expected, data.train)
@@ -87,29 +90,50 @@ def test_features_match(device):
         assert (ours - theirs).norm() < (1e-5 if device == "cpu" else 1e-2) * theirs.norm()
 
 
-@pytest.mark.parametrize(
-    ("device", "images", "target"),
-    [("cpu", 1280, 4), pytest.param("cuda", 50_000, 1, marks=NEEDS_GPU)],
-)
-def test_rwe(speed_up, device, images, target):
-    dataset = noise(images)
-    data = dataset.on(torch.device(device))
-    assert speed_up(dataset, data, RWE(images=None), plain.rwe) >= target
+def test_rwe(race):
+    dataset, proxy = noise(10_000), RWE(**RWE.paper)
+    data = dataset.on(CPU)
+    result = race(dataset, data, [proxy], plain.rwe)
+    networks = (build(NASNET, genome, data, proxy) for genome in genomes(NASNET))
+    macs = 10_000 * sum(count_macs(each, data.train.images(slice(1))) for each in networks)
+    matrix = torch.randn(2048, 2048)
+    peak = 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=10))
+    print(
+        f"{macs / result.seconds / peak:.0%} of torch's {peak / 1e9:.0f} G multiply-adds a second"
+    )
+    assert result.ratio >= 8
+
+
+@pytest.mark.gpu
+def test_rwe_on_a_gpu(race):
+    dataset = noise(50_000)
+    result = race(dataset, dataset.on(torch.device("cuda")), [RWE(**RWE.paper)], plain.rwe)
+    assert result.ratio >= 1
 
 
 @pytest.mark.parametrize(
     ("device", "images", "target"),
-    [("cpu", 1024, 2), pytest.param("cuda", 2048, 1, marks=NEEDS_GPU)],
+    [("cpu", 1024, 2), pytest.param("cuda", 2048, 1, marks=pytest.mark.gpu)],
 )
-def test_training_on_digits(speed_up, device, images, target):
+def test_training_on_digits(race, device, images, target):
     dataset = load_dataset("digits")
     proxy = LowFidelity(layers=5, epochs=1, images=images, valid_images=256, shift=0)
     data = dataset.on(torch.device(device))
     data = replace(data, train=data.train.first(images), valid=data.valid.first(256))
-    assert speed_up(dataset, data, proxy, plain.train) >= target
+    assert race(dataset, data, [proxy], plain.train).ratio >= target
 
 
-def test_training_at_32x32(speed_up):
-    dataset = noise(120)
+def test_training_at_32x32(race):
+    dataset = noise(320)
     proxy = LowFidelity(layers=8, channels=16, epochs=1, shift=0)
-    assert speed_up(dataset, dataset.on(torch.device("cpu")), proxy, plain.train) >= 2
+    assert race(dataset, dataset.on(CPU), [proxy], plain.train).ratio >= 3
+
+
+def test_zero_cost(race):
+    dataset, names = noise(400), registry.proxies().families["zero-cost"]
+    proxies = [registry.proxies().load(name)() for name in names]
+    result = race(dataset, dataset.on(CPU), proxies, plain.zero_cost, NB201())
+    errors = np.abs(np.subtract(result.ours, result.theirs)) / (np.abs(result.theirs) + 1e-9)
+    print({name: f"{max(row):.0e}" for name, row in zip(names, errors.reshape(-1, 8), strict=True)})
+    assert np.median(errors.reshape(-1, 8), axis=1).max() < 1e-2
+    assert result.ratio >= 2

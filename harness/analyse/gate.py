@@ -30,14 +30,18 @@ def compare(
 ) -> pd.DataFrame:
     """Judge two fidelity tables. `pairs` maps each row of `now` to its row in `baseline`."""
     before = {(row["space"], row["proxy"]): row for row in baseline.to_dict("records")}
-    rows = []
+    rows: list[Row] = []
     for row in now.to_dict("records"):
         old = before.get((row["space"], pairs.get(row["proxy"])))
         if old and math.isfinite(old["spearman"]):
             allowed = _tolerance(old, row) if tolerance is None else tolerance
             reason = _failure(old, row, allowed)
-            judged = {"baseline": old["spearman"], "tolerance": allowed, "passed": not reason}
-            rows.append({**row, **judged, "reason": reason})
+            judged: dict[Any, Any] = {
+                "baseline": old["spearman"],
+                "tolerance": allowed,
+                "passed": not reason,
+            }
+            rows.append(row | judged | {"reason": reason})
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -44,7 +44,8 @@ class Model(BaseModel):
         """Each row's estimated percentile in the space. It doesn't depend on the other rows."""
         examples = np.array(self.examples, float)
         ranks = _ranks(np.asarray(features, float), examples)
-        return 50 + 100 * _kernel(ranks, _ranks(examples, examples)) @ np.array(self.weights)
+        centred = _kernel(ranks, _ranks(examples, examples)) @ np.array(self.weights)
+        return np.asarray(50 + 100 * centred)
 
 
 def choose_parts(

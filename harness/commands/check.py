@@ -125,7 +125,7 @@ def _pairs(baseline: Plan, plan: Plan) -> dict[str, str]:
     )
     # A lone proxy may stand in for the baseline's lone proxy.
     counterpart = {new[0]: old[0]} if len(old) == len(new) == 1 else {}
-    pairs = {}
+    pairs: dict[str, str] = {}
     for name, proxy in plan.proxies.items():
         if (own := baseline.proxies.get(counterpart.get(name, name))) is None:
             raise InputError(f"the baseline has no proxy {name}. It has {', '.join(old)}.")

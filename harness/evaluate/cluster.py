@@ -17,7 +17,6 @@ from typing import Any
 import cloudpickle
 import distributed
 
-import harness
 from harness import registry
 from harness.contracts import InputError, Plugin
 from harness.data.dataset import Dataset
@@ -138,7 +137,7 @@ class Janitor(distributed.SchedulerPlugin):
 
 def source_digest() -> str:
     """A hash of the installed code, whatever its line endings."""
-    root, digest = Path(harness.__file__).parent.parent, hashlib.sha256()
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
     for package in ("harness", "proxies", "spaces"):
         for text in sorted(file.read_text("utf-8") for file in (root / package).rglob("*.py")):
             digest.update(text.encode())

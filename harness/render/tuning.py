@@ -64,7 +64,7 @@ def blocks(tuning: Tuning) -> Iterator[Block]:
     if tuning.limit:
         goal = f"the best fidelity within {text.duration(tuning.limit)} an architecture"
     yield Paragraph(
-        f"Optuna's TPE sampler ran {text.count(len(tuning.trials), 'trial')} for {goal}, on "
+        f"Optuna ran {text.count(len(tuning.trials), 'trial')} for {goal}, on "
         f"{tuning.architectures:,} architectures. The trials' correlations were selected on, and "
         "so are too high: quote the held-out figure."
     )
@@ -73,7 +73,7 @@ def blocks(tuning: Tuning) -> Iterator[Block]:
 
 def _settings(tuning: Tuning) -> Table:
     shares = dict(zip(tuning.importance.setting, tuning.importance.importance, strict=True))
-    rows = [
+    rows: list[list[str | Cell]] = [
         [
             key,
             f"{tried.low:g} to {tried.high:g}" if isinstance(tried, Range) else _listed(tried),
@@ -92,7 +92,7 @@ def _settings(tuning: Tuning) -> Table:
 
 
 def _front(tuning: Tuning) -> Table:
-    rows = []
+    rows: list[list[str | Cell]] = []
     for trial in tuning.trials[tuning.trials.front].sort_values("seconds").to_dict("records"):
         values = {key: trial.get(f"setting_{key}", trial.get(key)) for key in tuning.ranges}
         rows.append(

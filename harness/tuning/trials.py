@@ -73,9 +73,10 @@ class Trials:
         """Add trials until `total` have finished."""
         for killed in self.study.get_trials(states=[TrialState.RUNNING]):
             self.study.tell(killed.number, state=TrialState.FAIL)
+        openings = self._openings()
         for done in range(len(self._finished()), total):
-            if not done:
-                self._start_from_default()
+            if done < len(openings) and not self.study.get_trials(states=[TrialState.WAITING]):
+                self.study.enqueue_trial(openings[done])
             # Optuna doesn't store a sampler's state, so each trial has its own seed.
             seed = (self.bench.study.settings.seed * 100_003 + done) % 2**32
             self.study.sampler = optuna.samplers.TPESampler(
@@ -83,10 +84,8 @@ class Trials:
             )
             trial = self.study.ask(self.distributions)
             outcome = self._try(trial)
-            say(
-                self.bench.console,
-                f"Trial {done + 1}/{total}: {outcome} ({spell_all(trial.params)})",
-            )
+            shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
+            say(self.bench.console, f"Trial {done + 1}/{total}: {outcome} ({spell_all(shown)})")
 
     def frame(self) -> pd.DataFrame:
         """`trials.csv`. Its correlations are on the tuning architectures, and so flatter."""
@@ -162,7 +161,8 @@ class Trials:
     def _rows(self, proxy: Proxy, architectures: Sequence[str]) -> pd.DataFrame:
         """The scores at the proxy's last checkpoint."""
         rows = self.bench.measure({self.name: proxy}, architectures).scores
-        return rows[rows.proxy == rows.proxy.iloc[-1]]
+        last: str = rows["proxy"].iloc[-1]
+        return rows[rows["proxy"] == last]
 
     def _proxy(self, params: dict[str, Any]) -> Proxy:
         return revise(self.default, **params)
@@ -170,11 +170,20 @@ class Trials:
     def _finished(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=FINISHED)
 
-    def _start_from_default(self) -> None:
+    def _openings(self) -> list[dict[str, Any]]:
+        """The default, and then each other choice alone.
+
+        In random trials, a good choice that meets bad company is never tried again.
+        """
         defaults = {key: getattr(self.default, key) for key in self.ranges}
-        waiting = self.study.get_trials(states=[TrialState.WAITING])
-        if not waiting and all(_within(defaults[key], self.ranges[key]) for key in defaults):
-            self.study.enqueue_trial(defaults)
+        if not all(_within(defaults[key], self.ranges[key]) for key in defaults):
+            return []
+        return [defaults] + [
+            defaults | {key: choice}
+            for key, distribution in self.distributions.items()
+            for choice in getattr(distribution, "choices", ())
+            if choice != defaults[key]
+        ]
 
     def _digest(self) -> str:
         plan, sample, proxy = (

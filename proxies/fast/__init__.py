@@ -48,6 +48,7 @@ def warm_up(device: torch.device) -> None:
         network = nn.Sequential(
             nn.ReLU(),
             nn.Conv2d(2, 2, 3),
+            nn.Conv2d(2, 2, 1),
             nn.Conv2d(2, 2, 1, groups=2),
             nn.BatchNorm2d(2),
             nn.MaxPool2d(2),

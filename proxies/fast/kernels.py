@@ -26,6 +26,8 @@ from proxies.fast.vectors import (
 Array = NDArray[Any]
 kernel = njit(cache=True, error_model="numpy")
 
+RUN = 16
+"""Vectors of each channel that a 1x1 convolution reads at once, for the prefetcher's sake."""
 TILE = 32
 """Vectors of each channel that a weight gradient holds in the cache at once."""
 
@@ -117,6 +119,34 @@ def dense(
                 store(y, b * y_plane + at, sum_b)
                 store(y, c * y_plane + at, sum_c)
                 store(y, d * y_plane + at, sum_d)
+
+
+@kernel
+def pointwise(x: Array, floor: float, weight: Array, bias: Array, y: Array) -> None:
+    """`dense` for a 1x1 window, which can read and write each channel in long runs."""
+    inputs, outputs, low = len(x), len(y), fill(floor)
+    plane, last, row = x.size // inputs, outputs - 1, RUN * LANES
+    tile = np.empty(inputs * row, np.float32)
+    for start in range(0, plane, row):
+        length = min(row, plane - start)
+        for c in range(inputs):
+            for k in range(0, length, LANES):
+                store(tile, k * inputs + c * LANES, at_least(load(x, c * plane + start + k), low))
+        for a in range(0, outputs, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            for k in range(0, length, LANES):
+                sum_a, sum_b = broadcast(bias, a), broadcast(bias, b)
+                sum_c, sum_d = broadcast(bias, c), broadcast(bias, d)
+                for channel in range(inputs):
+                    value, taps = load(tile, k * inputs + channel * LANES), channel * outputs
+                    sum_a += broadcast(weight, taps + a) * value
+                    sum_b += broadcast(weight, taps + b) * value
+                    sum_c += broadcast(weight, taps + c) * value
+                    sum_d += broadcast(weight, taps + d) * value
+                store(y, a * plane + start + k, sum_a)
+                store(y, b * plane + start + k, sum_b)
+                store(y, c * plane + start + k, sum_c)
+                store(y, d * plane + start + k, sum_d)
 
 
 @kernel

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from proxies.fast import kernels
 from proxies.fast.kernels import Array
-from proxies.fast.windows import Pair, Window, geometry
+from proxies.fast.windows import Links, Pair, Window, geometry
 
 Backward = Callable[[Array], Sequence[Array]]
 """From the output's gradient to those of the input and of each parameter."""
@@ -82,14 +82,13 @@ class Convolution:
         _check_channels(x, self.layer.in_channels)
         (weight, bias), links = self.fixed or self.weights(), geometry(self.window, x.shape[1:3])
         y = _empty(len(bias), *links.size, x.shape[3])
-        convolve = kernels.dense if self.dense else kernels.depthwise
-        convolve(x, self.floor, weight, bias, *links.by_output, y)
+        self._convolve(x, self.floor, weight, bias, links.by_output, y)
 
         def backward(dy: Array) -> Sequence[Array]:
             dx, dweight = _empty(*x.shape), np.zeros(self.parameters[0].shape, np.float32)
             if self.dense:
                 reverse = weight.swapaxes(2, 3).copy()
-                kernels.dense(dy, -np.inf, reverse, _ones(0, len(x)), *links.by_input, dx)
+                self._convolve(dy, -np.inf, reverse, _ones(0, len(x)), links.by_input, dx)
                 if self.floor == 0:
                     kernels.relu_gradient(x, dx)
                 by_tap = dweight.reshape(len(dy), len(x), -1)
@@ -99,6 +98,16 @@ class Convolution:
             return (dx, dweight, dy.sum((1, 2, 3))) if self.parameters[1:] else (dx, dweight)
 
         return y, backward
+
+    def _convolve(
+        self, x: Array, floor: float, weight: Array, bias: Array, links: Links, y: Array
+    ) -> None:
+        if not self.dense:
+            kernels.depthwise(x, floor, weight, bias, *links, y)
+        elif self.window[:3] == ((1, 1), (1, 1), (0, 0)):
+            kernels.pointwise(x, floor, weight, bias, y)
+        else:
+            kernels.dense(x, floor, weight, bias, *links, y)
 
 
 class BatchNorm:

@@ -1,0 +1,72 @@
+"""The fidelity gate on our own proxies. HARNESS_RECORD=1 records the baselines afresh."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.plan.model import FILE_NAME, Plan
+from proxies.zero_cost import MeCo
+
+BASELINES = Path(__file__).with_name("baselines")
+STUDIES = {
+    "digits": {"proxies": "rwe,az_nas,nwot", "spaces": "nasnet", "architectures": 24},
+    "nb201": {"proxies": "rwe,synflow", "spaces": "nb201", "architectures": 32},
+    "nb201-meco": {"proxies": "meco", "spaces": "nb201", "architectures": 24},
+}
+
+
+class Degraded(MeCo):
+    """MeCo as a bug might leave it."""
+
+    fault: str
+
+    def evaluate(self, build, data, seed):
+        chance = random.Random(seed)
+        if self.fault in ("shuffled", "constant"):
+            return chance.random() * (self.fault == "shuffled")
+        value = super().evaluate(build, data, seed).value
+        return -value if self.fault == "negated" else value * chance.lognormvariate(0, 1)
+
+
+def baseline(name, tmp_path, **settings):
+    folder = BASELINES / name
+    if os.environ.get("HARNESS_RECORD"):
+        harness.run(**STUDIES[name], **settings, repeats=3, out=tmp_path, store=tmp_path / "store")
+        plan = Plan.load(tmp_path / FILE_NAME)
+        if plan.data.is_folder:
+            plan.settings["data"] = "cifar10"
+        for space in plan.spaces.values():
+            if space.table.credit:  # published rows are fetched again, and not passed on
+                space.table = space.table.model_copy(update={"accuracy": {}})
+        plan.save(folder, folder / "store.sqlite")
+        (folder / "fidelity.csv").write_bytes((tmp_path / "fidelity.csv").read_bytes())
+    return folder
+
+
+@pytest.fixture
+def cifar(cifar_folder, shared_data, monkeypatch):
+    monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
+    return str(cifar_folder)
+
+
+def test_the_embedded_task(tmp_path):
+    result = harness.check(baseline("digits", tmp_path))
+    assert result.passed, result.markdown
+
+
+@pytest.mark.parametrize("name", ["nb201", "nb201-meco"])
+def test_nas_bench_201(name, cifar, tmp_path):
+    result = harness.check(baseline(name, tmp_path, data=cifar), data=cifar)
+    assert result.passed, result.markdown
+
+
+@pytest.mark.parametrize("fault", ["shuffled", "negated", "constant", "noisy"])
+def test_the_gate_fails_a_degraded_proxy(fault, cifar):
+    proxy = Degraded(fault=fault)
+    result = harness.check(BASELINES / "nb201-meco", data=cifar, proxies=proxy, repeats=1)
+    failed = result.table[~result.table.passed]
+    assert (len(failed), failed.n.iloc[0]) == (1, 24), result.markdown
+    assert "Degraded" in failed.proxy.iloc[0]
