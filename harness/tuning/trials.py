@@ -28,6 +28,7 @@ PILOT = 4
 """Architectures that are timed first, so that a trial far over the cost limit stops early."""
 PILOT_MARGIN = 2
 RANDOM_TRIALS = 8
+GP_TRIALS = 200
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 Ranges = dict[str, Range | Sequence[Any]]
@@ -77,11 +78,7 @@ class Trials:
         for done in range(len(self._finished()), total):
             if done < len(openings) and not self.study.get_trials(states=[TrialState.WAITING]):
                 self.study.enqueue_trial(openings[done])
-            # Optuna doesn't store a sampler's state, so each trial has its own seed.
-            seed = (self.bench.study.settings.seed * 100_003 + done) % 2**32
-            self.study.sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True
-            )
+            self.study.sampler = self._sampler()
             trial = self.study.ask(self.distributions)
             outcome = self._try(trial)
             shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
@@ -127,6 +124,19 @@ class Trials:
                     self.study, evaluator=evaluator, target=lambda trial: -trial.values[0]
                 )
         return pd.DataFrame(shares.items(), columns=["setting", "importance"])
+
+    def _sampler(self) -> optuna.samplers.BaseSampler:
+        """A Gaussian process makes the most of few trials.
+
+        It is slow with many, and it ignores a pruned trial, which it would propose again.
+        """
+        finished = self._finished()
+        # Optuna doesn't store a sampler's state, so each trial has its own seed.
+        seed = (self.bench.study.settings.seed * 100_003 + len(finished)) % 2**32
+        if 0 < len(finished) < GP_TRIALS and finished[-1].state == TrialState.COMPLETE:
+            with warnings.catch_warnings(action="ignore"):  # it is marked as experimental
+                return optuna.samplers.GPSampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
     def _try(self, trial: optuna.Trial) -> str:
         """Measure a trial, tell Optuna, and return a line about it."""
