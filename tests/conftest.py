@@ -39,6 +39,7 @@ def pool(monkeypatch):
 
     monkeypatch.setattr(runner, "Pool", Pool)
     monkeypatch.setattr("gc.collect", lambda: 0)
+    monkeypatch.setattr("harness.evaluate.cost._GLIBC", None)
     return Pool
 
 

@@ -8,6 +8,8 @@ import pytest
 import harness
 from harness import InputError, Proxy
 from harness.calibration.model import Model, choose_parts
+from harness.calibration.proxy import Combined
+from harness.plan.fitting import caveats
 from harness.render import document, study
 from tests.plugins import Rank, width
 
@@ -64,6 +66,8 @@ def test_the_combination_beats_its_parts_and_serves_as_a_proxy(calibrate, monkey
     assert not any("fitted on" in note for note in alone.notes)
     everything = harness.run(result.out / "combined.toml", skip=0, architectures=50)
     assert any("fitted on 20 of these 50" in note for note in everything.notes)
+    (note,) = caveats("combined", Combined(file=result.file), "nasnet", "digits")
+    assert "calibrated on tests.plugins:Widths/digits, and this is nasnet/digits" in note
 
 
 def test_a_search_takes_the_combination(calibrate, widths):

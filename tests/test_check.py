@@ -3,6 +3,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+from pydantic import create_model
 
 import harness
 from harness import InputError
@@ -17,6 +18,10 @@ DEGRADED = {
     "mostly failing": lambda self, build, data, seed: (width(build), float("nan"))[seed % 2],
     "crashing": lambda self, build, data, seed: 1 / 0,
 }
+
+
+class Tunable(Noisy):
+    noise: float = 1.0
 
 
 @pytest.fixture
@@ -48,6 +53,19 @@ def test_other_settings_can_be_gated(baseline, capsys):
     assert main(["check", str(baseline), "Noisy.noise=30"]) == 1
     assert "FAIL: fidelity dropped" in capsys.readouterr().out
     assert harness.check(baseline, Noisy={"noise": 30}, tolerance=1).passed
+
+
+def test_a_changed_default_is_gated(widths, monkeypatch):
+    harness.run(proxies=Tunable, repeats=2, out="baseline", **widths)
+    edited = create_model("Tunable", __base__=Tunable, __module__=__name__, sign=(int, -1))
+    monkeypatch.setitem(globals(), "Tunable", edited)
+    assert not harness.check("baseline").passed
+
+
+def test_a_baseline_without_a_correlation_gates_nothing(widths):
+    harness.run(proxies=Noisy(noise=0, sign=0), out="baseline", **widths)
+    with pytest.raises(InputError, match="nothing can fail"):
+        harness.check("baseline")
 
 
 def test_the_tolerance_follows_the_baselines_spread(widths):

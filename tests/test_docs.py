@@ -11,7 +11,11 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "reports" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    ROOT / "reports" / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 def examples(page, language):

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 from harness import Blueprint, registry
+from harness.calibration.model import Model
+from harness.calibration.proxy import Combined
 from harness.evaluate.measure import measure
 from harness.evaluate.networks import builder
 from spaces.nb201 import NB201
@@ -23,27 +25,35 @@ PROXIES = [
 ]
 
 
-def compare(name, plugin, numbers):
+def compare(name, plugin, numbers, slack=0):
     golden = json.loads(FILE.read_text())
     if os.environ.get("HARNESS_RECORD") and golden.get(name, {}).get("version") != plugin.version:
         golden[name] = {"version": plugin.version, "numbers": numbers}
         FILE.write_text(json.dumps(golden, indent=1, sort_keys=True) + "\n")
     assert golden[name]["version"] == plugin.version, "Record the new version: HARNESS_RECORD=1"
-    # The tolerance allows for other processors' rounding.
-    assert numbers == pytest.approx(golden[name]["numbers"], rel=2e-3), "Raise its `version`"
+    assert numbers.keys() == golden[name]["numbers"].keys()
+    for key, expected in golden[name]["numbers"].items():
+        # The tolerance allows for other processors' rounding.
+        close = pytest.approx(expected, rel=2e-3, abs=slack if key == "score" else 0)
+        assert numbers[key] == close, f"{key} changed: raise the plug-in's `version`"
 
 
 @pytest.mark.parametrize(("kind", "name"), PROXIES, ids=[name for _, name in PROXIES])
 def test_a_proxy_scores_as_its_version_did(kind, name, tiny_data):
     cls = kind.load(name)
-    # Small steps keep training from magnifying rounding.
-    gentle = {"rate": 0.001} if "clip" in cls.model_fields else {}
-    proxy = cls(layers=5, channels=8, **gentle)
+    proxy = cls(layers=5, channels=8)
     outcome = measure(proxy, builder(NB201(), CELL, proxy, tiny_data), tiny_data, 0)
     last = outcome.measurements[-1]
     assert last.status == "ok"
-    # A trained network's accuracy jumps when one image changes sides, and its loss doesn't.
-    compare(name, proxy, last.extras if gentle else {"score": last.score, **last.extras})
+    # An accuracy jumps when rounding makes one image change sides.
+    slack = 200 / len(tiny_data.valid) if "training_loss_sum" in last.extras else 0
+    compare(name, proxy, {"score": last.score, **last.extras}, slack)
+
+
+def test_a_saved_combination_predicts_as_its_format_did():
+    model = Model(examples=[[1, 30], [2, None], [4, 10]], weights=[-0.5, 0.1, 0.3])
+    low, high = model.predict([[1.5, 25], [9, np.nan]])
+    compare("combined", Combined, {"low": low, "high": high})
 
 
 @pytest.mark.parametrize("name", registry.spaces().targets)

@@ -17,7 +17,7 @@ from torch import nn
 from harness import InputError, train
 from harness.cli import main
 from harness.data.folder import list_images, open_image
-from harness.training import checkpoint
+from harness.settings import folders
 from harness.training.job import make_job
 from harness.training.loop import Loop
 from harness.training.stream import Streamed
@@ -275,8 +275,8 @@ def test_data_may_move_but_not_change(recipe, folder, tmp_path):
 
 
 def test_two_runs_do_not_share_a_folder(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "LOCK_SECONDS", 0)
-    with checkpoint.claimed(tmp_path), pytest.raises(InputError, match="another run"):
+    monkeypatch.setattr(folders, "LOCK_SECONDS", 0)
+    with folders.claimed(tmp_path, "training"), pytest.raises(InputError, match="another run"):
         train(**small(folder, out=tmp_path))
 
 

@@ -40,7 +40,8 @@ def test_tuning_finds_the_setting_and_proves_it_on_unseen_architectures(tune, po
     rows = result.fidelity.set_index("proxy")
     assert rows.spearman[f"{NOISY} (tuned)"] > 0.9 > rows.spearman[NOISY]
     assert "rank better" in result.verdict[1]
-    assert set(result.importance.setting) == set(Noisy.tunable)
+    shares = result.importance.set_index("setting").importance
+    assert shares.noise + shares.sign > shares.unused
     assert (result.out / "figures" / "trials.pdf").exists()
 
     in_trials = {text for _, text in pool.ran[:20]}
@@ -78,6 +79,17 @@ def test_a_cost_limit_rules_out_the_better_setting(tune):
     limited = tune(**small, max_seconds=0.15)
     assert limited.best.wait == 0
     assert limited.trials.wait.max() == 0.2
+
+
+def test_a_trial_with_crashes_cannot_win(tune, pool, monkeypatch):
+    monkeypatch.setattr(
+        pool,
+        "crashes",
+        lambda task: getattr(task.proxy, "sign", 0) == 1 and task.architecture < "w3",
+    )
+    result = tune(trials=2)
+    assert result.best.sign == -1
+    assert "crashed" in result.trials.cause[0]
 
 
 def test_a_setting_that_the_user_gives_stays_fixed(tune):

@@ -77,7 +77,7 @@ def _inverse(features: Floats) -> Floats:
 
 
 def _kernel(first: Floats, second: Floats) -> Floats:
-    """Laplacian, for local detail, plus linear, so that trends continue past the examples."""
+    """Laplacian, for local detail, plus linear, so that trends continue between the examples."""
     width = first.shape[1]
     near = np.exp(-DECAY * cdist(first, second, "cityblock") / width)
     return np.asarray(near + LINEAR_WEIGHT * first @ second.T / width)

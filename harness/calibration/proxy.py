@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,6 +41,7 @@ class Combined(Proxy):
         return self.model_dump(mode="json", exclude={"file"}) | {
             "parts": [part.name for part in parts],
             "calibrated_on": f"{self._saved.space}/{self._saved.data}",
+            "changed_parts": [p.name for p, proxy in self._parts() if p.version != proxy.version],
             "digest": hashlib.sha256(exact.encode()).hexdigest()[:16],
         }
 
@@ -89,9 +89,4 @@ class Combined(Proxy):
 def _load(part: Part) -> Proxy:
     if part.name == registry.COMBINED:
         raise InputError("a combination can't be a part of another")
-    name = part.name
-    proxy = validate(registry.proxies().load(name), part.settings, f"{name}.")
-    if proxy.version != part.version:
-        message = f"{name} has changed since this combination was calibrated. Calibrate it again."
-        warnings.warn(message, stacklevel=2)
-    return proxy
+    return validate(registry.proxies().load(part.name), part.settings, f"{part.name}.")

@@ -49,7 +49,7 @@ def main(file: str | None, settings: Mapping[str, Any]) -> int:
     result, crashed = execute(file, settings)
     console = Console()
     show(result, console)
-    say(console, f"Use the combination in run or search with: proxies={result.file}")
+    say(console, f"Use it on the same space and data, in run or search, as proxies={result.file}")
     return int(crashed > 0)
 
 
@@ -89,7 +89,8 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Cali
 
 def _curve(bench: Bench, learner: Learner, count: int, splits: int) -> pd.DataFrame:
     rows = []
-    for size in sorted({*CURVE, count}):
+    # Whole lineages may take a split past its size.
+    for size in sorted({len(bench.split(size)[0]) for size in (*CURVE, count)}):
         for split in range(splits):
             seen, unseen = bench.split(size, split / splits)
             if len(unseen) >= MIN_SIDE:
@@ -97,7 +98,7 @@ def _curve(bench: Bench, learner: Learner, count: int, splits: int) -> pd.DataFr
                     figures = learner.test(seen, unseen)
                 except InputError:  # a small split can be constant
                     continue
-                rows.append({"calibration": size, "split": split + 1} | figures)
+                rows.append({"calibration": len(seen), "split": split + 1} | figures)
     return pd.DataFrame(rows)
 
 

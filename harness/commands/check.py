@@ -22,6 +22,7 @@ from harness.plan.model import FILE_NAME, DataFacts, Plan, SpacePlan
 from harness.plan.planner import make_plan
 from harness.plan.truth import load_table, trained_table_name
 from harness.render.gate import markdown
+from harness.settings.folders import writable
 from harness.settings.models import RunSettings, UserPath
 from harness.settings.study import resolve
 from harness.settings.values import revise
@@ -60,7 +61,7 @@ def check(folder: str | Path, /, **settings: Any) -> CheckResult:
         raise InputError(f"{frozen[0]}= is frozen in the baseline. Use `run` to make a new one.")
     baseline, before = Plan.load(file), _fidelity(file.parent / "fidelity.csv")
     # With references that the baseline trained, they are frozen too.
-    study = resolve(CheckSettings, file, {**settings, "truth": "table"})
+    study = resolve(CheckSettings, None, {**_replayed(baseline), **settings, "truth": "table"})
     chosen, pinned = study.settings, _with_truth(baseline, file.parent)
     if "all" not in chosen.spaces and (new := study.spaces.keys() - pinned.keys()):
         raise InputError(f"the baseline has no space {min(new)}")
@@ -68,7 +69,7 @@ def check(folder: str | Path, /, **settings: Any) -> CheckResult:
     plan, study = make_plan(study.within(pinned), DataFacts.of(dataset), pinned)
     pairs = _pairs(baseline, plan)
     if chosen.out:
-        chosen.out.mkdir(parents=True, exist_ok=True)
+        writable(chosen.out).mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory() as scratch,
         Runner(dataset, revise(chosen, store=Path(scratch) / "store.sqlite")) as runner,
@@ -77,7 +78,8 @@ def check(folder: str | Path, /, **settings: Any) -> CheckResult:
         crashed = carry_out(runner, tasks, Console(stderr=True))
         evidence = gather_evidence(plan, runner.store, study.proxies)
     table = gate.compare(before, analyse(evidence), pairs, chosen.tolerance)
-    if table.empty:
+    own = {label for label in pairs if label not in BASELINES} or set(pairs)
+    if not own & set(table.proxy):
         raise InputError("the baseline has no correlation for these proxies, so nothing can fail")
     passed = bool(table.passed.all()) and not crashed
     notes = list(_notes(baseline, plan, table, crashed, chosen.tolerance))
@@ -94,6 +96,17 @@ def main(folder: str | None, settings: Mapping[str, Any]) -> int:
     result = check(folder, **settings)
     print(result.markdown, end="")
     return int(not result.passed)
+
+
+def _replayed(baseline: Plan) -> dict[str, Any]:
+    """The baseline's keys without the proxies' defaults, so that a changed default is gated."""
+    keys = {k: v for k, v in baseline.settings.items() if not isinstance(v, dict)}
+    for name, fields in [
+        *baseline.given.items(),
+        *((s, baseline.settings[s]) for s in baseline.spaces),
+    ]:
+        keys |= {f"{name}.{field}": baseline.settings[name][field] for field in fields}
+    return keys | {"proxies": list(baseline.proxies), "spaces": list(baseline.spaces)}
 
 
 def _fidelity(path: Path) -> pd.DataFrame:
@@ -144,6 +157,9 @@ def _notes(
             f"The baseline has one seed, so the tolerance is the least, {gate.MIN_TOLERANCE}. "
             "Record it with repeats=3 or more, to allow for the spread over seeds."
         )
+    labels = (label for proxy in plan.proxies.values() for label in proxy.labels())
+    if skipped := [label for label in labels if label not in set(table.proxy)]:
+        yield f"Not gated, for lack of a correlation in the baseline: {', '.join(skipped)}."
     weak = table.proxy[(table.baseline <= table.tolerance) & ~table.proxy.isin(BASELINES)]
     if len(weak):
         yield f"Too weak in the baseline to tell from chance: {', '.join(dict.fromkeys(weak))}."

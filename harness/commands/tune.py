@@ -1,6 +1,7 @@
 """`tune`: find a proxy's best settings, and test them on architectures that tuning never saw."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from harness.render import tuning as views
 from harness.render.document import write_csv
 from harness.render.study import Result, publish
 from harness.render.terminal import show
+from harness.settings.folders import claimed
 from harness.settings.sources import write_study
 from harness.settings.study import resolve
 from harness.settings.values import spell_all
@@ -57,10 +59,14 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Tune
     settings, name, console = study.settings, study.only_proxy(), Console(stderr=True)
     out = study.out("tune", ignoring={"trials"})
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
+    with ExitStack() as stack:
+        runner = stack.enter_context(
+            Runner(load_dataset(settings.data, settings.image_size), settings)
+        )
         bench = Bench(study, runner, console)
         count = settings.tuning or len(bench.architectures) // 2
         seen, unseen = bench.checked_split("tuning", count)
+        stack.enter_context(claimed(out, "tuning"))
         trials = Trials(bench, name, seen, settings.max_seconds, out)
         say(console, f"Tuning {name} on {len(seen)} architectures, with {len(unseen)} held out.")
         try:

@@ -80,7 +80,8 @@ class Bench:
         """The keys that make `run` take this sample without its first architectures, `seen`."""
         settings, whole = self.study.settings, self.sample.architectures
         used = max(map(whole.index, seen)) + 1
-        keys = settings.model_dump(include={"data", "image_size", "preset", "seed", "truth"})
+        shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
+        keys = settings.model_dump(include=shared)
         given = settings.architectures
         count = given if isinstance(given, str) else len(whole) - used
         keys |= {"spaces": [self.space_name], "architectures": count, "skip": settings.skip + used}

@@ -39,7 +39,8 @@ class _ViewAsReshape(TorchFunctionMode):
 def _attempt(proxy: Proxy, build: Builder, data: Data, seed: int) -> Outcome:
     expected, crashed = len(proxy.checkpoints()) or 1, False
     measurements: list[Measurement] = []
-    torch.manual_seed(seed)
+    # Seeding an idle accelerator is slow: torch formats a stack trace for each kind.
+    (torch.default_generator if data.device.type == "cpu" else torch).manual_seed(seed)
     with MemoryGauge(data.device) as memory:
         start = now(data.device)
 

@@ -17,6 +17,7 @@ from harness.evolution.result import SearchResult, front_of, hypervolume_curves
 from harness.evolution.scoring import LATENCY, Scorer
 from harness.evolution.settings import SearchSettings
 from harness.evolution.truth import Truth
+from harness.plan import fitting
 from harness.plan.keys import Identity
 from harness.render.text import count
 from harness.settings.study import Study
@@ -188,6 +189,8 @@ class Session:
                 f"{self.settings.generations} generations done. The same command resumes."
             )
         yield from (*self.record.notes, *self.notes)
+        data = self.scorer.runner.dataset.name
+        yield from fitting.caveats(self.proxy_name, self.proxy, self.space_name, data)
         for name, rows in (("search", history), ("random search", random), ("sample", sample)):
             for cause, failed in rows[rows.status != "ok"].cause.value_counts().items():
                 yield f"{failed} of the {name}'s {len(rows)} architectures have no score. {cause}"

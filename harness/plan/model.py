@@ -83,6 +83,8 @@ class Plan(BaseModel):
 
     format: Literal[1] = 1
     settings: dict[str, Any]
+    given: dict[str, list[str]] = {}
+    """Each proxy's settings that the user chose. The others were defaults."""
     data: DataFacts
     spaces: dict[str, SpacePlan]
     proxies: dict[str, ProxyPlan]

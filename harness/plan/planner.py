@@ -1,6 +1,5 @@
 """From settings to a plan, with every check made before any evaluation starts."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 
 from harness.contracts import InputError, Space, Table
 from harness.data.downloads import Unavailable
-from harness.plan import sample, truth
+from harness.plan import fitting, sample, truth
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.registry import REFERENCE
@@ -48,10 +47,12 @@ def make_plan(
     evaluations = sum(len(p.architectures) for p in plans.values()) * len(study.proxies)
     if evaluations * settings.repeats > MAX_EVALUATIONS:
         raise InputError(f"a study has at most {MAX_EVALUATIONS:,} evaluations; split this one")
-    notes += _seen_before(study, plans)
+    for (name, proxy), (where, own) in product(study.proxies.items(), plans.items()):
+        notes += fitting.caveats(name, proxy, where, data.name, own.architectures)
     study, trains = replace(study, spaces=spaces), settings.truth == "train"
     plan = Plan(
         settings=study.as_settings(),
+        given={name: list(study.asked.get(name, {})) for name in study.proxies},
         data=data,
         spaces=plans,
         proxies={name: ProxyPlan.of(name, proxy) for name, proxy in study.proxies.items()},
@@ -68,15 +69,6 @@ def _user_file(settings: RunSettings) -> str | None:
         return settings.truth
     wanted = settings.architectures
     return wanted if isinstance(wanted, str) and wanted.lower() != "all" else None
-
-
-def _seen_before(study: Study[RunSettings], plans: dict[str, SpacePlan]) -> Iterator[str]:
-    for (name, proxy), (space, plan) in product(study.proxies.items(), plans.items()):
-        if seen := len(set(proxy.fitted_on()) & set(plan.architectures)):
-            yield (
-                f"{name} was fitted on {seen} of these {len(plan.architectures):,} {space} "
-                "architectures, which flatters it. Leave them out with skip=."
-            )
 
 
 def _plan_space(

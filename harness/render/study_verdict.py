@@ -78,7 +78,6 @@ def _why_undecided(ranked: pd.DataFrame) -> str:
 
 def _advice(ranked: pd.DataFrame, usable: pd.DataFrame) -> Iterator[str]:
     best = usable.iloc[0]
-    others = usable.iloc[1:]
     rivals = ranked[~ranked["behind_best"] & (ranked["proxy"] != best.proxy)]
     if (usable["spearman_joint_high"] < USEFUL).all():
         yield f"No usable proxy ranks well here. The best is {best.proxy}: {_figure(best)}."
@@ -92,7 +91,7 @@ def _advice(ranked: pd.DataFrame, usable: pd.DataFrame) -> Iterator[str]:
         yield (
             f"The best of {len(ranked)} is flattered by selection. Allowing for that, its Spearman "
             f"lies in {text.span(best.spearman_joint_low, best.spearman_joint_high)}."
-            + (_rivals(rivals, others) if best.proxy == ranked["proxy"].iloc[0] else "")
+            + (_rivals(rivals, usable) if best.proxy == ranked["proxy"].iloc[0] else "")
         )
     front = usable.iloc[pareto_front(usable["seconds"], usable["spearman"])]
     if len(front) > 1:
@@ -113,14 +112,14 @@ def _worthwhile(front: pd.DataFrame) -> list[Any]:
     return [*steps, front.iloc[-1]]
 
 
-def _rivals(rivals: pd.DataFrame, others: pd.DataFrame) -> str:
+def _rivals(rivals: pd.DataFrame, usable: pd.DataFrame) -> str:
     if rivals.empty:
         return " It is clearly ahead of every other."
     sentence = f" This sample cannot separate it from {_names(rivals['proxy'])}."
-    priced = others[~others["behind_best"]].dropna(subset="seconds")
+    priced = usable[~usable["behind_best"]].dropna(subset="seconds")
     if len(rivals) > 1 and not priced.empty:
         cheapest = priced.sort_values("seconds").iloc[0]
-        sentence += f" Of those, the cheapest that beats chance is {cheapest.proxy}."
+        sentence += f" Of them all, the cheapest that beats chance is {cheapest.proxy}."
     return sentence
 
 

@@ -36,15 +36,15 @@ def lead(evidence: Evidence, tuned: str, default: str) -> list[str]:
     def figure(label: str) -> str:
         row = rows[label]
         rho = text.estimate(row["spearman"], row["spearman_low"], row["spearman_high"])
-        return f"{rho} at {text.duration(row['seconds'])}"
+        return f"{rho} at {text.duration(row['seconds'])} each (n = {row['n']:,})"
 
     gain = difference(evidence.scores, tuned, default, evidence.seed)
     judgement = "which doesn't show that they differ in fidelity"
     if gain.low > 0 or gain.high < 0:
         judgement = f"so the tuned settings rank {'better' if gain.low > 0 else 'worse'}"
     return [
-        f"On {rows[tuned]['n']:,} architectures that the tuning never saw, the tuned settings "
-        f"reach Spearman {figure(tuned)} each, and the default {figure(default)}.",
+        "On architectures that the tuning never saw, the tuned settings reach Spearman "
+        f"{figure(tuned)}, and the default {figure(default)}.",
         f"The paired difference is {text.estimate(*gain, '+z.2f')}, {judgement}.",
     ]
 

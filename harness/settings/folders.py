@@ -1,8 +1,16 @@
 """Keeping one command's reports from overwriting another's."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from harness.contracts import InputError
+
+LOCK_SECONDS = 10
+"""A killed run's decoding workers hold its lock for up to 5 seconds more."""
 
 # A file, what it shows the folder to hold, and the commands that may write there.
 MARKERS = (
@@ -23,4 +31,24 @@ def unclaimed(out: Path, command: str) -> Path:
             raise InputError(
                 f"{out} holds {what}, whose report would be lost. Choose another out=."
             )
+    return writable(out)
+
+
+def writable(out: Path) -> Path:
+    """The output folder, if it can be made or written to."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"can't write to the folder {out}: {nearest} is read-only or a file")
     return out
+
+
+@contextmanager
+def claimed(out: Path, doing: str) -> Iterator[None]:
+    """Keep other runs out of the folder."""
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / ".lock").acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        raise InputError(f"another run is {doing} in {out}. Choose another out=.") from None
+    with lock:
+        yield

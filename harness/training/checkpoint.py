@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
-from filelock import FileLock, Timeout
 
 from harness.contracts import InputError
 from harness.settings.values import spell
@@ -16,8 +15,6 @@ from harness.settings.values import spell
 FORMAT = 1
 NAME = "checkpoint.pt"
 PARTS = {"format", "identity", "network", "optimizer", "curve"}
-LOCK_SECONDS = 10
-"""A killed run's decoding workers hold its lock for up to 5 seconds more."""
 
 
 @contextmanager
@@ -32,18 +29,6 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    """Keep other runs out of the folder."""
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / ".lock").acquire(timeout=LOCK_SECONDS)
-    except Timeout:
-        raise InputError(f"another run is training in {out}. Choose another out=.") from None
-    with lock:
-        yield
 
 
 def save(out: Path, identity: Mapping[str, Any], **state: Any) -> None:

@@ -17,6 +17,7 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate.progress import say
 from harness.render.text import duration
 from harness.render.training import publish, write_curve
+from harness.settings.folders import claimed
 from harness.training import checkpoint, export
 from harness.training.job import Job
 from harness.training.loop import Loop
@@ -36,7 +37,7 @@ def run_job(job: Job) -> tuple[Trained, bool]:
         try:
             with torch.random.fork_rng(gpus), torch.enable_grad():
                 loop = Loop(job, source, ranks)
-                with checkpoint.claimed(out) if ranks.leads else nullcontext():
+                with claimed(out, "training") if ranks.leads else nullcontext():
                     return _complete(loop, out), ranks.leads
         except torch.OutOfMemoryError:
             raise InputError(

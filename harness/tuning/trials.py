@@ -29,6 +29,7 @@ PILOT = 4
 PILOT_MARGIN = 2
 RANDOM_TRIALS = 8
 GP_TRIALS = 200
+OVER_LIMIT = "over the cost limit"
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 Ranges = dict[str, Range | Sequence[Any]]
@@ -56,7 +57,6 @@ class Trials:
         self.default = bench.study.proxies[name]
         self.ranges = free_ranges(name, self.default, list(bench.study.asked.get(name, {})))
         self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
-        out.mkdir(parents=True, exist_ok=True)
         try:
             self.study = optuna.create_study(
                 storage=JournalStorage(JournalFileBackend(str(out / FILE_NAME))),
@@ -105,7 +105,7 @@ class Trials:
         rows = self.frame()
         if not rows.best.any():
             causes = rows.cause[rows.cause != ""]
-            cause = causes.iloc[0] if len(causes) else "over the cost limit"
+            cause = causes.iloc[0] if len(causes) else OVER_LIMIT
             raise InputError(
                 f"none of the {len(rows)} trials is usable (the first: {cause}). "
                 "Raise trials= or max_seconds=."
@@ -114,14 +114,15 @@ class Trials:
 
     def importance(self) -> pd.DataFrame:
         """Each setting's share in fidelity, by PED-ANOVA. Empty if too few trials differ."""
-        complete = self.study.get_trials(states=[TrialState.COMPLETE])
-        shares = {}
-        if len(complete) >= RANDOM_TRIALS and len({each.values[0] for each in complete}) > 1:
+        trials, shares = self._measured(), {}
+        if len(trials) >= RANDOM_TRIALS and len({each.values[0] for each in trials}) > 1:
+            measured = optuna.create_study(directions=self.study.directions)
+            measured.add_trials(trials)
             # Optuna's evaluator looks at the lowest values of a target.
             evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
             with warnings.catch_warnings(action="ignore"):  # a reminder of just that
                 shares = optuna.importance.get_param_importances(
-                    self.study, evaluator=evaluator, target=lambda trial: -trial.values[0]
+                    measured, evaluator=evaluator, target=lambda trial: -trial.values[0]
                 )
         return pd.DataFrame(shares.items(), columns=["setting", "importance"])
 
@@ -147,10 +148,12 @@ class Trials:
         if self.limit:
             seconds = self._rows(proxy, self.architectures[:PILOT]).seconds.mean()
             if seconds > PILOT_MARGIN * self.limit:
-                trial.set_user_attr("seconds", seconds)
-                trial.set_constraint("seconds", seconds - self.limit)
-                return self._prune(trial, "over the cost limit")
+                return self._rule_out(trial, seconds, self.limit)
+        crashed = self.bench.crashed
         rows = self._rows(proxy, self.architectures).dropna(subset="truth")
+        if crashed := self.bench.crashed - crashed:
+            # The survivors' cost and fidelity would flatter it.
+            return self._prune(trial, f"{crashed} of its evaluations crashed")
         seconds = rows.seconds[rows.status == "ok"].mean()
         each = [spearman_with_failures_last(r.score, r.truth) for _, r in rows.groupby("seed")]
         if math.isnan(spearman := fmean(each or [math.nan])):
@@ -159,9 +162,17 @@ class Trials:
         for key, value in {"spearman": spearman, "seconds": seconds, "hardware": hardware}.items():
             trial.set_user_attr(key, value)
         if self.limit:
-            trial.set_constraint("seconds", seconds - self.limit)
+            trial.set_constraint("cost", math.log(seconds / self.limit))
         self.study.tell(trial, [spearman] if self.limit else [spearman, seconds])
         return f"Spearman {spearman:+.2f}, {duration(seconds)} each"
+
+    def _rule_out(self, trial: optuna.Trial, seconds: float, limit: float) -> str:
+        """The sampler learns the cost of complete trials only, so this one borrows a value."""
+        trial.set_user_attr("seconds", seconds)
+        trial.set_user_attr("cause", OVER_LIMIT)
+        trial.set_constraint("cost", math.log(seconds / limit))
+        self.study.tell(trial, max((each.values[0] for each in self._measured()), default=0.0))
+        return OVER_LIMIT
 
     def _prune(self, trial: optuna.Trial, cause: str) -> str:
         trial.set_user_attr("cause", cause)
@@ -179,6 +190,9 @@ class Trials:
 
     def _finished(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=FINISHED)
+
+    def _measured(self) -> list[FrozenTrial]:
+        return [trial for trial in self._finished() if "spearman" in trial.user_attrs]
 
     def _openings(self) -> list[dict[str, Any]]:
         """The default, and then each other choice alone.

@@ -1,0 +1,27 @@
+"""Caveats on a proxy that has learnt from some architectures."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.contracts import Proxy
+from harness.registry import COMBINED
+
+
+def caveats(
+    name: str, proxy: Proxy, space: str, data: str, architectures: Sequence[str] = ()
+) -> Iterator[str]:
+    """Why its scores on this space, data and sample may mislead."""
+    if seen := len(set(proxy.fitted_on()) & set(architectures)):
+        yield (
+            f"{name} was fitted on {seen} of these {len(architectures):,} {space} "
+            "architectures, which flatters it. Leave them out with skip=."
+        )
+    if name != COMBINED:
+        return
+    facts = proxy.identity()
+    if facts["calibrated_on"] != f"{space}/{data}":
+        yield (
+            f"{name} was calibrated on {facts['calibrated_on']}, and this is {space}/{data}. "
+            "Scores outside the range that it saw all count alike, so calibrate it again."
+        )
+    if changed := facts["changed_parts"]:
+        yield f"{', '.join(changed)} changed after {name} was calibrated. Calibrate it again."
