@@ -1,3 +1,4 @@
+import re
 import time
 
 import optuna
@@ -42,6 +43,7 @@ def test_tuning_finds_the_setting_and_proves_it_on_unseen_architectures(tune, po
     assert "rank better" in result.verdict[1]
     shares = result.importance.set_index("setting").importance
     assert shares.noise + shares.sign > shares.unused
+    assert re.search(r"\| sign .*\| -1: [-+]\d\.\d\d ", (result.out / "report.md").read_text())
     assert (result.out / "figures" / "trials.pdf").exists()
 
     in_trials = {text for _, text in pool.ran[:20]}

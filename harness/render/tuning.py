@@ -15,6 +15,8 @@ from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Tab
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
 from harness.settings.values import spell, spell_all
 
+MAX_ALONE = 4
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -79,16 +81,32 @@ def _settings(tuning: Tuning) -> Table:
             f"{tried.low:g} to {tried.high:g}" if isinstance(tried, Range) else _listed(tried),
             _short(getattr(tuning.default, key)),
             _short(getattr(tuning.best, key)),
+            _alone(tuning, key),
             Cell(f"{shares[key]:.0%}", shares[key]) if key in shares else Cell(text.DASH),
         ]
         for key, tried in sorted(tuning.ranges.items(), key=lambda item: -shares.get(item[0], 0))
     ]
     caption = (
-        "Importance is PED-ANOVA's share: how far a setting's values in the best quarter of the "
-        "trials differ from those in all. With few trials it is a rough guide."
+        "Alone is the change in Spearman from the default when only that setting changes, on the "
+        f"tuning architectures (n = {tuning.architectures:,}). Importance is fANOVA's share of the "
+        "variance between trials. It takes 8 trials, and with few it is a rough guide."
     )
-    columns = ["Setting", "Tried", "Default", "Tuned", "Importance"]
-    return Table(columns, rows, caption if shares else "Too few trials to rank the settings.")
+    return Table(["Setting", "Tried", "Default", "Tuned", "Alone", "Importance"], rows, caption)
+
+
+def _alone(tuning: Tuning, key: str) -> str:
+    trials = tuning.trials.dropna(subset="spearman")
+    columns = {each: _column(trials, each) for each in tuning.ranges}
+    differs = {each: columns[each] != getattr(tuning.default, each) for each in columns}
+    changes = pd.DataFrame(differs).sum(axis=1)
+    gains = trials.spearman - trials.spearman[changes == 0].mean()
+    alone = trials.index[(changes == 1) & differs[key] & gains.notna()][:MAX_ALONE]
+    listed = (f"{_short(columns[key][at])}: {gains[at]:+z.2f}" for at in alone)
+    return ", ".join(listed) or text.DASH
+
+
+def _column(trials: pd.DataFrame, key: str) -> "pd.Series[Any]":
+    return trials[f"setting_{key}" if f"setting_{key}" in trials else key]
 
 
 def _front(tuning: Tuning) -> Table:

@@ -113,17 +113,15 @@ class Trials:
         return self._proxy(self._finished()[int(rows.best.argmax())].params)
 
     def importance(self) -> pd.DataFrame:
-        """Each setting's share in fidelity, by PED-ANOVA. Empty if too few trials differ."""
+        """Each setting's share in fidelity, by fANOVA. Empty if too few trials differ."""
         trials, shares = self._measured(), {}
         if len(trials) >= RANDOM_TRIALS and len({each.values[0] for each in trials}) > 1:
             measured = optuna.create_study(directions=self.study.directions)
             measured.add_trials(trials)
-            # Optuna's evaluator looks at the lowest values of a target.
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-            with warnings.catch_warnings(action="ignore"):  # a reminder of just that
-                shares = optuna.importance.get_param_importances(
-                    measured, evaluator=evaluator, target=lambda trial: -trial.values[0]
-                )
+            evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
+            shares = optuna.importance.get_param_importances(
+                measured, evaluator=evaluator, target=lambda trial: trial.values[0]
+            )
         return pd.DataFrame(shares.items(), columns=["setting", "importance"])
 
     def _sampler(self) -> optuna.samplers.BaseSampler:
