@@ -8,6 +8,7 @@ from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from scipy.optimize import nnls
 
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Outcome, Task
@@ -66,6 +67,8 @@ class ProgressBar:
         self.done[group] += 1
         self.seconds[group] += outcome.measurements[-1].seconds or 0
         eta = f"ETA {duration(math.ceil(self.seconds_left()))}"
+        if len(self.done) < len(self.left):
+            eta += " (a guess until the dearest proxy starts)"
         self.bar.update(self.row, advance=1, description=plain(" ".join(group)), eta=eta)
         if self.summary and not self.left[group]:
             say(self.console, self.summary(*group))
@@ -74,12 +77,11 @@ class ProgressBar:
             say(self.console, f"{self.done.total()} done, {self.left.total()} left, {eta}")
 
     def seconds_left(self) -> float:
-        """Measured times where there are some; elsewhere, the pace so far scaled by effort."""
-        pace = sum(self.seconds.values()) / sum(self.effort[g] * n for g, n in self.done.items())
-        each = {
-            group: self.seconds[group] / self.done[group] if self.done[group] else pace * effort
-            for group, effort in self.effort.items()
-        }
+        """Measured times where there are some; elsewhere, a line through them against effort."""
+        means = {group: self.seconds[group] / count for group, count in self.done.items()}
+        # The cheapest proxies mostly build the network, a cost that doesn't grow with effort.
+        (fixed, pace), _ = nnls([[1, self.effort[group]] for group in means], [*means.values()])
+        each = {group: fixed + pace * effort for group, effort in self.effort.items()} | means
         return sum(each[g] * count for g, count in self.left.items()) / self.runner.pool.size
 
 

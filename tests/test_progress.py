@@ -1,0 +1,20 @@
+from types import SimpleNamespace
+
+import pytest
+from rich.console import Console
+
+from harness.evaluate.progress import ProgressBar
+from harness.evaluate.tasks import Measurement, Outcome
+
+
+def test_the_eta_does_not_scale_the_cost_of_building_a_network():
+    runner = SimpleNamespace(effort=lambda task: task.effort, pool=SimpleNamespace(size=2))
+    tasks = [
+        SimpleNamespace(space_name="space", proxy_name=str(effort), effort=effort)
+        for effort in (1, 100, 10_000, 10_000)
+    ]
+    bar = ProgressBar(runner, tasks, Console(quiet=True))
+    for task in tasks[:2]:
+        measured = Measurement(status="ok", seconds=0.2 + 0.001 * task.effort)
+        bar(task, Outcome(measurements=[measured]))
+    assert bar.seconds_left() == pytest.approx(10.2)
