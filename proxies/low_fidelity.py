@@ -35,7 +35,7 @@ class LowFidelity(ScheduledTraining):
         8, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
     )
     epochs: int = Field(2, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
-    images: int | None = Field(2048, ge=2, description="Training images (none: all)")
+    images: int | None = Field(1280, ge=2, description="Training images (none: all)")
     valid_images: int | None = Field(1024, ge=1, description="Validation images (none: all)")
     batch: int = Field(32, ge=2, description="Batch size")
     rate: float = Field(0.1, gt=0, description="Learning rate at its peak")
