@@ -26,7 +26,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def cifar_folder(shared_data, tmp_path_factory):
     """The first 100 images of each class and split."""
-    folder = tmp_path_factory.mktemp("cifar10")
+    folder = tmp_path_factory.mktemp("cifar10-subset", numbered=False)
     with tarfile.open(shared_data / "cifar10-jpeg.tar.xz", "r|xz") as archive:
         for member in archive:
             if member.isfile() and Path(member.name).stem < "0100":

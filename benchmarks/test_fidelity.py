@@ -28,7 +28,7 @@ class Degraded(MeCo):
         if self.fault in ("shuffled", "constant"):
             return chance.random() * (self.fault == "shuffled")
         value = super().evaluate(build, data, seed).value
-        return -value if self.fault == "negated" else value * chance.lognormvariate(0, 1)
+        return -value if self.fault == "negated" else value * chance.lognormvariate(0, 3)
 
 
 def baseline(name, tmp_path, **settings):
