@@ -16,6 +16,8 @@ STUDIES = {
     "nb201": {"proxies": "rwe,synflow", "spaces": "nb201", "architectures": 32},
     "nb201-meco": {"proxies": "meco", "spaces": "nb201", "architectures": 24},
 }
+# One seed and one worker keep CI short: it runs another test on the other core.
+BRIEF = {"repeats": 1, "workers": 1}
 
 
 class Degraded(MeCo):
@@ -53,20 +55,20 @@ def cifar(cifar_folder, shared_data, monkeypatch):
 
 
 def test_the_embedded_task(tmp_path):
-    result = harness.check(baseline("digits", tmp_path))
+    result = harness.check(baseline("digits", tmp_path), **BRIEF)
     assert result.passed, result.markdown
 
 
 @pytest.mark.parametrize("name", ["nb201", "nb201-meco"])
 def test_nas_bench_201(name, cifar, tmp_path):
-    result = harness.check(baseline(name, tmp_path, data=cifar), data=cifar)
+    result = harness.check(baseline(name, tmp_path, data=cifar), data=cifar, **BRIEF)
     assert result.passed, result.markdown
 
 
 @pytest.mark.parametrize("fault", ["shuffled", "negated", "constant", "noisy"])
 def test_the_gate_fails_a_degraded_proxy(fault, cifar):
     proxy = Degraded(fault=fault)
-    result = harness.check(BASELINES / "nb201-meco", data=cifar, proxies=proxy, repeats=1)
+    result = harness.check(BASELINES / "nb201-meco", data=cifar, proxies=proxy, **BRIEF)
     failed = result.table[~result.table.passed]
     assert (len(failed), failed.n.iloc[0]) == (1, 24), result.markdown
     assert "Degraded" in failed.proxy.iloc[0]

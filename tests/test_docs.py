@@ -23,7 +23,8 @@ def examples(page, language):
 
 
 def python(arguments, folder):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    # A second worker would only import torch and compile the kernels again.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "LOKY_MAX_CPU_COUNT": "1"}
     command = [sys.executable, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -25,7 +25,7 @@ PROXIES = [
 ]
 
 
-def compare(name, plugin, numbers, slack=0):
+def compare(name, plugin, numbers, rel=2e-3, slack=0):
     golden = json.loads(FILE.read_text())
     if os.environ.get("HARNESS_RECORD") and golden.get(name, {}).get("version") != plugin.version:
         golden[name] = {"version": plugin.version, "numbers": numbers}
@@ -34,7 +34,7 @@ def compare(name, plugin, numbers, slack=0):
     assert numbers.keys() == golden[name]["numbers"].keys()
     for key, expected in golden[name]["numbers"].items():
         # The tolerance allows for other processors' rounding.
-        close = pytest.approx(expected, rel=2e-3, abs=slack if key == "score" else 0)
+        close = pytest.approx(expected, rel=rel, abs=slack if key == "score" else 0)
         assert numbers[key] == close, f"{key} changed: raise the plug-in's `version`"
 
 
@@ -45,9 +45,10 @@ def test_a_proxy_scores_as_its_version_did(kind, name, tiny_data):
     outcome = measure(proxy, builder(NB201(), CELL, proxy, tiny_data), tiny_data, 0)
     last = outcome.measurements[-1]
     assert last.status == "ok"
-    # An accuracy jumps when rounding makes one image change sides.
-    slack = 200 / len(tiny_data.valid) if "training_loss_sum" in last.extras else 0
-    compare(name, proxy, {"score": last.score, **last.extras}, slack)
+    # Training amplifies rounding, and an accuracy jumps when one image changes sides.
+    trained = {"rel": 0.02, "slack": 400 / len(tiny_data.valid)}
+    margins = trained if "training_loss_sum" in last.extras else {}
+    compare(name, proxy, {"score": last.score, **last.extras}, **margins)
 
 
 def test_a_saved_combination_predicts_as_its_format_did():

@@ -69,7 +69,7 @@ def test_stride_thins_a_lineage_and_leaves_the_identity_alone():
     thinned = DeepNEAT(stride=5).lineage(np.random.default_rng(1))
     assert thinned == {generation: whole[generation] for generation in (5, 10, 15, 20)}
     assert DeepNEAT(stride=5, generations=9).identity() == DeepNEAT().identity()
-    assert DeepNEAT(channels=8).identity() != DeepNEAT().identity()
+    assert DeepNEAT(channels=16).identity() != DeepNEAT().identity()
 
 
 def test_growth_stops_at_the_size_limit_but_mutation_goes_on():

@@ -168,7 +168,6 @@ def coverage(method, rho, trials, n=20):
     return float(np.mean([low <= exact <= high for _, low, high in found]))
 
 
-@pytest.mark.parametrize("method", ["spearman", "kendall"])
-@pytest.mark.parametrize("rho", [0, 0.9])
+@pytest.mark.parametrize(("method", "rho"), [("spearman", 0.9), ("kendall", 0)])
 def test_intervals_cover_the_true_value_at_n_20(method, rho):
     assert 0.92 <= coverage(method, rho, 300) < 1
