@@ -135,6 +135,7 @@ def test_a_table_with_a_row_per_proxy(read):
         ("arch,accuracy,p,p\na,90,1,2\n", {}, "two columns are named 'p'"),
         ("arch,accuracy\na,90\n", {}, "no numeric column"),
         ("arch,accuracy,p\n", {}, "no rows"),
+        ("arch,accuracy,p\n,90,1\n", {}, "no row names an architecture in 'arch'"),
         ("seed,accuracy,p\n1,90,1\n2,91,1\n", {}, "name that column with architecture="),
         ("model,accuracy,params\nvgg,90,11\nvgg,91,16\n", {}, "line 3: 'params' is '16' here"),
         ("arch,epoch,accuracy,p\na,12,80,1\na,200,90,1\n", {}, "cannot be pooled"),

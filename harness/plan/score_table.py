@@ -58,6 +58,8 @@ def evidence_of(
     identity = _identity_column(sheet, architecture)
     if identity is not None:
         named = sheet.text(identity)
+        if named and not any(named):
+            raise sheet.error(f"no row names an architecture in {quote(sheet.header[identity])}")
         unnamed = [row for row, name in enumerate(named) if not name]
         sheet.note("left out for want of an architecture", unnamed)
         sheet.rows = [row for row, name in zip(sheet.rows, named, strict=True) if name]
