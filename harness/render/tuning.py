@@ -14,6 +14,7 @@ from harness.render import text
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
 from harness.settings.values import spell, spell_all
+from harness.tuning.trials import setting_column
 
 MAX_ALONE = 4
 
@@ -96,17 +97,13 @@ def _settings(tuning: Tuning) -> Table:
 
 def _alone(tuning: Tuning, key: str) -> str:
     trials = tuning.trials.dropna(subset="spearman")
-    columns = {each: _column(trials, each) for each in tuning.ranges}
+    columns = {each: trials[setting_column(each)] for each in tuning.ranges}
     differs = {each: columns[each] != getattr(tuning.default, each) for each in columns}
     changes = pd.DataFrame(differs).sum(axis=1)
     gains = trials.spearman - trials.spearman[changes == 0].mean()
     alone = trials.index[(changes == 1) & differs[key] & gains.notna()][:MAX_ALONE]
     listed = (f"{_short(columns[key][at])}: {gains[at]:+z.2f}" for at in alone)
     return ", ".join(listed) or text.DASH
-
-
-def _column(trials: pd.DataFrame, key: str) -> "pd.Series[Any]":
-    return trials[f"setting_{key}" if f"setting_{key}" in trials else key]
 
 
 def _front(tuning: Tuning) -> Table:

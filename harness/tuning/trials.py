@@ -91,7 +91,7 @@ class Trials:
                 {"trial": number, "spearman": math.nan, "seconds": math.nan, "cause": ""}
                 | {"hardware": ""}
                 | trial.user_attrs
-                | {_column(key): value for key, value in trial.params.items()}
+                | {setting_column(key): value for key, value in trial.params.items()}
                 for number, trial in enumerate(self._finished(), 1)
             ]
         ).astype({"spearman": float, "seconds": float})
@@ -224,7 +224,7 @@ class Trials:
         return hashlib.sha256(json.dumps(definition).encode()).hexdigest()[:8]
 
 
-def _column(setting: str) -> str:
+def setting_column(setting: str) -> str:
     """A setting's column, which must not hide one of the trial's own."""
     own = ("trial", "spearman", "seconds", "cause", "hardware", "front", "best")
     return f"setting_{setting}" if setting in own else setting
