@@ -46,7 +46,7 @@ def test_a_proxy_scores_as_its_version_did(kind, name, tiny_data):
     last = outcome.measurements[-1]
     assert last.status == "ok"
     # Training amplifies rounding, and an accuracy jumps when one image changes sides.
-    trained = {"rel": 0.02, "slack": 400 / len(tiny_data.valid)}
+    trained = {"rel": 0.02, "slack": 200 / len(tiny_data.valid)}
     margins = trained if "training_loss_sum" in last.extras else {}
     compare(name, proxy, {"score": last.score, **last.extras}, **margins)
 
