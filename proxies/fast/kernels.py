@@ -33,24 +33,66 @@ TILE = 32
 
 
 @kernel
+def _scratch(floats: int) -> Array:
+    """Memory that starts on a cache line. Numba's own would split every other vector."""
+    memory = np.empty(floats + LANES, np.float32)
+    return memory[-np.intp(memory.ctypes.data // 4) % LANES :]
+
+
+@kernel
 def depthwise(
-    x: Array, floor: float, weight: Array, bias: Array, starts: Array, links: Array, y: Array
+    x: Array,
+    floor: float,
+    weight: Array,
+    bias: Array,
+    places: Array,
+    starts: Array,
+    links: Array,
+    y: Array,
 ) -> None:
-    """Convolve each channel alone. Two go at once, to hide the latency of the sums."""
-    channels, batch, low = len(x), x.shape[3], fill(floor)
-    x_plane, y_plane, taps = x.size // channels, y.size // channels, weight.size // channels
-    for c in range(0, channels, 2):
-        d = min(c + 1, channels - 1)
+    """Convolve each channel alone, four pixels of a row at once. See `Geometry.by_strip`."""
+    batch, pixels, taps, low = x.shape[3], len(places) - 1, weight.size // len(x), fill(floor)
+    _, rows, columns, _ = y.shape
+    tile = _scratch(places[pixels] * LANES)
+    tile[:] = 0
+    for c in range(len(x)):
+        for lane in range(0, batch, LANES):
+            for pixel in range(pixels):
+                value = load(x, (c * pixels + pixel) * batch + lane)
+                store(tile, places[pixel] * LANES, at_least(value, low))
+            strip = 0
+            for row in range(rows):
+                for column in range(0, columns, 4):
+                    sum_a = sum_b = sum_c = sum_d = broadcast(bias, c)
+                    for link in range(starts[strip], starts[strip + 1]):
+                        at = links[link, 0] * LANES
+                        factor = broadcast(weight, c * taps + links[link, 1])
+                        sum_a += factor * load(tile, at)
+                        sum_b += factor * load(tile, at + LANES)
+                        sum_c += factor * load(tile, at + 2 * LANES)
+                        sum_d += factor * load(tile, at + 3 * LANES)
+                    at = ((c * rows + row) * columns + column) * batch + lane
+                    # Past the row's end, a sum is written where the next store replaces it.
+                    last = columns - 1 - column
+                    store(y, at + min(3, last) * batch, sum_d)
+                    store(y, at + min(2, last) * batch, sum_c)
+                    store(y, at + min(1, last) * batch, sum_b)
+                    store(y, at, sum_a)
+                    strip += 1
+
+
+@kernel
+def average_pool(x: Array, shares: Array, starts: Array, links: Array, y: Array) -> None:
+    """Sum each window, where a link's tap chooses its share."""
+    batch, x_plane, y_plane = x.shape[3], x.size // len(x), y.size // len(x)
+    for c in range(len(x)):
         for pixel in range(len(starts) - 1):
             for lane in range(0, batch, LANES):
-                first, second = broadcast(bias, c), broadcast(bias, d)
+                mean = fill(0)
                 for link in range(starts[pixel], starts[pixel + 1]):
-                    at, tap = links[link, 0] * batch + lane, links[link, 1]
-                    from_c, from_d = load(x, c * x_plane + at), load(x, d * x_plane + at)
-                    first += broadcast(weight, c * taps + tap) * at_least(from_c, low)
-                    second += broadcast(weight, d * taps + tap) * at_least(from_d, low)
-                store(y, c * y_plane + pixel * batch + lane, first)
-                store(y, d * y_plane + pixel * batch + lane, second)
+                    value = load(x, c * x_plane + links[link, 0] * batch + lane)
+                    mean += broadcast(shares, links[link, 1]) * value
+                store(y, c * y_plane + pixel * batch + lane, mean)
 
 
 @kernel
@@ -67,7 +109,7 @@ def depthwise_gradients(
     """Both gradients in one pass over the links by input."""
     channels, batch, low, zero = len(x), x.shape[3], fill(floor), fill(0)
     x_plane, y_plane, taps = x.size // channels, dy.size // channels, weight.size // channels
-    sums, flat = np.empty(taps * LANES, np.float32), dweight.reshape(-1)
+    sums, flat = _scratch(taps * LANES), dweight.reshape(-1)
     for c in range(channels):
         for tap in range(taps):
             store(sums, tap * LANES, zero)
@@ -86,6 +128,17 @@ def depthwise_gradients(
 
 
 @kernel
+def _in_fours(weight: Array, outputs: int) -> Array:
+    """Weights by groups of four outputs, so that an inner loop reads them at fixed offsets."""
+    rows = weight.reshape(-1, outputs)
+    packed = np.empty(((outputs + 3) // 4, len(rows), 4), np.float32)
+    for row in range(len(rows)):
+        for output in range(4 * len(packed)):
+            packed[output // 4, row, output % 4] = rows[row, min(output, outputs - 1)]
+    return packed
+
+
+@kernel
 def dense(
     x: Array, floor: float, weight: Array, bias: Array, starts: Array, links: Array, y: Array
 ) -> None:
@@ -93,8 +146,8 @@ def dense(
     inputs, outputs, batch, low = len(x), len(y), x.shape[3], fill(floor)
     x_plane, y_plane, last = x.size // inputs, y.size // outputs, outputs - 1
     # Channels lie a power of two apart and would evict each other, so a window is copied first.
-    window = np.empty(weight.size // outputs * LANES, np.float32)
-    rows = np.empty(weight.size // outputs, np.intp)
+    depth, weights = weight.size // outputs, _in_fours(weight, outputs)
+    window, rows = _scratch(depth * LANES), np.empty(depth, np.intp)
     for pixel in range(len(starts) - 1):
         for lane in range(0, batch, LANES):
             count = 0
@@ -102,7 +155,7 @@ def dense(
                 at, row = links[link, 0] * batch + lane, links[link, 1] * inputs
                 for c in range(inputs):
                     store(window, count * LANES, at_least(load(x, c * x_plane + at), low))
-                    rows[count] = (row + c) * outputs
+                    rows[count] = 4 * (row + c)
                     count += 1
             at = pixel * batch + lane
             for a in range(0, outputs, 4):
@@ -110,11 +163,11 @@ def dense(
                 sum_a, sum_b = broadcast(bias, a), broadcast(bias, b)
                 sum_c, sum_d = broadcast(bias, c), broadcast(bias, d)
                 for k in range(count):
-                    value, row = load(window, k * LANES), rows[k]
-                    sum_a += broadcast(weight, row + a) * value
-                    sum_b += broadcast(weight, row + b) * value
-                    sum_c += broadcast(weight, row + c) * value
-                    sum_d += broadcast(weight, row + d) * value
+                    value, row = load(window, k * LANES), a * depth + rows[k]
+                    sum_a += broadcast(weights, row) * value
+                    sum_b += broadcast(weights, row + 1) * value
+                    sum_c += broadcast(weights, row + 2) * value
+                    sum_d += broadcast(weights, row + 3) * value
                 store(y, a * y_plane + at, sum_a)
                 store(y, b * y_plane + at, sum_b)
                 store(y, c * y_plane + at, sum_c)
@@ -126,7 +179,7 @@ def pointwise(x: Array, floor: float, weight: Array, bias: Array, y: Array) -> N
     """`dense` for a 1x1 window, which can read and write each channel in long runs."""
     inputs, outputs, low = len(x), len(y), fill(floor)
     plane, last, row = x.size // inputs, outputs - 1, RUN * LANES
-    tile = np.empty(inputs * row, np.float32)
+    tile, weights = _scratch(inputs * row), _in_fours(weight, outputs)
     for start in range(0, plane, row):
         length = min(row, plane - start)
         for c in range(inputs):
@@ -138,11 +191,11 @@ def pointwise(x: Array, floor: float, weight: Array, bias: Array, y: Array) -> N
                 sum_a, sum_b = broadcast(bias, a), broadcast(bias, b)
                 sum_c, sum_d = broadcast(bias, c), broadcast(bias, d)
                 for channel in range(inputs):
-                    value, taps = load(tile, k * inputs + channel * LANES), channel * outputs
-                    sum_a += broadcast(weight, taps + a) * value
-                    sum_b += broadcast(weight, taps + b) * value
-                    sum_c += broadcast(weight, taps + c) * value
-                    sum_d += broadcast(weight, taps + d) * value
+                    value, at = load(tile, k * inputs + channel * LANES), a * inputs + 4 * channel
+                    sum_a += broadcast(weights, at) * value
+                    sum_b += broadcast(weights, at + 1) * value
+                    sum_c += broadcast(weights, at + 2) * value
+                    sum_d += broadcast(weights, at + 3) * value
                 store(y, a * plane + start + k, sum_a)
                 store(y, b * plane + start + k, sum_b)
                 store(y, c * plane + start + k, sum_c)
@@ -163,7 +216,7 @@ def dense_weight_gradient(
 ) -> None:
     """Add to outputs x inputs x taps, from the links by tap, two by two channels at once."""
     inputs, outputs, batch, row = len(x), len(dy), x.shape[3], TILE * LANES
-    below, above = np.empty(inputs * row, np.float32), np.empty(outputs * row, np.float32)
+    below, above = _scratch(inputs * row), _scratch(outputs * row)
     x_offsets, y_offsets = np.empty(TILE, np.intp), np.empty(TILE, np.intp)
     blocks = batch // LANES
     for tap in range(len(starts) - 1):

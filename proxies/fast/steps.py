@@ -82,13 +82,16 @@ class Convolution:
         _check_channels(x, self.layer.in_channels)
         (weight, bias), links = self.fixed or self.weights(), geometry(self.window, x.shape[1:3])
         y = _empty(len(bias), *links.size, x.shape[3])
-        self._convolve(x, self.floor, weight, bias, links.by_output, y)
+        if self.dense:
+            self._mix(x, self.floor, weight, bias, links.by_output, y)
+        else:
+            kernels.depthwise(x, self.floor, weight, bias, *links.by_strip, y)
 
         def backward(dy: Array) -> Sequence[Array]:
             dx, dweight = _empty(*x.shape), np.zeros(self.parameters[0].shape, np.float32)
             if self.dense:
                 reverse = weight.swapaxes(2, 3).copy()
-                self._convolve(dy, -np.inf, reverse, _ones(0, len(x)), links.by_input, dx)
+                self._mix(dy, -np.inf, reverse, _ones(0, len(x)), links.by_input, dx)
                 if self.floor == 0:
                     kernels.relu_gradient(x, dx)
                 by_tap = dweight.reshape(len(dy), len(x), -1)
@@ -99,12 +102,10 @@ class Convolution:
 
         return y, backward
 
-    def _convolve(
+    def _mix(
         self, x: Array, floor: float, weight: Array, bias: Array, links: Links, y: Array
     ) -> None:
-        if not self.dense:
-            kernels.depthwise(x, floor, weight, bias, *links, y)
-        elif self.window[:3] == ((1, 1), (1, 1), (0, 0)):
+        if self.window[:3] == ((1, 1), (1, 1), (0, 0)):
             kernels.pointwise(x, floor, weight, bias, y)
         else:
             kernels.dense(x, floor, weight, bias, *links, y)
@@ -159,7 +160,7 @@ class BatchNorm:
 
 
 class AveragePool:
-    """A depthwise convolution whose weight is chosen by the number of pixels in the window."""
+    """Average pooling, where the number of pixels in a window chooses their share."""
 
     parameters: Sequence[Tensor] = ()
 
@@ -169,14 +170,13 @@ class AveragePool:
         self.shares = 1 / (np.full_like(counts, len(counts)) if layer.count_include_pad else counts)
 
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
-        links, bias = geometry(self.window, x.shape[1:3], True), _ones(0, len(x))
-        weight = self.shares.reshape(1, 1, 1, -1).repeat(len(x), 0)
+        links = geometry(self.window, x.shape[1:3], True)
         y = _empty(len(x), *links.size, x.shape[3])
-        kernels.depthwise(x, -np.inf, weight, bias, *links.by_output, y)
+        kernels.average_pool(x, self.shares, *links.by_output, y)
 
         def backward(dy: Array) -> Sequence[Array]:
             dx = _empty(*x.shape)
-            kernels.depthwise(dy, -np.inf, weight, bias, *links.by_input, dx)
+            kernels.average_pool(dy, self.shares, *links.by_input, dx)
             return (dx,)
 
         return y, backward

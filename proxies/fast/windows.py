@@ -7,6 +7,8 @@ import numpy as np
 
 from proxies.fast.kernels import Array
 
+STRIP = 4
+
 Pair = tuple[int, int]
 Links = tuple[Array, Array]
 """Where each group starts, and rows of two numbers. Padding has no links, so it costs nothing."""
@@ -40,6 +42,7 @@ class Geometry:
         self.size = len(rows), len(columns)
         if 0 in self.size:
             raise RuntimeError(f"A {window.kernel} window does not fit a {size} feature map")
+        self._window, self._size, self._rows = window, size, rows
         rows, columns = rows[:, None, :, None], columns[None, :, None, :]
         inside = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
         self._inputs = (rows * size[1] + columns)[inside]
@@ -52,6 +55,31 @@ class Geometry:
     def by_output(self) -> Links:
         """For each output pixel, (input pixel, tap)."""
         return _grouped(self._outputs, self.size[0] * self.size[1], self._inputs, self._taps)
+
+    @cached_property
+    def by_strip(self) -> tuple[Array, Array, Array]:
+        """Each input pixel's place in a tile, then the tile's size; and links for each strip.
+
+        A strip is four output pixels of a row. The tile has padded rows whose columns are sorted by
+        their remainder of the stride, so that a tap reads four neighbours: (first place, tap).
+        """
+        (height, width), (_, outputs) = self._size, self.size
+        kernel, stride, padding, dilation = (each[1] for each in self._window)
+        run = (width + 2 * padding) // stride + STRIP
+
+        def place(row: Array, column: Array) -> Array:
+            phase, step = (column + padding) % stride, (column + padding) // stride
+            return np.asarray((row * stride + phase) * run + step)
+
+        places = place(np.arange(height)[:, None], np.arange(width)).ravel()
+        first = np.arange(0, outputs, STRIP)[:, None] * stride - padding
+        columns = (first + dilation * np.arange(kernel))[None, :, None, :]
+        rows = self._rows[:, None, :, None]
+        inside = (rows >= 0) & (rows < height) & (columns < width)
+        inside &= columns + (STRIP - 1) * stride >= 0
+        strips, taps = np.nonzero(inside.reshape(-1, self._tap_count))
+        links = _grouped(strips, len(rows) * len(first), place(rows, columns)[inside], taps)
+        return np.append(places, height * stride * run).astype(np.uint32), *links
 
     @cached_property
     def by_input(self) -> Links:
