@@ -64,6 +64,9 @@ def train(network: nn.Module, data: Data, settings: LowFidelity) -> float:
 def zero_cost(network: nn.Module, data: Data, proxy: Proxy) -> float:
     """The proxy's own formula, on the network as written and on NCHW images."""
     train = replace(data.train, pixels=data.train.pixels.contiguous())
+    # Some proxies draw their own images, in channels-last memory.
+    first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    first.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return proxy.evaluate(lambda: network, replace(data, train=train), 0).value
 
 

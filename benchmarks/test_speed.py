@@ -108,6 +108,7 @@ def test_rwe(race):
 def test_rwe_on_a_gpu(race):
     dataset = noise(50_000)
     result = race(dataset, dataset.on(torch.device("cuda")), [RWE(**RWE.paper)], plain.rwe)
+    print(f"{result.seconds / 8:.2f} s an architecture; the aim is 0.5 s on an H100")
     assert result.ratio >= 1
 
 
@@ -135,5 +136,6 @@ def test_zero_cost(race):
     result = race(dataset, dataset.on(CPU), proxies, plain.zero_cost, NB201())
     errors = np.abs(np.subtract(result.ours, result.theirs)) / (np.abs(result.theirs) + 1e-9)
     print({name: f"{max(row):.0e}" for name, row in zip(names, errors.reshape(-1, 8), strict=True)})
-    assert np.median(errors.reshape(-1, 8), axis=1).max() < 1e-2
+    # Rounding flips a few ReLUs, and ZiCo divides by the small differences between two gradients.
+    assert errors.max() < 0.02
     assert result.ratio >= 2

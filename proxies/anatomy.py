@@ -54,7 +54,8 @@ def count_macs(network: nn.Module, image: Tensor) -> int:
     """Multiply-adds of convolutions and matrix products for a batch of one image."""
     was_training = network.training
     # With gradients on, attention layers avoid the fused kernels that the counter can't see.
-    with torch.enable_grad(), FlopCounterMode(display=False) as counter:
+    attends = any(isinstance(module, nn.MultiheadAttention) for module in network.modules())
+    with torch.set_grad_enabled(attends), FlopCounterMode(display=False) as counter:
         network.eval()(image)
     network.train(was_training)
     return int(counter.get_total_flops()) // 2

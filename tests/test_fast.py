@@ -8,6 +8,7 @@ from torch import nn
 
 from harness.contracts import Blueprint
 from proxies import fast
+from proxies.fast.curvature import shorten_second_derivatives
 from proxies.fast.network import Accelerated
 from spaces.nasnet import NASNet
 
@@ -45,6 +46,7 @@ def assert_trains_alike(network, images, tolerance=1e-4):
 LAYERS = {
     "dense": lambda: [nn.ReLU(), nn.Conv2d(3, 5, (3, 2), (2, 1), (1, 0), (1, 2))],
     "depthwise": lambda: [nn.ReLU(), nn.Conv2d(3, 3, 5, 2, 4, 2, groups=3)],
+    "uneven strips": lambda: [nn.Conv2d(3, 3, (2, 3), (1, 3), (0, 2), groups=3)],
     "padding wider than the map": lambda: [nn.Conv2d(3, 3, 3, 1, 9, groups=3)],
     "not covered": lambda: [nn.Conv2d(3, 6, 3, groups=3), nn.Conv2d(6, 2, 3, padding="same")],
     "norm": lambda: [nn.BatchNorm2d(3), nn.Tanh(), nn.BatchNorm2d(3, momentum=None, affine=False)],
@@ -60,6 +62,16 @@ LAYERS = {
 def test_layers_match_torch(name, batch, training):
     network = nn.Sequential(*LAYERS[name]()).train(training)
     assert_trains_alike(network, torch.randn(batch, 3, 7, 6) + 0.5)
+
+
+def test_random_depthwise_windows_match_torch():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        kernel, stride, padding, dilation = map(tuple, rng.integers(1, 4, (4, 2)).tolist())
+        padding = padding[0] - 1, 2 * padding[1] - 2
+        layer = nn.Conv2d(2, 2, kernel, stride, padding, dilation, groups=2)
+        images = torch.randn(16, 2, *rng.integers(7, 19, 2).tolist())
+        assert_near(Accelerated(layer)(images), layer(images))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -79,6 +91,24 @@ def test_frozen_outputs_match(make):
     with torch.no_grad():
         network(images)
         assert_near(fast.frozen(network.eval(), images)(images), network(images))
+
+
+@pytest.mark.parametrize("affine", [True, False])
+def test_short_second_derivatives_match_torch(affine):
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4, affine=affine), nn.Tanh(), nn.Conv2d(4, 2, 1)
+    plain = nn.Sequential(*layers).double()
+    for parameter in plain[1].parameters():
+        nn.init.normal_(parameter)
+    ours = copy.deepcopy(plain)
+    shorten_second_derivatives(ours)
+    images = torch.randn(5, 3, 6, 7).double().contiguous(memory_format=torch.channels_last)
+    products = []
+    for network in (ours, plain):
+        weights = network[0].weight, network[3].weight
+        slopes = torch.autograd.grad(network(images).square().sum(), weights, create_graph=True)
+        products.append(torch.autograd.grad(sum(g.square().sum() for g in slopes), weights))
+    torch.testing.assert_close(*products)
+    assert ours[1].num_batches_tracked == 0, "torch's own BatchNorm ran"
 
 
 def test_features_do_not_depend_on_the_batch():

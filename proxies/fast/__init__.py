@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from proxies.fast.network import Accelerated, suits_kernels
 from proxies.fast.vectors import LANES
 
-__all__ = ["frozen", "trainable", "warm_up"]
+__all__ = ["accelerated", "frozen", "trainable", "warm_up"]
 
-PIXELS_AT_ONCE = 32 * 32 * 32
+PIXELS_AT_ONCE = 64 * 32 * 32
 """Fewer would spend the time in Python, and more would push feature maps out of the cache."""
 
 
@@ -32,6 +32,11 @@ def frozen(network: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
     return outputs
 
 
+def accelerated(network: nn.Module) -> nn.Module:
+    """The network on the compiled kernels if they suit it, and otherwise untouched."""
+    return Accelerated(network) if suits_kernels(network) else network
+
+
 def trainable(network: nn.Module) -> nn.Module:
     """A module that shares the network's parameters and buffers, and computes the same."""
     if suits_kernels(network):
@@ -51,6 +56,7 @@ def warm_up(device: torch.device) -> None:
             nn.Conv2d(2, 2, 1),
             nn.Conv2d(2, 2, 1, groups=2),
             nn.BatchNorm2d(2),
+            nn.AvgPool2d(1),
             nn.MaxPool2d(2),
         )
     with torch.enable_grad():

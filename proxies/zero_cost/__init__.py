@@ -31,6 +31,9 @@ class ZeroCost(Proxy):
         "channels": Range(4, 32, log=True),
     }
 
+    compiled: ClassVar[bool] = False
+    """Whether it may use the CPU kernels, which suit neither hooks nor second derivatives."""
+
     init: InitSetting = "network"
 
     def _network(self, build: Builder) -> nn.Module:
@@ -41,6 +44,8 @@ class ZeroCost(Proxy):
     def warm_up(self, device: torch.device) -> None:
         for name in ("activations", "gradients", "synflow"):
             import_module(f"{__name__}.{name}")
+        if self.compiled:
+            import_module("proxies.fast").warm_up(device)
 
 
 class OneBatch(ZeroCost):
@@ -95,6 +100,8 @@ class SynFlow(ZeroCost):
 class GradNorm(OneBatch):
     """Sum of the layers' gradient norms (Abdelfattah et al., 2021)."""
 
+    compiled = True
+
     def _measure(self, network: nn.Module, images: Tensor, labels: Tensor) -> float:
         from proxies.zero_cost.gradients import grad_norm
 
@@ -104,6 +111,8 @@ class GradNorm(OneBatch):
 class SNIP(OneBatch):
     """Sum of |weight x gradient| (Lee et al., 2019)."""
 
+    compiled = True
+
     def _measure(self, network: nn.Module, images: Tensor, labels: Tensor) -> float:
         from proxies.zero_cost.gradients import snip
 
@@ -112,6 +121,8 @@ class SNIP(OneBatch):
 
 class Plain(OneBatch):
     """Signed sum of weight x gradient (Abdelfattah et al., 2021)."""
+
+    compiled = True
 
     def _measure(self, network: nn.Module, images: Tensor, labels: Tensor) -> float:
         from proxies.zero_cost.gradients import plain
@@ -148,6 +159,7 @@ class Fisher(OneBatch):
 class JacobCov(OneBatch):
     """How uncorrelated the images' input gradients are (Mellor et al., 2020)."""
 
+    compiled = True
     passes = 2
 
     batch: BatchSetting = 32
@@ -161,6 +173,7 @@ class JacobCov(OneBatch):
 class EPENAS(OneBatch):
     """How uncorrelated the input gradients are within each class (Lopes et al., 2021)."""
 
+    compiled = True
     passes = 2
 
     batch: BatchSetting = 64
@@ -227,6 +240,7 @@ class Zen(ZeroCost):
 class ZiCo(ZeroCost):
     """How steady each weight's gradient is from batch to batch (Li et al., 2023)."""
 
+    compiled = True
     paper = {"batch": 128}
 
     batch: BatchSetting = 16

@@ -8,7 +8,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from harness.contracts import Unsupported
+from proxies import fast
 from proxies.anatomy import Weighted, head
+from proxies.fast.curvature import shorten_second_derivatives
 from proxies.zero_cost.probing import (
     correlations,
     eigenvalues,
@@ -28,8 +30,8 @@ MANY_CLASSES = 100
 def _weights_and_gradients(
     network: nn.Module, images: Tensor, labels: Tensor, create_graph: bool = False
 ) -> list[tuple[Tensor, Tensor]]:
-    tensors = weights(network)
-    slopes = gradients(cross_entropy(network(images), labels), tensors, create_graph)
+    tensors, model = weights(network), network if create_graph else fast.accelerated(network)
+    slopes = gradients(cross_entropy(model(images), labels), tensors, create_graph)
     return list(zip(tensors, slopes, strict=True))
 
 
@@ -50,6 +52,7 @@ def plain(network: nn.Module, images: Tensor, labels: Tensor) -> float:
 
 def grasp(network: nn.Module, images: Tensor, labels: Tensor) -> float:
     """Minus the sum of w (H g), where H is the loss's Hessian."""
+    shorten_second_derivatives(network)
     with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
         pairs = _weights_and_gradients(network, images, labels, create_graph=True)
     tensors = [w for w, _ in pairs]
@@ -98,7 +101,7 @@ def zico(network: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
 def _jacobian_correlations(network: nn.Module, images: Tensor) -> Tensor:
     """Between images, of the summed logits' gradient. Without a gradient, all look alike."""
     images = images.detach().requires_grad_()
-    (jacobian,) = gradients(network(images).sum(), [images])
+    (jacobian,) = gradients(fast.accelerated(network)(images).sum(), [images])
     return correlations(jacobian.flatten(1), constant=1).cpu()
 
 
