@@ -8,13 +8,30 @@ import time
 from types import TracebackType
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 
 SAMPLE_SECONDS = 0.02
 MEGABYTE = 1e6
 
+
+class _Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    ]
+
+
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+if _mallinfo := getattr(_GLIBC, "mallinfo2", None):
+    _mallinfo.restype = _Heap
 
 
 class Times(NamedTuple):
@@ -36,7 +53,11 @@ def now(device: torch.device) -> Times:
 
 
 class MemoryGauge:
-    """The most memory added since entry: allocated on a GPU, or resident on the CPU."""
+    """The most memory added since entry: allocated on a GPU; allocated or resident on the CPU.
+
+    Resident memory alone would miss what an evaluation reuses from the last one. Returning that
+    to the system first costs up to a third of a zero-cost proxy's time, in page faults.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.process = device, psutil.Process()
@@ -44,13 +65,10 @@ class MemoryGauge:
         self.sampler = threading.Thread(target=self._sample, daemon=True)
 
     def __enter__(self) -> "MemoryGauge":
-        # Otherwise this evaluation reuses what the last one freed, and seems to need nothing.
-        gc.collect()
-        if _GLIBC:
-            _GLIBC.malloc_trim(0)
+        gc.collect()  # the last evaluation's garbage would hide as much of this one's
         if self.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(self.device)
-        self.start = self.peak = self._level()
+        self.start = self.peak = self._levels()
         if self.device.type != "cuda":
             self.sampler.start()
         return self
@@ -60,13 +78,14 @@ class MemoryGauge:
 
     def megabytes(self) -> float:
         """The peak so far."""
-        return (max(self.peak, self._level()) - self.start) / MEGABYTE
+        return float(max(np.maximum(self.peak, self._levels()) - self.start)) / MEGABYTE
 
-    def _level(self) -> int:
+    def _levels(self) -> NDArray[np.int64]:
         if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        return int(self.process.memory_info().rss)
+            return np.array([torch.cuda.max_memory_allocated(self.device)])
+        heap = _mallinfo() if _mallinfo else _Heap()
+        return np.array([self.process.memory_info().rss, heap.uordblks + heap.hblkhd])
 
     def _sample(self) -> None:
         while not self.stop.wait(SAMPLE_SECONDS):
-            self.peak = max(self.peak, self._level())
+            self.peak = np.maximum(self.peak, self._levels())
