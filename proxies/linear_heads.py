@@ -68,14 +68,17 @@ def ridge(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, penalty: f
     return ((unseen - mean) @ weights + targets.mean(0)).argmax(1)
 
 
-def leave_one_out(features: Tensor, labels: Tensor, classes: int, penalty: float) -> float:
-    """The share of the targets' variance that ridge regression explains on each image left out."""
+def explained(
+    features: Tensor, labels: Tensor, classes: int, penalty: float, left_out: bool
+) -> float:
+    """The share of the targets' variance that ridge explains, with each image seen or left out."""
     centred, targets = features - features.double().mean(0), one_hot(labels, classes).double()
     targets -= targets.mean(0)
     solution = _solution(centred, penalty)
-    # An image's error when left out is its residual over one minus its leverage (Allen, 1974).
-    leverage = (centred * solution.T).sum(1, keepdim=True) + 1 / len(labels)
-    errors = (targets - centred @ (solution @ targets)) / (1 - leverage)
+    errors = targets - centred @ (solution @ targets)
+    if left_out:
+        # An image's error when left out is its residual over one minus its leverage (Allen, 1974).
+        errors /= 1 - (centred * solution.T).sum(1, keepdim=True) - 1 / len(labels)
     return float(1 - errors.square().sum() / targets.square().sum())
 
 

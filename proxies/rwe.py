@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -21,13 +21,14 @@ class RWE(Proxy):
     tunable = {
         "batchnorm": ("untouched", "calibrated"),
         "scaling": ("standardised", "raw"),
-        "head": ("sgd", "ridge", "leave-one-out"),
+        "head": ("sgd", "ridge", "leave-one-out", "fit"),
         "ridge": Range(0.001, 10.0, log=True),
         "init": ("network", "kaiming"),
+        "gain": Range(0.5, 3.0, log=True),
         "pooling": (1, 2, 4),
         "layers": Range(3, 11),
         "channels": Range(6, 20, log=True),
-        "images": Range(640, 5120, log=True),
+        "images": Range(160, 5120, log=True),
     }
 
     layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
@@ -46,12 +47,13 @@ class RWE(Proxy):
     init: Literal["network", "kaiming"] = Field(
         "network", description="Weights: the network's own, or Kaiming normal (fan-in)"
     )
+    gain: float = Field(1.0, gt=0, le=100, description="Factor on every layer's random weights")
     pooling: int = Field(
         1, ge=1, le=8, description="Side of the grid that the last feature map is averaged to"
     )
-    head: Literal["sgd", "ridge", "leave-one-out"] = Field(
+    head: Literal["sgd", "ridge", "leave-one-out", "fit"] = Field(
         "sgd",
-        description="The paper's voting classifiers, ridge regression, or its leave-one-out fit",
+        description="The paper's vote, or ridge: its accuracy, leave-one-out fit or training fit",
     )
     classifiers: int = Field(5, ge=1, le=16, description="Classifiers, each without one fold")
     epochs: int = Field(30, ge=1, le=10_000, description="Epochs for each classifier")
@@ -59,6 +61,10 @@ class RWE(Proxy):
     rate: float = Field(0.25, gt=0, description="Initial learning rate, with cosine decay")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD momentum")
     ridge: float = Field(0.1, gt=0, description="The ridge head's penalty for each training image")
+
+    def identity(self) -> dict[str, Any]:
+        # Results stored without a gain keep their keys.
+        return self.model_dump(mode="json", exclude={"gain"} if self.gain == 1 else None)
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         import torch
@@ -70,14 +76,15 @@ class RWE(Proxy):
         if self.images is not None:
             count = round(TRAIN_SHARE * self.images)
             train, valid = train.first(count), valid.first(self.images - count)
-        network, images = initialise(build(), self.init), len(train) + len(valid)
+        network, images = initialise(build(), self.init, self.gain), len(train) + len(valid)
         calibrate = self.batchnorm == "calibrated"
         seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)
         if self.scaling == "standardised":
             seen, unseen = random_features.standardise(seen, unseen)
-        if self.head == "leave-one-out":
+        if self.head in ("leave-one-out", "fit"):
             features, labels = torch.cat([seen, unseen]), torch.cat([train.labels, valid.labels])
-            fit = linear_heads.leave_one_out(features, labels, data.classes, self.ridge)
+            left_out = self.head == "leave-one-out"
+            fit = linear_heads.explained(features, labels, data.classes, self.ridge, left_out)
             return Score(100 * fit, images=images)
         if self.head == "ridge":
             guesses = linear_heads.ridge(seen, train.labels, unseen, data.classes, self.ridge)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 from torch import nn
 
 from harness import Proxy
@@ -14,6 +15,7 @@ from harness.evaluate.networks import placed
 from proxies import linear_heads, random_features
 from proxies.anatomy import count_macs
 from proxies.augmentation import augment
+from proxies.initialisation import initialise
 from proxies.low_fidelity import LowFidelity
 from proxies.reduced import SGD, Adam
 from proxies.rwe import RWE
@@ -174,7 +176,7 @@ def test_narrow_strided_pointwise_gradients_are_right(channels):
         assert (found - expected).norm() < 1e-5 * expected.norm()
 
 
-def test_leave_one_out_equals_refitting_without_each_image():
+def test_the_smooth_scores_equal_scikit_learns_fits():
     torch.manual_seed(0)
     labels = torch.arange(24) % 3
     features = torch.randn(24, 5) + labels[:, None]
@@ -185,4 +187,14 @@ def test_leave_one_out_equals_refitting_without_each_image():
         guess = Ridge(alpha=0.1 * 24).fit(x[others], y[others]).predict(x[row : row + 1])
         errors += ((guess - y[row]) ** 2).sum()
     expected = 1 - errors / ((y - y.mean(0)) ** 2).sum()
-    assert linear_heads.leave_one_out(features, labels, 3, 0.1) == pytest.approx(expected)
+    assert linear_heads.explained(features, labels, 3, 0.1, True) == pytest.approx(expected)
+    seen = r2_score(y, Ridge(alpha=0.1 * 24).fit(x, y).predict(x), multioutput="variance_weighted")
+    assert linear_heads.explained(features, labels, 3, 0.1, False) == pytest.approx(seen)
+
+
+def test_a_gain_scales_the_weights_and_the_default_leaves_stored_keys_alone():
+    layer = nn.Conv2d(2, 2, 1)
+    before = layer.weight.clone()
+    torch.testing.assert_close(initialise(layer, "network", 1.5).weight, 1.5 * before)
+    assert "gain" not in RWE().identity()
+    assert RWE(gain=1.5).identity()["gain"] == 1.5
