@@ -69,7 +69,7 @@ def test_p_values_allow_for_relatives():
 
 def test_the_report_has_the_papers_views_without_ground_truth(tmp_path):
     evidence, _ = study(lineage=np.arange(30) // 5, generation=np.arange(30) % 5)
-    publish(evidence, tmp_path)
+    assert publish(evidence, tmp_path).verdict[0].startswith("All architectures (n = 30)")
     report = (tmp_path / "report.md").read_text()
     for figure in ("accuracy-by-epoch-toy", "retention-all-toy", "retention-later-half-toy"):
         assert f"figures/{figure}.svg" in report

@@ -21,11 +21,16 @@ MAX_ROWS = 10
 _MARKERS = "osD^vPX"
 
 
+def summaries(runs: Runs, pairs: pd.DataFrame) -> list[str]:
+    """The conclusion for each subset of the architectures."""
+    return [_summary(_title(runs, str(name)), rows) for name, rows in pairs.groupby("subset")]
+
+
 def blocks(runs: Runs, pairs: pd.DataFrame, space: str, level: int) -> Iterator[Block]:
     """The section for one space."""
     yield Heading("Short runs against long ones", level)
     subsets = {str(name): rows for name, rows in pairs.groupby("subset")}
-    yield Notes([_summary(_title(runs, name), rows) for name, rows in subsets.items()])
+    yield Notes(summaries(runs, pairs))
     if runs.complexity.notna().all():
         yield _accuracy(runs, space)
     if runs.seconds.notna().any(axis=None):

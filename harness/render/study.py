@@ -32,7 +32,9 @@ from harness.render.study_verdict import conclusions, verdict
 
 MAX_PLOTTED_SPACES = 12
 
-_STATISTICS = {
+Retained = dict[str, tuple[Runs, pd.DataFrame]]
+
+STATISTICS = {
     "Correlations": (
         "Spearman and Kendall's tau-b, with their sign. With repeats, the statistic is computed "
         "for each repeat and then averaged, so that it describes a single evaluation."
@@ -67,7 +69,10 @@ def publish(
     evidence: Evidence, out: Path, extra: Sequence[Block] = (), lead: Sequence[str] = ()
 ) -> Result:
     """Write the tables and both reports. `lead` opens the verdict, and `extra` follows it."""
-    fidelity = analyse(evidence)
+    fidelity, retained = analyse(evidence), _retention(evidence, out)
+    if len(retained) == 1 and fidelity["spearman"].isna().all():
+        # Without ground truth, short runs against long ones are all that the study can show.
+        lead = [*lead, *retention_views.summaries(*next(iter(retained.values())))]
     conclusion = [*lead, *verdict(fidelity)]
     result = Result(evidence.scores, fidelity, conclusion, out, list(evidence.notes))
     write_csv(evidence.scores, out / "scores.csv")
@@ -77,29 +82,27 @@ def publish(
     write_latex(rankings, out / "fidelity.tex")
     blocks: list[Block] = [Verdict(result.verdict)]
     blocks += [Notes(evidence.notes)] if evidence.notes else []
-    blocks += [*extra, *_findings(evidence, fidelity, _retention(evidence, out))]
+    blocks += [*extra, *_findings(evidence, fidelity, retained)]
     blocks += _method(evidence)
     write_report(Document(evidence.title, blocks, evidence.setting), out)
     return result
 
 
-def _retention(evidence: Evidence, out: Path) -> dict[str, list[Block]]:
-    """Write retention.csv, and return the section of each space that has training runs."""
-    spaces, sections, frames = evidence.scores.groupby("space"), {}, []
-    for space, scores in spaces:
+def _retention(evidence: Evidence, out: Path) -> Retained:
+    """Write retention.csv, and return the runs and pairs of each space that has training runs."""
+    retained, frames = {}, []
+    for space, scores in evidence.scores.groupby("space"):
         if runs := Runs.of(scores):
-            pairs, level = retention(runs, evidence.seed), 3 if len(spaces) > 1 else 2
-            sections[str(space)] = list(retention_views.blocks(runs, pairs, str(space), level))
+            pairs = retention(runs, evidence.seed)
+            retained[str(space)] = runs, pairs
             frames.append(pairs.assign(space=space)[["space", *pairs.columns]])
     (out / "retention.csv").unlink(missing_ok=True)
     if frames:
         write_csv(pd.concat(frames), out / "retention.csv")
-    return sections
+    return retained
 
 
-def _findings(
-    evidence: Evidence, fidelity: pd.DataFrame, endings: dict[str, list[Block]]
-) -> Iterator[Block]:
+def _findings(evidence: Evidence, fidelity: pd.DataFrame, retained: Retained) -> Iterator[Block]:
     count = fidelity["space"].nunique()
     several, plotted = count > 1, count <= MAX_PLOTTED_SPACES
     if not plotted:
@@ -112,7 +115,10 @@ def _findings(
             yield from (Heading(str(space)), Verdict(conclusions(rows)))
         for title, block in _sections(evidence, str(space), rows, scores, plotted):
             yield from (Heading(title, 3 if several else 2), block)
-        yield from endings.get(str(space), ())
+        if space in retained:
+            yield from retention_views.blocks(
+                *retained[str(space)], str(space), 3 if several else 2
+            )
 
 
 def _sections(
@@ -169,5 +175,5 @@ def _metric(evidence: Evidence, space: str) -> str:
 
 def _method(evidence: Evidence) -> Iterator[Block]:
     yield Heading("Method")
-    for title, facts in [*evidence.method.items(), ("Statistics", _STATISTICS)]:
+    for title, facts in [*evidence.method.items(), ("Statistics", STATISTICS)]:
         yield from (Heading(title, 3), Facts(facts))

@@ -1,7 +1,6 @@
 """A study's figures. All but the heat map show one space."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -138,7 +137,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
 def heat_map(fidelity: pd.DataFrame) -> Figure:
     """Spearman for each proxy and space."""
     grid = fidelity.pivot(index="proxy", columns="space", values="spearman")
-    grid = grid.loc[sorted(grid.index, key=_natural)]
+    grid = grid.loc[sorted(grid.index, key=text.natural)]
     plot = canvas(1.0 + 0.19 * len(grid))
     axes, brief = plot.subplots(), len(grid.columns) > 3
     mesh = axes.pcolormesh(grid.to_numpy(float), cmap="RdBu", vmin=-1, vmax=1, ec="white", lw=0.5)
@@ -163,11 +162,6 @@ def heat_map(fidelity: pd.DataFrame) -> Figure:
     plot.colorbar(mesh, label="Spearman", shrink=min(1, 14 / len(grid)), ticks=[-1, 0, 1])
     caption = "Each space has its own ground truth and intervals. A dash is an undefined value."
     return Figure("Heat map", plot, caption)
-
-
-def _natural(name: str) -> str:
-    """A sort key that puts checkpoint 2 before checkpoint 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 def _spaced(front: Any, x: Any, y: Any) -> list[int]:

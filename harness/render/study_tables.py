@@ -73,7 +73,8 @@ def failures(scores: pd.DataFrame) -> Table:
 def score_ranges(scores: pd.DataFrame) -> Table:
     """What can be said of scores without ground truth."""
     values = scores.assign(score=usable_scores(scores), seconds=scores["seconds"].astype(float))
-    by_proxy = values.dropna(subset="score").groupby("proxy")
+    values = values.sort_values("proxy", key=lambda names: names.map(text.natural), kind="stable")
+    by_proxy = values.dropna(subset="score").groupby("proxy", sort=False)
     summary = by_proxy["score"].agg(["count", "min", "median", "max"])
     names = {"Lowest": "min", "Median": "median", "Highest": "max"}
     return _table(

@@ -37,6 +37,11 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1 - tail]}…{text[-tail:]}"
 
 
+def natural(name: str) -> str:
+    """A sort key that puts checkpoint 2 before checkpoint 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
 def markdown(text: object) -> str:
     """Text that Markdown shows as it is."""
     return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", plain(text).strip()))
