@@ -90,12 +90,13 @@ def test_features_match(device):
         assert (ours - theirs).norm() < (1e-5 if device == "cpu" else 1e-2) * theirs.norm()
 
 
-def test_rwe(race):
-    dataset, proxy = noise(10_000), RWE(**RWE.paper)
+@pytest.mark.parametrize("images", [2560, 10_000])
+def test_rwe(race, images):
+    dataset, proxy = noise(images), RWE(**RWE.paper)
     data = dataset.on(CPU)
     result = race(dataset, data, [proxy], plain.rwe)
     networks = (build(NASNET, genome, data, proxy) for genome in genomes(NASNET))
-    macs = 10_000 * sum(count_macs(each, data.train.images(slice(1))) for each in networks)
+    macs = images * sum(count_macs(each, data.train.images(slice(1))) for each in networks)
     matrix = torch.randn(2048, 2048)
     peak = 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=10))
     print(
