@@ -1,0 +1,27 @@
+"""Build the fidelity atlas: python -m benchmarks.atlas data=PATH/TO/cifar10-jpeg [key=value ...]"""
+
+import sys
+from pathlib import Path
+
+from benchmarks.atlas.report import write
+from benchmarks.atlas.studies import measure
+from harness import InputError
+from harness.settings.sources import split_arguments
+from harness.settings.study import PLACEMENT_KEYS
+
+
+def main(words: list[str]) -> None:
+    """The keys say where to find the images and where to run. The study files say the rest."""
+    file, keys = split_arguments(words)
+    if file or "data" not in keys or keys.keys() - {"data", *PLACEMENT_KEYS}:
+        raise InputError(f"give data=, and if you wish {'=, '.join(sorted(PLACEMENT_KEYS))}=")
+    out = Path(keys.pop("out", "runs/atlas"))
+    out.mkdir(parents=True, exist_ok=True)
+    print(f"Report: {write(measure(keys), out)}")
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
