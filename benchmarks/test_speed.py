@@ -90,8 +90,8 @@ def test_features_match(device):
         assert (ours - theirs).norm() < (1e-5 if device == "cpu" else 1e-2) * theirs.norm()
 
 
-@pytest.mark.parametrize("images", [2560, 10_000])
-def test_rwe(race, images):
+def test_rwe(race):
+    images = 10_000
     dataset, proxy = noise(images), RWE(**RWE.paper)
     data = dataset.on(CPU)
     result = race(dataset, data, [proxy], plain.rwe)

@@ -20,10 +20,14 @@ class _Pooled(nn.Module):
         self.network, self.grid = network, grid
 
     def forward(self, images: Tensor) -> Tensor:
-        features = last_feature_map(self.network, images)
-        if features.dim() != 4:
-            raise Unsupported("the network has no last feature map to pool; use pooling=1")
-        return nn.functional.adaptive_avg_pool2d(features, self.grid)
+        return _pool(last_feature_map(self.network, images), self.grid)
+
+
+@torch.fx.wrap  # a trace can't branch on a shape
+def _pool(features: Tensor, grid: int) -> Tensor:
+    if features.dim() != 4:
+        raise Unsupported("the network has no last feature map to pool; use pooling=1")
+    return nn.functional.adaptive_avg_pool2d(features, grid)
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from torch import nn
 from harness.contracts import Blueprint
 from proxies import fast
 from proxies.fast.curvature import shorten_second_derivatives
+from proxies.fast.inference import traced
 from proxies.fast.network import Accelerated
 from spaces.nasnet import NASNet
 
@@ -91,6 +92,68 @@ def test_frozen_outputs_match(make):
     with torch.no_grad():
         network(images)
         assert_near(fast.frozen(network.eval(), images)(images), network(images))
+
+
+class Written(nn.Module):
+    """A few layers, joined by any function."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.gain = function, nn.Parameter(torch.randn(1, 3, 1, 1))
+        self.conv, self.norm, self.relu = nn.Conv2d(3, 3, 3, 1, 1), nn.BatchNorm2d(3), nn.ReLU()
+        nn.init.normal_(self.norm.running_mean)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def pad(x, *margins, **options):
+    return nn.functional.pad(x, margins, **options)
+
+
+def change_a_view(m, x):
+    y = m.conv(x)
+    y[:, :1].mul_(2)
+    return y
+
+
+TRACEABLE = {
+    "a convolution read twice": lambda m, x: m.norm(y := m.conv(x)) + y,
+    "a ReLU read twice": lambda m, x: m.conv(y := m.relu(x)) + y + x,
+    "a layer used twice": lambda m, x: m.norm(m.norm(m.conv(m.norm(m.conv(x))))),
+    "a sum with itself": lambda m, x: (y := m.conv(x)) + y,
+    "sums that broadcast": lambda m, x: m.conv(x.mean((2, 3), keepdim=True) + x + m.gain + 1),
+    "uneven padding": lambda m, x: m.conv(pad(m.relu(x), -1, 2, 3, 0)),
+    "other padding": lambda m, x: m.conv(pad(m.conv(pad(x, 1, 1, value=2.0)), 0, 0, 0, 0, 1, -1)),
+    "joined maps": lambda m, x: torch.cat([torch.cat([x, m.conv(x)], 1)] * 2, dim=2),
+    "a view": lambda m, x: m.conv(x).view(x.size(0), -1),
+}
+UNTRACEABLE = {
+    "a branch on the data": lambda m, x: m.conv(x) if x.dim() == 4 else x,
+    "a change through a view": change_a_view,
+    "several results": lambda m, x: m.conv(x).chunk(3, 1)[0],
+}
+
+
+@pytest.mark.parametrize("name", TRACEABLE | UNTRACEABLE)
+def test_a_frozen_network_is_traced_or_runs_as_written(name):
+    network, images = Written((TRACEABLE | UNTRACEABLE)[name]).eval(), torch.randn(300, 3, 9, 7)
+    assert (traced(network, images[:2]) is not None) == (name in TRACEABLE)
+    assert_near(fast.frozen(network, images[:2])(images), network(images))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_cells_are_traced(seed):
+    assert traced(nasnet(seed).eval(), torch.randn(2, 3, 9, 12)) is not None
+
+
+def test_random_dense_windows_match_torch():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        kernel, stride, padding, dilation = map(tuple, rng.integers(1, 4, (4, 2)).tolist())
+        inputs, outputs, *size = rng.integers((1, 1, 7, 7), 13).tolist()
+        layer = nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation)
+        assert_trains_alike(layer, torch.randn(16 * rng.integers(1, 6), inputs, *size))
 
 
 @pytest.mark.parametrize("affine", [True, False])

@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 from torch.overrides import TorchFunctionMode, wrap_torch_function
 
 from proxies.fast.kernels import Array
-from proxies.fast.steps import BatchNorm, Convolution, Step, is_standard, step_for
+from proxies.fast.steps import Convolution, Step, is_standard, step_for
 from proxies.fast.vectors import LANES
 
 Layer = Callable[[Tensor], Tensor]
@@ -64,15 +64,10 @@ class Chain:
         self.layers: list[nn.Module] = []
         self.steps: list[Step] = []
 
-    def add(self, step: Step, layers: Sequence[nn.Module], fold: bool) -> None:
-        """Append the step that stands for `layers`. With `fold`, weights will never change."""
+    def add(self, step: Step, layers: Sequence[nn.Module]) -> None:
+        """Append the step that stands for `layers`."""
         self.layers += layers
-        last = self.steps[-1] if self.steps else None
-        open_convolution = last if isinstance(last, Convolution) and not last.fixed else None
-        if fold and open_convolution and isinstance(step, BatchNorm) and not step.uses_batch():
-            open_convolution.absorb(step)
-        else:
-            self.steps.append(step)
+        self.steps.append(step)
 
     # As one torch function, its own calls do not pass through `KeepLayout`.
     @wrap_torch_function(lambda self, x: (x,))
@@ -90,7 +85,7 @@ class Chain:
         return _unpack(array, images)
 
 
-def chained(layers: Sequence[nn.Module], fold: bool) -> list[Layer]:
+def chained(layers: Sequence[nn.Module]) -> list[Layer]:
     """The layers, with each run that the kernels cover replaced by a `Chain`."""
     parts: list[Any] = []
     for layer in layers:
@@ -108,7 +103,7 @@ def chained(layers: Sequence[nn.Module], fold: bool) -> list[Layer]:
         covered = [parts.pop(), layer] if rectified and isinstance(step, Convolution) else [layer]
         if not (parts and isinstance(parts[-1], Chain)):
             parts.append(Chain())
-        parts[-1].add(step, covered, fold)
+        parts[-1].add(step, covered)
     return parts
 
 

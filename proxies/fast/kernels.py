@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 
 from proxies.fast.vectors import (
     LANES,
+    WIDE,
     at_least,
     broadcast,
+    broadcast_wide,
     fill,
     if_equal,
     if_less,
     load,
+    load_wide,
     store,
     total,
 )
@@ -26,8 +29,6 @@ from proxies.fast.vectors import (
 Array = NDArray[Any]
 kernel = njit(cache=True, error_model="numpy")
 
-RUN = 16
-"""Vectors of each channel that a 1x1 convolution reads at once, for the prefetcher's sake."""
 TILE = 32
 """Vectors of each channel that a weight gradient holds in the cache at once."""
 
@@ -128,78 +129,66 @@ def depthwise_gradients(
 
 
 @kernel
-def _in_fours(weight: Array, outputs: int) -> Array:
-    """Weights by groups of four outputs, so that an inner loop reads them at fixed offsets."""
+def _in_fives(weight: Array, outputs: int) -> Array:
+    """Weights by groups of five outputs, so that an inner loop reads them at fixed offsets."""
     rows = weight.reshape(-1, outputs)
-    packed = np.empty(((outputs + 3) // 4, len(rows), 4), np.float32)
-    for row in range(len(rows)):
-        for output in range(4 * len(packed)):
-            packed[output // 4, row, output % 4] = rows[row, min(output, outputs - 1)]
+    packed = np.empty(((outputs + 4) // 5, len(rows), 5), np.float32)
+    for group in range(len(packed)):
+        for row in range(len(rows)):
+            for member in range(5):
+                packed[group, row, member] = rows[row, min(5 * group + member, outputs - 1)]
     return packed
 
 
 @kernel
-def dense(
-    x: Array, floor: float, weight: Array, bias: Array, starts: Array, links: Array, y: Array
-) -> None:
-    """Convolve across channels, four outputs at once. Weights are H x W x inputs x outputs."""
+def dense(x: Array, floor: float, weight: Array, bias: Array, sources: Array, y: Array) -> None:
+    """Convolve across channels, five outputs at once. Weights are H x W x inputs x outputs.
+
+    `sources` has the input pixel for each output pixel and tap, or -1 in the padding.
+    """
     inputs, outputs, batch, low = len(x), len(y), x.shape[3], fill(floor)
     x_plane, y_plane, last = x.size // inputs, y.size // outputs, outputs - 1
-    # Channels lie a power of two apart and would evict each other, so a window is copied first.
-    depth, weights = weight.size // outputs, _in_fours(weight, outputs)
-    window, rows = _scratch(depth * LANES), np.empty(depth, np.intp)
-    for pixel in range(len(starts) - 1):
-        for lane in range(0, batch, LANES):
-            count = 0
-            for link in range(starts[pixel], starts[pixel + 1]):
-                at, row = links[link, 0] * batch + lane, links[link, 1] * inputs
+    depth, weights = weight.size // outputs, _in_fives(weight, outputs)
+    # Channels lie a power of two apart and would evict each other, so windows are copied first.
+    windows, tail = _scratch(depth * WIDE), _scratch(outputs * WIDE)
+    windows[:], rows = 0, np.empty(depth, np.intp)
+    for start in range(0, y_plane, WIDE):
+        length, count = min(WIDE, y_plane - start), 0
+        first_pixel, first_lane = divmod(start, batch)
+        for tap in range(sources.shape[1]):
+            pixel, lane, inside = first_pixel, first_lane, False
+            for part in range(0, length, LANES):
+                at = sources[pixel, tap] * batch + lane
+                inside |= at >= 0
                 for c in range(inputs):
-                    store(window, count * LANES, at_least(load(x, c * x_plane + at), low))
-                    rows[count] = 4 * (row + c)
-                    count += 1
-            at = pixel * batch + lane
-            for a in range(0, outputs, 4):
-                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-                sum_a, sum_b = broadcast(bias, a), broadcast(bias, b)
-                sum_c, sum_d = broadcast(bias, c), broadcast(bias, d)
-                for k in range(count):
-                    value, row = load(window, k * LANES), a * depth + rows[k]
-                    sum_a += broadcast(weights, row) * value
-                    sum_b += broadcast(weights, row + 1) * value
-                    sum_c += broadcast(weights, row + 2) * value
-                    sum_d += broadcast(weights, row + 3) * value
-                store(y, a * y_plane + at, sum_a)
-                store(y, b * y_plane + at, sum_b)
-                store(y, c * y_plane + at, sum_c)
-                store(y, d * y_plane + at, sum_d)
-
-
-@kernel
-def pointwise(x: Array, floor: float, weight: Array, bias: Array, y: Array) -> None:
-    """`dense` for a 1x1 window, which can read and write each channel in long runs."""
-    inputs, outputs, low = len(x), len(y), fill(floor)
-    plane, last, row = x.size // inputs, outputs - 1, RUN * LANES
-    tile, weights = _scratch(inputs * row), _in_fours(weight, outputs)
-    for start in range(0, plane, row):
-        length = min(row, plane - start)
-        for c in range(inputs):
-            for k in range(0, length, LANES):
-                store(tile, k * inputs + c * LANES, at_least(load(x, c * plane + start + k), low))
-        for a in range(0, outputs, 4):
-            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            for k in range(0, length, LANES):
-                sum_a, sum_b = broadcast(bias, a), broadcast(bias, b)
-                sum_c, sum_d = broadcast(bias, c), broadcast(bias, d)
-                for channel in range(inputs):
-                    value, at = load(tile, k * inputs + channel * LANES), a * inputs + 4 * channel
-                    sum_a += broadcast(weights, at) * value
-                    sum_b += broadcast(weights, at + 1) * value
-                    sum_c += broadcast(weights, at + 2) * value
-                    sum_d += broadcast(weights, at + 3) * value
-                store(y, a * plane + start + k, sum_a)
-                store(y, b * plane + start + k, sum_b)
-                store(y, c * plane + start + k, sum_c)
-                store(y, d * plane + start + k, sum_d)
+                    value = at_least(load(x, c * x_plane + at), low) if at >= 0 else fill(0)
+                    store(windows, (count + c) * WIDE + part, value)
+                pixel, lane = (pixel + 1, 0) if lane + LANES == batch else (pixel, lane + LANES)
+            for c in range(inputs if inside else 0):
+                rows[count] = 5 * (tap * inputs + c)
+                count += 1
+        whole = length == WIDE
+        to, at, pitch = (y.reshape(-1), start, y_plane) if whole else (tail, 0, WIDE)
+        for a in range(0, outputs, 5):
+            b, c, d, e = min(a + 1, last), min(a + 2, last), min(a + 3, last), min(a + 4, last)
+            sum_a, sum_b = broadcast_wide(bias, a), broadcast_wide(bias, b)
+            sum_c, sum_d = broadcast_wide(bias, c), broadcast_wide(bias, d)
+            sum_e = broadcast_wide(bias, e)
+            for k in range(count):
+                values, row = load_wide(windows, k * WIDE), a * depth + rows[k]
+                sum_a += broadcast_wide(weights, row) * values
+                sum_b += broadcast_wide(weights, row + 1) * values
+                sum_c += broadcast_wide(weights, row + 2) * values
+                sum_d += broadcast_wide(weights, row + 3) * values
+                sum_e += broadcast_wide(weights, row + 4) * values
+            store(to, a * pitch + at, sum_a)
+            store(to, b * pitch + at, sum_b)
+            store(to, c * pitch + at, sum_c)
+            store(to, d * pitch + at, sum_d)
+            store(to, e * pitch + at, sum_e)
+        for c in range(0 if whole else outputs):
+            for part in range(0, length, LANES):
+                store(y, c * y_plane + start + part, load(tail, c * WIDE + part))
 
 
 @kernel

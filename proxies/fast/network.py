@@ -24,7 +24,7 @@ def _flattened(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
-def _swaps(module: nn.Module, fold: bool) -> Iterator[tuple[nn.Module, Layer]]:
+def _swaps(module: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
     """Modules at or under this one, each with a faster `forward`."""
     rest = list(module.children())
     if type(module).forward is nn.Sequential.forward and "forward" not in vars(module):
@@ -34,13 +34,13 @@ def _swaps(module: nn.Module, fold: bool) -> Iterator[tuple[nn.Module, Layer]]:
             if child is not None
             for layer in _flattened(child)
         ]
-        parts = chained(layers, fold)
+        parts = chained(layers)
         yield module, partial(_in_turn, parts)
         rest = [part for part in parts if isinstance(part, nn.Module)]
-    elif isinstance(alone := chained([module], fold)[0], Chain):
+    elif isinstance(alone := chained([module])[0], Chain):
         yield module, alone
     for child in rest:
-        yield from _swaps(child, fold)
+        yield from _swaps(child)
 
 
 def suits_kernels(network: nn.Module) -> bool:
@@ -59,10 +59,10 @@ def suits_kernels(network: nn.Module) -> bool:
 class Accelerated(nn.Module):
     """The network on the compiled kernels. Between calls, the network is untouched."""
 
-    def __init__(self, network: nn.Module, fold: bool = False) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network, self.training = network, network.training
-        self.swaps = dict(_swaps(network, fold))
+        self.swaps = dict(_swaps(network))
 
     def forward(self, images: Tensor) -> Any:
         if torch.is_autocast_enabled("cpu"):
@@ -75,3 +75,18 @@ class Accelerated(nn.Module):
         finally:
             for module in self.swaps:
                 vars(module).pop("forward", None)
+
+
+def accelerated(network: nn.Module) -> nn.Module:
+    """The network on the compiled kernels if they suit it, and otherwise untouched."""
+    return Accelerated(network) if suits_kernels(network) else network
+
+
+def trainable(network: nn.Module) -> nn.Module:
+    """A module that shares the network's parameters and buffers, and computes the same."""
+    if suits_kernels(network):
+        return Accelerated(network)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.to(memory_format=torch.channels_last)
+    return network

@@ -1,7 +1,7 @@
 """Torch's layers as steps on C x H x W x N arrays, each with its own backward pass."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,10 +10,13 @@ from torch import Tensor, nn
 
 from proxies.fast import kernels
 from proxies.fast.kernels import Array
-from proxies.fast.windows import Links, Pair, Window, geometry
+from proxies.fast.windows import Pair, Window, geometry, padded_map
 
 Backward = Callable[[Array], Sequence[Array]]
 """From the output's gradient to those of the input and of each parameter."""
+Allocate = Callable[..., Array]
+Bound = tuple[Array, Callable[[], None]]
+"""An output, and the call that fills it."""
 
 
 class Step(Protocol):
@@ -24,10 +27,18 @@ class Step(Protocol):
 
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]: ...
 
+    def bind(self, x: Array, allocate: Allocate) -> Bound:
+        """The forward pass of a frozen layer, for whatever `x` holds when it is called."""
 
-def _empty(*shape: int) -> Array:
-    # Torch aligns memory to cache lines, and NumPy does not.
+
+def empty(*shape: int) -> Array:
+    """Memory from torch, which aligns it to cache lines. NumPy does not."""
     return torch.empty(shape, dtype=torch.float32).numpy()
+
+
+def _filled(y: Array, call: Callable[[], None]) -> Array:
+    call()
+    return y
 
 
 def _array(tensor: Tensor) -> Array:
@@ -62,36 +73,49 @@ class Convolution:
         self.layer, self.window, self.dense = layer, _window(layer), layer.groups == 1
         self.floor = 0.0 if rectified else -np.inf
         self.parameters = [each for each in (layer.weight, layer.bias) if each is not None]
-        self.fixed: tuple[Array, Array] | None = None
+        self.margins: Sequence[int] = ()
+        """Zeros around a frozen dense layer's input, as `nn.functional.pad` takes them."""
+        self.folded: tuple[Array, Array] | None = None
 
     def weights(self) -> tuple[Array, Array]:
         """The weight and bias, laid out for the kernels."""
+        if self.folded:
+            return self.folded
         weight, *bias = map(_array, self.parameters)
         laid_out = weight.transpose(2, 3, 1, 0).copy() if self.dense else weight
         return laid_out, bias[0] if bias else _ones(0, len(weight))
 
     def absorb(self, norm: "BatchNorm") -> None:
-        """Fold the BatchNorm that follows into fixed weights."""
+        """Fold the BatchNorm that follows into the weights, which can no longer be trained."""
         (weight, bias), (gain, shift) = self.weights(), norm.weights()
         mean, variance = norm.running()
         scale = gain / np.sqrt(variance + np.float32(norm.layer.eps))
         scaled = weight * (scale if self.dense else scale[:, None, None, None])
-        self.fixed = scaled, (bias - mean) * scale + shift
+        self.folded = scaled, (bias - mean) * scale + shift
+
+    def bind(self, x: Array, allocate: Allocate) -> Bound:
+        return self._bind(x, allocate, *self.weights())
+
+    def _bind(self, x: Array, allocate: Allocate, weight: Array, bias: Array) -> Bound:
+        _check_channels(x, self.layer.in_channels)
+        size, pixels = padded_map(x.shape[1:3], tuple(self.margins))
+        links = geometry(self.window, size)
+        y = allocate(len(bias), *links.size, x.shape[3])
+        if self.dense:
+            sources = pixels[links.sources] if self.margins else links.sources
+            return y, partial(kernels.dense, x, self.floor, weight, bias, sources, y)
+        arguments = x, self.floor, weight, bias, *links.by_strip, y
+        return y, partial(kernels.depthwise, *arguments)
 
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
-        _check_channels(x, self.layer.in_channels)
-        (weight, bias), links = self.fixed or self.weights(), geometry(self.window, x.shape[1:3])
-        y = _empty(len(bias), *links.size, x.shape[3])
-        if self.dense:
-            self._mix(x, self.floor, weight, bias, links.by_output, y)
-        else:
-            kernels.depthwise(x, self.floor, weight, bias, *links.by_strip, y)
+        (weight, bias), links = self.weights(), geometry(self.window, x.shape[1:3])
+        y = _filled(*self._bind(x, empty, weight, bias))
 
         def backward(dy: Array) -> Sequence[Array]:
-            dx, dweight = _empty(*x.shape), np.zeros(self.parameters[0].shape, np.float32)
+            dx, dweight = empty(*x.shape), np.zeros(self.parameters[0].shape, np.float32)
             if self.dense:
                 reverse = weight.swapaxes(2, 3).copy()
-                self._mix(dy, -np.inf, reverse, _ones(0, len(x)), links.by_input, dx)
+                kernels.dense(dy, -np.inf, reverse, _ones(0, len(x)), links.targets, dx)
                 if self.floor == 0:
                     kernels.relu_gradient(x, dx)
                 by_tap = dweight.reshape(len(dy), len(x), -1)
@@ -101,14 +125,6 @@ class Convolution:
             return (dx, dweight, dy.sum((1, 2, 3))) if self.parameters[1:] else (dx, dweight)
 
         return y, backward
-
-    def _mix(
-        self, x: Array, floor: float, weight: Array, bias: Array, links: Links, y: Array
-    ) -> None:
-        if self.window[:3] == ((1, 1), (1, 1), (0, 0)):
-            kernels.pointwise(x, floor, weight, bias, y)
-        else:
-            kernels.dense(x, floor, weight, bias, *links, y)
 
 
 class BatchNorm:
@@ -132,10 +148,15 @@ class BatchNorm:
         """Whether the statistics come from the batch."""
         return self.layer.training or self.layer.running_mean is None
 
+    def bind(self, x: Array, allocate: Allocate) -> Bound:
+        _check_channels(x, self.layer.num_features)
+        y = allocate(*x.shape)
+        return y, partial(kernels.normalise, x, *self.running(), self.layer.eps, *self.weights(), y)
+
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
         layer: Any = self.layer
         _check_channels(x, layer.num_features)
-        (weight, bias), y = self.weights(), _empty(*x.shape)
+        (weight, bias), y = self.weights(), empty(*x.shape)
         real, count, share = _ones(images, x.shape[3]), images * x.shape[1] * x.shape[2], 0.0
         if self.uses_batch():
             mean, variance, share = np.empty_like(bias), np.empty_like(bias), 1 / count
@@ -150,7 +171,7 @@ class BatchNorm:
         kernels.normalise(x, mean, variance, layer.eps, weight, bias, y)
 
         def backward(dy: Array) -> Sequence[Array]:
-            found = _empty(*x.shape), np.empty_like(bias), np.empty_like(bias)
+            found = empty(*x.shape), np.empty_like(bias), np.empty_like(bias)
             kernels.normalise_gradients(
                 x, mean, variance, layer.eps, weight, real, share, dy, *found
             )
@@ -169,13 +190,16 @@ class AveragePool:
         counts = np.arange(1, np.prod(self.window.kernel) + 1, dtype=np.float32)
         self.shares = 1 / (np.full_like(counts, len(counts)) if layer.count_include_pad else counts)
 
-    def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
+    def bind(self, x: Array, allocate: Allocate) -> Bound:
         links = geometry(self.window, x.shape[1:3], True)
-        y = _empty(len(x), *links.size, x.shape[3])
-        kernels.average_pool(x, self.shares, *links.by_output, y)
+        y = allocate(len(x), *links.size, x.shape[3])
+        return y, partial(kernels.average_pool, x, self.shares, *links.by_output, y)
+
+    def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
+        y, links = _filled(*self.bind(x, empty)), geometry(self.window, x.shape[1:3], True)
 
         def backward(dy: Array) -> Sequence[Array]:
-            dx = _empty(*x.shape)
+            dx = empty(*x.shape)
             kernels.average_pool(dy, self.shares, *links.by_input, dx)
             return (dx,)
 
@@ -190,23 +214,26 @@ class MaxPool:
     def __init__(self, layer: nn.MaxPool2d) -> None:
         self.window = _window(layer)
 
-    def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
+    def bind(self, x: Array, allocate: Allocate) -> Bound:
         links = geometry(self.window, x.shape[1:3])
-        y = _empty(len(x), *links.size, x.shape[3])
-        kernels.max_pool(x, *links.by_output, y)
+        y = allocate(len(x), *links.size, x.shape[3])
+        return y, partial(kernels.max_pool, x, *links.by_output, y)
+
+    def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
+        y, links = _filled(*self.bind(x, empty)), geometry(self.window, x.shape[1:3])
 
         def backward(dy: Array) -> Sequence[Array]:
-            dx, best = _empty(*x.shape), _empty(*dy.shape)
+            dx = empty(*x.shape)
             dx.fill(0)
             # Pooled again, because a later layer may have changed the output in place.
-            kernels.max_pool(x, *links.by_output, best)
+            best = _filled(*self.bind(x, empty))
             kernels.max_pool_gradient(x, best, dy, *links.by_output, dx)
             return (dx,)
 
         return y, backward
 
 
-def is_standard(layer: nn.Module, kind: type[nn.Module]) -> bool:
+def is_standard(layer: Any, kind: type[nn.Module]) -> bool:
     """Whether the layer is exactly that class, with no hook that skipping its call would miss."""
     return type(layer) is kind and not (
         layer._forward_hooks

@@ -1,4 +1,4 @@
-"""A vector of 16 floats for Numba, which LLVM maps to whatever registers the CPU has.
+"""Vectors of floats for Numba, which LLVM maps to whatever registers the CPU has.
 
 Numba's own vectoriser keeps running sums in memory; these stay in registers. Offsets count
 floats from the start of a C-contiguous float32 array, and are not checked.
@@ -9,20 +9,31 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+WIDE = LANES * (4 if binding.get_host_cpu_features().get("avx512f") else 1)
+"""The most floats of which the registers hold five running sums and their input."""
 
 
 class Vector(types.Type):
-    """One value for each of 16 images."""
+    """One value for each of 16 images, or several such side by side."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"Vector{lanes}")
+        self.lanes = lanes
 
 
-_VECTOR = Vector("Vector")
-register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+def _floats(lanes: int) -> Any:
+    return ir.VectorType(ir.FloatType(), lanes)
+
+
+_VECTOR, _WIDE = Vector(LANES), Vector(WIDE)
+register_model(Vector)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _floats(kind.lanes))
+)
 
 
 def _instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -54,14 +65,19 @@ def _instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]],
     return define
 
 
-def _repeat(builder: Any, value: Any) -> Any:
+def _repeat(builder: Any, value: Any, lanes: int = LANES) -> Any:
     index = ir.IntType(32)
-    first = builder.insert_element(_FLOATS(None), value, index(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+    first = builder.insert_element(_floats(lanes)(None), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, lanes)(None))
 
 
-def _address(builder: Any, data: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [offset]), _FLOATS.as_pointer())
+def _address(builder: Any, data: Any, offset: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _load(builder: Any, data: Any, offset: Any, lanes: int) -> Any:
+    kind = _floats(lanes)
+    return builder.load(_address(builder, data, offset, kind), align=4, typ=kind)
 
 
 @_instruction(_VECTOR, types.float32)
@@ -79,13 +95,25 @@ def broadcast(builder: Any, data: Any, offset: Any) -> Any:
 @_instruction(_VECTOR, None, types.intp)
 def load(builder: Any, data: Any, offset: Any) -> Any:
     """Consecutive elements of an array."""
-    return builder.load(_address(builder, data, offset), align=4, typ=_FLOATS)
+    return _load(builder, data, offset, LANES)
 
 
-@_instruction(types.void, None, types.intp, _VECTOR)
+@_instruction(_WIDE, None, types.intp)
+def broadcast_wide(builder: Any, data: Any, offset: Any) -> Any:
+    """`broadcast`, to `WIDE` lanes."""
+    return _repeat(builder, builder.load(builder.gep(data, [offset])), WIDE)
+
+
+@_instruction(_WIDE, None, types.intp)
+def load_wide(builder: Any, data: Any, offset: Any) -> Any:
+    """`load`, of `WIDE` lanes."""
+    return _load(builder, data, offset, WIDE)
+
+
+@_instruction(types.void, None, types.intp, None)
 def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     """Write consecutive elements of an array."""
-    builder.store(vector, _address(builder, data, offset), align=4)
+    builder.store(vector, _address(builder, data, offset, vector.type), align=4)
 
 
 @_instruction(_VECTOR, _VECTOR, _VECTOR, _VECTOR, _VECTOR)
@@ -116,15 +144,16 @@ def total(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, index(0))
 
 
-def _arithmetic(name: str, *operators: Any) -> None:
+def _arithmetic(kind: Vector, name: str, *operators: Any) -> None:
     # "contract" lets a product and a sum become one fused instruction.
-    apply = _instruction(_VECTOR, _VECTOR, _VECTOR)(
+    apply = _instruction(kind, kind, kind)(
         lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"])
     )
     for each in operators:
-        overload(each)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _VECTOR else None)
+        overload(each)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == kind else None)
 
 
-_arithmetic("fadd", operator.add, operator.iadd)
-_arithmetic("fsub", operator.sub)
-_arithmetic("fmul", operator.mul)
+for _kind in {_VECTOR, _WIDE}:
+    _arithmetic(_kind, "fadd", operator.add, operator.iadd)
+    _arithmetic(_kind, "fsub", operator.sub)
+    _arithmetic(_kind, "fmul", operator.mul)

@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from proxies.fast.kernels import Array
 
@@ -87,9 +88,31 @@ class Geometry:
         return _grouped(self._inputs, self._input_count, self._outputs, self._taps)
 
     @cached_property
+    def sources(self) -> Array:
+        """For each output pixel and tap, the input pixel or -1."""
+        return self._table(self._outputs, self.size[0] * self.size[1], self._inputs)
+
+    @cached_property
+    def targets(self) -> Array:
+        """For each input pixel and tap, the output pixel or -1."""
+        return self._table(self._inputs, self._input_count, self._outputs)
+
+    def _table(self, keys: Array, rows: int, pixels: Array) -> Array:
+        table = np.full((rows, self._tap_count), -1)
+        table[keys, self._taps] = pixels
+        return table
+
+    @cached_property
     def by_tap(self) -> Links:
         """For each tap, (input pixel, output pixel)."""
         return _grouped(self._taps, self._tap_count, self._inputs, self._outputs)
 
 
 geometry = lru_cache(maxsize=256)(Geometry)
+
+
+@lru_cache(maxsize=256)
+def padded_map(size: Pair, margins: tuple[int, ...]) -> tuple[Pair, Array]:
+    """A padded map's size, and the original of each pixel or -1. A last entry keeps -1 as it is."""
+    pixels = torch.nn.functional.pad(torch.arange(size[0] * size[1]).view(size), margins, value=-1)
+    return (len(pixels), pixels.shape[1]), np.append(pixels.numpy(), -1)
