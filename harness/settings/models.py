@@ -85,7 +85,7 @@ class SampleSettings(RunnerSettings):
 class RunSettings(SampleSettings):
     """The keys of `run`."""
 
-    default_count: ClassVar[int] = 20
+    default_count: ClassVar[int] = 24
 
     proxies: tuple[str, ...] = Field(
         ("all",), min_length=1, description="Names, zero-cost, reduced, all, or module:Class"
@@ -94,7 +94,7 @@ class RunSettings(SampleSettings):
         ("nasnet",), min_length=1, description="Names, all, or module:Class"
     )
     architectures: int | str | None = Field(
-        None, description="A count, all, or a file (none: 20, or every row of your truth file)"
+        None, description="A count, all, or a file (none: 24, or every row of your truth file)"
     )
     skip: int = Field(
         0,

@@ -150,8 +150,8 @@ class BatchNorm:
 
     def bind(self, x: Array, allocate: Allocate) -> Bound:
         _check_channels(x, self.layer.num_features)
-        y = allocate(*x.shape)
-        return y, partial(kernels.normalise, x, *self.running(), self.layer.eps, *self.weights(), y)
+        (mean, variance), (weight, bias), y = self.running(), self.weights(), allocate(*x.shape)
+        return y, partial(kernels.normalise, x, mean, variance, self.layer.eps, weight, bias, y)
 
     def __call__(self, x: Array, images: int) -> tuple[Array, Backward]:
         layer: Any = self.layer
