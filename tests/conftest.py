@@ -39,7 +39,7 @@ def pool(monkeypatch):
 
     monkeypatch.setattr(runner, "Pool", Pool)
     monkeypatch.setattr("gc.collect", lambda: 0)
-    monkeypatch.setattr("harness.evaluate.cost._GLIBC", None)
+    monkeypatch.setattr("harness.evaluate.cost._mallinfo", None)
     return Pool
 
 

@@ -18,7 +18,7 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate.evidence import gather_evidence
 from harness.evaluate.execution import carry_out, plan_tasks
 from harness.evaluate.runner import Runner
-from harness.plan.model import FILE_NAME, DataFacts, Plan, SpacePlan
+from harness.plan.model import DataFacts, Plan, SpacePlan, study_file
 from harness.plan.planner import make_plan
 from harness.plan.truth import load_table, trained_table_name
 from harness.render.gate import markdown
@@ -53,10 +53,7 @@ class CheckResult:
 
 def check(folder: str | Path, /, **settings: Any) -> CheckResult:
     """Gate the current code, with any changed settings, against the study in `folder`."""
-    given = Path(folder).expanduser()
-    file = given / FILE_NAME if given.is_dir() else given
-    if not file.is_file():
-        raise InputError(f"{file} doesn't exist. Give a folder that `run` wrote.")
+    file = study_file(folder)
     if frozen := [key for key in settings if key.lower() in FROZEN_KEYS]:
         raise InputError(f"{frozen[0]}= is frozen in the baseline. Use `run` to make a new one.")
     baseline, before = Plan.load(file), _fidelity(file.parent / "fidelity.csv")

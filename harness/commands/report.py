@@ -13,7 +13,7 @@ from harness.contracts import InputError
 from harness.evaluate.evidence import gather_evidence
 from harness.evaluate.progress import say
 from harness.evaluate.store import Store
-from harness.plan.model import FILE_NAME, Plan
+from harness.plan.model import Plan, study_file
 from harness.render.study import Result, publish
 from harness.render.terminal import show
 from harness.settings.folders import unclaimed
@@ -33,10 +33,7 @@ SETTINGS = ReportSettings
 
 def report(folder: str | Path, /, **settings: Any) -> Result:
     """Rebuild the reports of the study in `folder`. On an empty store, it is run again."""
-    chosen, given = validate(ReportSettings, settings), Path(folder).expanduser()
-    file = given / FILE_NAME if given.is_dir() else given
-    if not file.is_file():
-        raise InputError(f"{file} doesn't exist. Give a folder that `run` wrote.")
+    chosen, file = validate(ReportSettings, settings), study_file(folder)
     plan = Plan.load(file)
     out, store_file = chosen.out or file.parent, chosen.store or plan.store(file.parent)
     unclaimed(out, "run")

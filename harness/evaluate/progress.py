@@ -72,7 +72,8 @@ class ProgressBar:
         self.bar.update(self.row, advance=1, description=plain(" ".join(group)), eta=eta)
         if self.summary and not self.left[group]:
             say(self.console, self.summary(*group))
-        if not self.console.is_terminal and time.monotonic() - self.logged > LOG_SECONDS:
+        due = self.left.total() and time.monotonic() - self.logged > LOG_SECONDS
+        if due and not self.console.is_terminal:
             self.logged = time.monotonic()
             say(self.console, f"{self.done.total()} done, {self.left.total()} left, {eta}")
 

@@ -15,6 +15,15 @@ from harness.settings.sources import read_study
 FILE_NAME = "study.json"
 
 
+def study_file(given: str | Path) -> Path:
+    """The `study.json` that was named, or the one in the folder that was."""
+    path = Path(given).expanduser()
+    file = path / FILE_NAME if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"{file} doesn't exist. Give a folder that `run` wrote.")
+    return file
+
+
 class DataFacts(BaseModel):
     """What a report says of the data, without the images."""
 

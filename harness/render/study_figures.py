@@ -137,7 +137,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
 def heat_map(fidelity: pd.DataFrame) -> Figure:
     """Spearman for each proxy and space."""
     grid = fidelity.pivot(index="proxy", columns="space", values="spearman")
-    grid = grid.loc[sorted(grid.index, key=text.natural)]
+    grid = grid.loc[grid.mean(axis="columns").sort_values(ascending=False, kind="stable").index]
     plot = canvas(1.0 + 0.19 * len(grid))
     axes, brief = plot.subplots(), len(grid.columns) > 3
     mesh = axes.pcolormesh(grid.to_numpy(float), cmap="RdBu", vmin=-1, vmax=1, ec="white", lw=0.5)
@@ -160,7 +160,10 @@ def heat_map(fidelity: pd.DataFrame) -> Figure:
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     plot.colorbar(mesh, label="Spearman", shrink=min(1, 14 / len(grid)), ticks=[-1, 0, 1])
-    caption = "Each space has its own ground truth and intervals. A dash is an undefined value."
+    caption = (
+        "Spearman, with the highest mean first. Each space has its own ground truth and intervals. "
+        "A dash is an undefined value."
+    )
     return Figure("Heat map", plot, caption)
 
 
