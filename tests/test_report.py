@@ -12,6 +12,7 @@ from harness.render.document import Paragraph
 from harness.render.study import publish
 from harness.render.study_verdict import verdict
 from harness.render.terminal import show
+from harness.render.text import plain
 from tests.studies import evidence_of, noisy_study
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1|[red]$\\bad{$\x1b[2J", "</script>& 100%"]
@@ -21,8 +22,8 @@ def verdict_of(*arguments, **columns):
     return verdict(analyse(evidence_of(*arguments, **columns)))
 
 
-def printed(result):
-    console = Console(file=io.StringIO(), width=80)
+def printed(result, terminal=False):
+    console = Console(file=io.StringIO(), width=80, force_terminal=terminal, color_system=None)
     show(result, console)
     return console.file.getvalue()
 
@@ -102,11 +103,17 @@ def test_files_hold_the_results(result):
 
 
 def test_terminal_output_is_plain_and_narrow(result):
-    *lines, path = printed(result).splitlines()
+    *lines, path = printed(result, terminal=True).splitlines()
     assert path == f"Report: {result.out / 'report.html'}"
     assert max(map(len, lines)) <= 80
     assert "Note: =1+1|[red]$\\bad{$ [2J" in lines
     assert "\x1b" not in "".join(lines)
+
+
+def test_a_log_has_each_sentence_of_the_verdict_on_one_line(result):
+    lines = printed(result).splitlines()
+    assert max(map(len, result.verdict)) > 80
+    assert {plain(item) for item in result.verdict} <= set(lines)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_an_architecture_is_picked_from_a_front(tmp_path):
     front = tmp_path / "front.csv"
     pd.DataFrame({"architecture": texts, "score": [1, 2, 3]}).to_csv(front, index=False)
     assert make_job(None, {"architectures": front, "pick": 2}).architecture == texts[1]
-    for pick in (None, 4):
+    assert make_job(None, {"architectures": front, "pick": -1}).architecture == texts[2]
+    for pick in (None, 0, 4, -4):
         with pytest.raises(InputError, match="pick=, from 1 to 3"):
             make_job(None, {"architectures": front, "pick": pick})
 

@@ -97,6 +97,7 @@ def _first_look(
     rows = rows[(rows.proxy == plan.proxies[name].labels()[-1]) & (rows.seed == plan.seeds[0])]
     rows = rows.dropna(subset=["score", "truth"])
     rho = spearman(rows.score.to_numpy(), rows.truth.to_numpy())
+    sample = f"n={len(rows)}" + ", first seed" * (len(plan.seeds) > 1)
     if math.isnan(rho):
-        return f"{line} Spearman undefined, n={len(rows)}"
-    return f"{line} Spearman {rho:+.2f}, n={len(rows)}, {duration(rows.seconds.mean())} each"
+        return f"{line} Spearman undefined, {sample}"
+    return f"{line} Spearman {rho:+.2f}, {sample}, {duration(rows.seconds.mean())} each"

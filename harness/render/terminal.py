@@ -20,7 +20,9 @@ def show(result: Result, console: Console) -> None:
         console.print(_table(result.fidelity[result.fidelity["space"] == space], scores))
     console.print()
     for position, item in enumerate(result.verdict):
-        console.print(Text(text.plain(item), "" if position else "bold"))
+        # A log keeps each sentence on one line, for grep.
+        line = Text(text.plain(item), "" if position else "bold")
+        console.print(line, soft_wrap=not console.is_terminal)
     for note in result.notes:
         # Left to the terminal to wrap, so that a command or a path can be copied whole.
         console.print(Text(f"Note: {text.plain(note)}", "yellow"), soft_wrap=True)

@@ -94,12 +94,14 @@ def derived_seed(*parts: int | str) -> int:
 
 def _architecture(settings: JobSettings, space: Space[Any]) -> str:
     listed = _listed(settings.architectures, space, settings.seed)
-    if (settings.pick is None and len(listed) > 1) or (settings.pick or 1) > len(listed):
+    pick = 1 if settings.pick is None and len(listed) == 1 else settings.pick
+    if not pick or abs(pick) > len(listed):
         raise InputError(
             f"train takes one architecture, and architectures= names {len(listed):,}. "
-            f"Choose with pick=, from 1 to {len(listed)}."
+            f"Choose with pick=, from 1 to {len(listed)}. The last is also -1, and in a search's "
+            "front it has the highest score."
         )
-    return listed[(settings.pick or 1) - 1]
+    return listed[pick - 1 if pick > 0 else pick]
 
 
 def _listed(given: str | None, space: Space[Any], seed: int) -> list[str]:

@@ -54,7 +54,9 @@ class JobSettings(RunnerSettings):
         coerce_numbers_to_str=True,
         description="An architecture's text, or a file of them (none: one drawn with the seed)",
     )
-    pick: int | None = Field(None, ge=1, description="Which of a file's architectures, from 1")
+    pick: int | None = Field(
+        None, description="Which of a file's architectures: 1 is the first, and -1 the last"
+    )
     recipe: Literal["cifar", "imagenet"] = Field(
         "cifar", description="cifar, or imagenet, which streams a folder; each sets other defaults"
     )
