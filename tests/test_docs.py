@@ -5,10 +5,17 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
+
+from harness import cli
+from harness.settings.models import RunnerSettings
+from harness.settings.sources import gather, split_arguments
+from harness.settings.study import resolve
+from harness.settings.values import validate
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -48,6 +55,45 @@ def test_the_plug_in_guide(tmp_path):
     listing = python(["-m", "harness", "list"], tmp_path)
     assert "proxy spread: How much" in listing
     assert "space stack: Four convolutions" in listing
+
+
+def test_the_walkthroughs(tmp_path, pool, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for code in examples("plugins.md", "python"):
+        (tmp_path / code.split()[1]).write_text(code)
+    (tmp_path / "scores.csv").write_text(*examples("walkthroughs.md", "csv"))
+    (tmp_path / "stack.toml").write_text(*examples("walkthroughs.md", "toml"))
+    for words in commands("".join(examples("walkthroughs.md", "sh"))):
+        # The first walkthrough has a test on real data, in benchmarks/test_fidelity.py.
+        offline = [word for word in words if word not in ("spaces=nb201", "data=cifar10")]
+        assert cli.main(offline) == 0, capsys.readouterr().err
+
+
+def commands(text):
+    lines = re.findall(r"python -m harness (\w[^`|\n]*)", text)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_every_command_in_the_manual_and_the_help_has_keys_that_exist(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    lines = [words for page in PAGES for words in commands(page.read_text())]
+    lines += [[name, *command.example.split()] for name, command in cli.COMMANDS.items()]
+    # The other tests run those that need the reader's own files. The rest are outlines.
+    lines = [
+        words for words in lines if not re.search(r"my_|Spread|\.json|\[|KEYS", " ".join(words))
+    ]
+    assert len(lines) > 40
+    for name, *words in lines:
+        module = import_module(f"harness.commands.{cli.COMMANDS[name].module}")
+        file, keys = split_arguments(words)
+        if name == "simulate" and file:
+            keys["study"] = file
+        file = file if file and file.startswith("benchmarks/") else None
+        if issubclass(model := getattr(module, "SETTINGS", object), RunnerSettings):
+            resolve(model, file, keys)
+        elif keys:
+            validate(model, gather(file, keys))
 
 
 def test_the_python_guide(tmp_path):
