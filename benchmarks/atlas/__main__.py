@@ -17,7 +17,7 @@ def main(words: list[str]) -> None:
         raise InputError(f"give data=, and if you wish {'=, '.join(sorted(PLACEMENT_KEYS))}=")
     out = Path(keys.pop("out", "runs/atlas"))
     out.mkdir(parents=True, exist_ok=True)
-    print(f"Report: {write(measure(keys), out)}")
+    print(f"Report: {write(measure(keys.pop('data'), keys), out)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from benchmarks.atlas.studies import REPORTS, SPACES
+from benchmarks.atlas.advice import TRAINING_SPACE, spearman
+from benchmarks.atlas.studies import REPORTS, Atlas, Part
 from benchmarks.replay_nb201 import trades
 from harness.analyse.retention import ALL, LATER
 from harness.render.document import Table
@@ -16,9 +17,10 @@ Claim = tuple[str, str, str, str]
 HELD, FAILED, UNTESTED = "Held", "Failed", "Untested"
 
 
-def claims(fidelity: pd.DataFrame) -> Table:
+def claims(atlas: Atlas) -> Table:
     """One row for each claim."""
-    rows = [*_random_weights(fidelity), *_short_runs(), *_simulation()]
+    rows = [*_against_training(atlas), *_random_weights(atlas.cheap.fidelity)]
+    rows += [*_short_runs(), *_simulation()]
     caption = (
         "Hu is Hu, Cheng, He and Lu (2021), and KM is Kyriakides and Margaritis (2019). A claim "
         "stays untested where our scale is too far from the paper's to confirm or refute it. "
@@ -27,25 +29,38 @@ def claims(fidelity: pd.DataFrame) -> Table:
     return Table(["Claim", "Our measurement", "Our scale", "Outcome"], rows, caption)
 
 
-def spearman(fidelity: pd.DataFrame, proxy: str) -> str:
-    """A proxy's correlation on each space."""
-    rows = fidelity[fidelity.proxy == proxy].set_index("space").loc[list(SPACES)]
-    return "; ".join(
-        f"{estimate(r.spearman, r.spearman_low, r.spearman_high)} on {r.Index} (n = {r.n:,})"
-        for r in rows.itertuples()
+def _against_training(atlas: Atlas) -> Iterator[Claim]:
+    yield (
+        "Hu: on a NASNet search's final generation, RWE reaches Spearman 0.942, and low-fidelity "
+        "training 0.909",
+        _both(atlas.embedded, "nasnet"),
+        "Random NASNet cells on digits. The paper's test takes 20 trainings of 600 epochs on "
+        "CIFAR-10, and none has been run",
+        UNTESTED,
     )
+    lead = atlas.training.lead(TRAINING_SPACE, "rwe", "low-fidelity")
+    outcome = HELD if lead.low > 0 else FAILED if lead.high < 0 else "Undecided"
+    yield (
+        "Hu: RWE ranks better than low-fidelity training",
+        _both(atlas.training, TRAINING_SPACE),
+        "Random NAS-Bench-201 cells, with both proxies on a fifth of the images or fewer, and a "
+        "smaller training than the paper's",
+        f"{outcome} at this scale",
+    )
+
+
+def _both(part: Part, space: str) -> str:
+    rows = part.rows(space).set_index("proxy").loc[["rwe", "low-fidelity"]]
+    rwe, trained = (
+        estimate(r.spearman, r.spearman_low, r.spearman_high) for r in rows.itertuples()
+    )
+    lead = estimate(*part.lead(space, "rwe", "low-fidelity"), "+z.2f")
+    return f"{rwe} against {trained}, a difference of {lead} (n = {rows.n.min():,})"
 
 
 def _random_weights(fidelity: pd.DataFrame) -> Iterator[Claim]:
     rwe = fidelity[fidelity.proxy == "rwe"]
     scale = f"Random samples of three spaces, on {RWE().images:,} of the paper's 50,000 images"
-    yield (
-        "Hu: on a NASNet search's final generation, RWE reaches Spearman 0.942, and low-fidelity "
-        "training 0.909",
-        DASH,
-        "It takes 20 trainings of 600 epochs on CIFAR-10, and none has been run",
-        UNTESTED,
-    )
     yield (
         "Hu: RWE estimates performance reliably, whatever the search space",
         spearman(fidelity, "rwe"),

@@ -1,14 +1,14 @@
 """The atlas's report. It holds statistics only, and no architecture's accuracy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.atlas.claims import claims, spearman
-from benchmarks.atlas.studies import HERE, SPACES, TUNED
-from harness.analyse.evidence import Evidence
-from harness.analyse.fidelity import analyse, difference
+from benchmarks.atlas.advice import TRAINING_SPACE, advice
+from benchmarks.atlas.claims import claims
+from benchmarks.atlas.studies import HERE, SPACES, TUNED, Atlas, Part, tuned_rwe
 from harness.registry import COMBINED
 from harness.render import study_figures, study_tables, text
 from harness.render.document import (
@@ -19,13 +19,16 @@ from harness.render.document import (
     Facts,
     Heading,
     Notes,
+    Paragraph,
     Table,
     Verdict,
     write_csv,
     write_report,
 )
 from harness.render.study import STATISTICS
-from harness.render.study_verdict import conclusions
+from harness.render.study_verdict import conclusions, verdict
+from harness.settings.values import spell_all
+from proxies.rwe import RWE
 
 METRIC = "published CIFAR-10 accuracy (%)"
 CREDITS = {
@@ -37,60 +40,109 @@ NOTES = (
     "RWE was tuned on other cells of nb201, and has those settings on every space. The combination "
     "needs 50 fully trained architectures of its own space, which its cost leaves out.",
     "On darts, the zero-cost proxies see 8 cells and 16 channels, and not the full 20 and 36.",
-    "Proxies that train are not covered, nor five gradient scores on nbmacro and darts.",
+    "On nbmacro and darts, the combination chooses among 10 of the 15 zero-cost proxies.",
 )
 
 
-def write(evidence: Evidence, out: Path) -> Path:
-    """Write the reports and fidelity.csv, and return the page's path."""
-    fidelity = analyse(evidence)
-    write_csv(fidelity, out / "fidelity.csv")
-    blocks = list(_blocks(evidence, fidelity))
-    return write_report(Document(evidence.title, blocks, evidence.setting), out)
+def write(atlas: Atlas, out: Path) -> Path:
+    """Write the reports and their tables, and return the page's path."""
+    parts = {"fidelity": atlas.cheap, "training": atlas.training, "embedded": atlas.embedded}
+    for name, part in parts.items():
+        write_csv(part.fidelity, out / f"{name}.csv")
+    hardware = sorted({*pd.concat(p.scores.hardware for p in parts.values()).dropna()} - {""})
+    notes = [*NOTES, *atlas.cheap.notes, *atlas.training.notes]
+    if len(hardware) > 1:
+        notes.insert(
+            0, "The costs come from different hardware. Each ranking's caption says which."
+        )
+    blocks = [
+        Verdict(list(advice(atlas))),
+        Notes(list(dict.fromkeys(notes))),
+        *_cheap(atlas.cheap),
+        *_training(atlas.training),
+        *_embedded(atlas.embedded),
+        Heading("The papers' claims"),
+        claims(atlas),
+        *_method(),
+    ]
+    setting = f"Data: {atlas.data}, unless stated. Costs measured on: {'; '.join(hardware)}."
+    return write_report(Document("The fidelity atlas", blocks, setting), out)
 
 
-def advice(fidelity: pd.DataFrame) -> Iterator[str]:
-    """Which proxy to use, without trained architectures and with them."""
-    grid = fidelity.pivot(index="proxy", columns="space", values="spearman").drop(COMBINED)
-    safest = grid.mean(axis="columns", skipna=False).idxmax()
-    yield (
-        f"With no trained architectures, start with {safest}, which has the highest mean Spearman "
-        f"correlation: {spearman(fidelity, safest)}."
+def _ranking(part: Part, space: str) -> Table:
+    caption = f"Rank correlation with {METRIC}, with 95% intervals. {CREDITS[space]}."
+    return study_tables.ranking(part.rows(space), f"{caption} {_timed_on(part, space)}")
+
+
+def _timed_on(part: Part, space: str) -> str:
+    timed = part.scores[(part.scores.space == space) & (part.scores.hardware != "")]
+    usual, *others = timed.hardware.value_counts().index
+    names = timed.groupby("hardware").proxy.unique()
+    return f"Costs are from {usual}." + "".join(
+        f" Those of {', '.join(names[other])} are from {other}, and compare only roughly."
+        for other in others
     )
-    leaders = ", ".join(f"{grid[space].idxmax()} on {space}" for space in SPACES)
-    yield f"The highest single estimates are for {leaders}. Picking the best flatters each."
-    yield f"With 50 trained architectures, a combination reaches {spearman(fidelity, COMBINED)}."
 
 
-def _blocks(evidence: Evidence, fidelity: pd.DataFrame) -> Iterator[Block]:
-    yield from (Verdict(list(advice(fidelity))), Notes([*NOTES, *evidence.notes]))
-    yield from (Heading("Across spaces"), study_figures.heat_map(fidelity))
+def _cheap(part: Part) -> Iterator[Block]:
+    yield from (Heading("Across spaces"), study_figures.heat_map(part.fidelity))
     for space in SPACES:
-        rows = fidelity[fidelity.space == space]
-        caption = f"Rank correlation with {METRIC}, with 95% intervals. {CREDITS[space]}."
-        yield from (Heading(space), Verdict(conclusions(rows)))
-        yield study_tables.ranking(rows, caption)
+        rows = part.rows(space)
+        yield from (Heading(space), Verdict(conclusions(rows)), _ranking(part, space))
         yield study_figures.cost(rows.dropna(subset="spearman"), space)
         yield study_tables.details(rows, METRIC)
-    yield from (Heading("Does RWE's tuning carry over?"), _carry_over(evidence, fidelity))
-    yield from (Heading("The papers' claims"), claims(fidelity), Heading("Method"))
-    for title, facts in [*evidence.method.items(), ("Statistics", STATISTICS)]:
-        yield from (Heading(title, 3), Facts(facts))
-    for space in SPACES:
-        yield from (Heading(f"The study of {space}", 3), Code((HERE / f"{space}.toml").read_text()))
+    yield from (Heading("Does RWE's tuning carry over?"), _carry_over(part))
 
 
-def _carry_over(evidence: Evidence, fidelity: pd.DataFrame) -> Table:
+def _carry_over(part: Part) -> Table:
     rows: list[list[str | Cell]] = []
     for space in SPACES:
-        own = fidelity[fidelity.space == space].set_index("proxy")
+        own = part.rows(space).set_index("proxy")
         cells = [Cell(f"{own.n[TUNED]:,}", own.n[TUNED])]
         for row in own.loc[["rwe", TUNED]].itertuples():
             interval = text.span(row.spearman_low, row.spearman_high)
             cells.append(Cell(text.number(row.spearman), row.spearman, interval))
             cells.append(Cell(text.duration(row.seconds), row.seconds))
-        scores = evidence.scores[evidence.scores.space == space]
-        gain, low, high = difference(scores, TUNED, "rwe", evidence.seed)
+        gain, low, high = part.lead(space, TUNED, "rwe")
         rows.append([space, *cells, Cell(f"{gain:+z.2f}", gain, text.span(low, high, "+z.2f"))])
     columns = ["Space", "n", "The paper's method", "Its cost", "Tuned", "Its cost", "Difference"]
     return Table(columns, rows, "Spearman, and the paired difference, with 95% intervals.")
+
+
+def _training(part: Part) -> Iterator[Block]:
+    rows = part.rows(TRAINING_SPACE)
+    # A checkpoint's cost includes those before it.
+    runs = part.scores.groupby([part.scores.proxy.str.split("@").str[0], "architecture"])
+    yield Heading("Proxies that train")
+    yield Paragraph(
+        f"The first {rows.n.max():,} of the {TRAINING_SPACE} cells above, at a budget that a CPU "
+        f"allows: {text.duration(runs.seconds.max().sum())} of one thread in all. The networks and "
+        "schedules are far smaller than the papers', and were not tuned. RWE sees as many images "
+        "as the trainings do."
+    )
+    yield from (Verdict(conclusions(rows)), _ranking(part, TRAINING_SPACE))
+    yield study_figures.cost(rows.dropna(subset="spearman"), "with training")
+
+
+def _embedded(part: Part) -> Iterator[Block]:
+    yield Heading("The embedded task")
+    yield Paragraph(
+        "Every proxy at the quick preset, on every architecture with shipped ground truth. The "
+        "data is digits, which says little about CIFAR-10, where these three spaces have no "
+        "trained references. embedded.csv has every statistic."
+    )
+    yield from (Verdict(verdict(part.fidelity)), Notes(part.notes))
+    yield replace(study_figures.heat_map(part.fidelity), name="Heat map embedded")
+
+
+def _method() -> Iterator[Block]:
+    settings = {
+        "rwe": spell_all(RWE().identity()),
+        TUNED: spell_all(tuned_rwe()),
+        COMBINED: "Calibrated for each space, on 50 architectures that are left out here",
+        "The rest": "The quick preset with one seed, but for what the study files below say",
+    }
+    yield from (Heading("Method"), Heading("Proxy settings", 3), Facts(settings))
+    yield from (Heading("Statistics", 3), Facts(STATISTICS))
+    for study in (*SPACES, "training", "embedded"):
+        yield from (Heading(f"{study}.toml", 3), Code((HERE / f"{study}.toml").read_text().strip()))

@@ -1,7 +1,9 @@
 """Running the atlas's studies, and joining their scores."""
 
+import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,49 +13,74 @@ import pandas as pd
 
 import harness
 from harness.analyse.evidence import Evidence
+from harness.analyse.fidelity import analyse, difference
+from harness.analyse.intervals import Estimate
 from harness.registry import COMBINED
-from harness.settings.values import spell_all
-from proxies.rwe import RWE
 
 HERE = Path(__file__).parent
 REPORTS = HERE.parent.parent / "reports"
 SPACES = ("nb201", "nbmacro", "darts")
 TUNED = "rwe (tuned)"
+SEED = 0
 
 
-def measure(keys: Mapping[str, Any]) -> Evidence:
-    """Every proxy's scores on every space. What the store holds is not computed again."""
-    tuned = tomllib.loads((REPORTS / "tune-nb201" / "best.toml").read_text())["rwe"]
-    frames, notes = zip(*(_study(space, tuned, keys) for space in SPACES), strict=True)
+@dataclass(frozen=True)
+class Part:
+    """Proxies that were scored on the same architectures, and so can be compared."""
+
+    scores: pd.DataFrame
+    fidelity: pd.DataFrame
+    notes: list[str]
+
+    def rows(self, space: str) -> pd.DataFrame:
+        """One space's rows of the fidelity table."""
+        return self.fidelity[self.fidelity.space == space]
+
+    def lead(self, space: str, first: str, second: str) -> Estimate:
+        """One proxy's Spearman minus another's, with its paired interval."""
+        return difference(self.scores[self.scores.space == space], first, second, SEED)
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Cheap proxies and training ones on CIFAR-10, and both kinds on the embedded task."""
+
+    data: str
+    cheap: Part
+    training: Part
+    embedded: Part
+
+
+def tuned_rwe() -> dict[str, Any]:
+    """The settings that the published tuning chose."""
+    return dict(tomllib.loads((REPORTS / "tune-nb201" / "best.toml").read_text())["rwe"])
+
+
+def measure(data: str, placement: Mapping[str, Any]) -> Atlas:
+    """Run every study. What the store holds is not computed again."""
+    on_images = {**placement, "data": data}
+    frames, notes = zip(*(_cheap(space, on_images) for space in SPACES), strict=True)
+    training, embedded = _run("training", on_images), _run("embedded", placement)
     scores = pd.concat(frames, ignore_index=True)
-    hardware = "; ".join(sorted(set(scores.hardware.dropna()) - {""}))
-    return Evidence(
-        title="The fidelity atlas",
-        scores=scores,
-        references=pd.DataFrame(columns=["space", "architecture", "seed", "truth"]),
-        setting=f"Data: {Path(keys['data']).name}. Costs measured on: {hardware}.",
-        notes=list(dict.fromkeys(chain(*notes))),
-        method={
-            "Proxy settings": {
-                "rwe": spell_all(RWE().identity()),
-                TUNED: spell_all(tuned),
-                "Zero-cost proxies": "The quick preset, with one seed",
-                COMBINED: "Calibrated for each space, on 50 architectures that are left out here",
-            }
-        },
-    )
+    references = pd.DataFrame(columns=["space", "architecture", "seed", "truth"])
+    fidelity = analyse(Evidence("", scores, references, seed=SEED))
+    return Atlas(Path(data).name, Part(scores, fidelity, [*chain(*notes)]), training, embedded)
 
 
-def _study(
-    space: str, tuned: dict[str, Any], keys: Mapping[str, Any]
-) -> tuple[pd.DataFrame, list[str]]:
+def _run(study: str, keys: Mapping[str, Any]) -> Part:
+    with TemporaryDirectory() as out:
+        result = harness.run(HERE / f"{study}.toml", out=out, **keys)
+    # The atlas words these two itself.
+    notes = [note for note in result.notes if not re.search("quick preset|different hard", note)]
+    return Part(result.scores, result.fidelity, notes)
+
+
+def _cheap(space: str, keys: Mapping[str, Any]) -> tuple[pd.DataFrame, list[str]]:
     """One space's scores, and the caveats of its study."""
-    study, calibration = HERE / f"{space}.toml", HERE.parent / f"calibrate-{space}.toml"
-    with TemporaryDirectory() as folder:
-        out = Path(folder)
-        cheap = harness.run(study, out=out / "cheap", **keys)
-        rwe = harness.run(study, proxies="rwe", rwe=tuned, out=out / "tuned", **keys).scores
-        combined = harness.calibrate(calibration, out=out / "combined", **keys).scores
-    rwe = rwe[rwe.proxy == "rwe"].assign(proxy=TUNED)
-    notes = [note for note in cheap.notes if "quick preset" not in note]
-    return pd.concat([cheap.scores, rwe, combined[combined.proxy == COMBINED]]), notes
+    cheap = _run(space, keys)
+    rwe = _run(space, {**keys, "proxies": "rwe", "rwe": tuned_rwe()}).scores
+    with TemporaryDirectory() as out:
+        study = HERE.parent / f"calibrate-{space}.toml"
+        combined = harness.calibrate(study, out=out, **keys).scores
+    added = rwe[rwe.proxy == "rwe"].assign(proxy=TUNED), combined[combined.proxy == COMBINED]
+    return pd.concat([cheap.scores, *added]), cheap.notes
