@@ -7,13 +7,16 @@ from pathlib import Path
 import pytest
 
 import harness
+from benchmarks.atlas.studies import tuned_rwe
 from harness.plan.model import FILE_NAME, Plan
 from proxies.zero_cost import MeCo
 
 BASELINES = Path(__file__).with_name("baselines")
 STUDIES = {
     "digits": {"proxies": "rwe,az_nas,nwot", "spaces": "nasnet", "architectures": 24},
-    "nb201": {"proxies": "rwe,synflow", "spaces": "nb201", "architectures": 32},
+    # The default RWE is too weak here to gate. Tuning saw the first 50 cells.
+    "nb201": {"proxies": "rwe,synflow", "spaces": "nb201", "architectures": 32}
+    | {"rwe": tuned_rwe(), "skip": 50},
     "nb201-meco": {"proxies": "meco", "spaces": "nb201", "architectures": 24},
 }
 # One seed and one worker keep CI short: it runs another test on the other core.
@@ -48,6 +51,11 @@ def baseline(name, tmp_path, **settings):
     return folder
 
 
+def assert_kept(result):
+    assert result.passed, result.markdown
+    assert "Too weak" not in result.markdown
+
+
 @pytest.fixture
 def cifar(cifar_folder, shared_data, monkeypatch):
     monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
@@ -55,14 +63,12 @@ def cifar(cifar_folder, shared_data, monkeypatch):
 
 
 def test_the_embedded_task(tmp_path):
-    result = harness.check(baseline("digits", tmp_path), **BRIEF)
-    assert result.passed, result.markdown
+    assert_kept(harness.check(baseline("digits", tmp_path), **BRIEF))
 
 
 @pytest.mark.parametrize("name", ["nb201", "nb201-meco"])
 def test_nas_bench_201(name, cifar, tmp_path):
-    result = harness.check(baseline(name, tmp_path, data=cifar), data=cifar, **BRIEF)
-    assert result.passed, result.markdown
+    assert_kept(harness.check(baseline(name, tmp_path, data=cifar), data=cifar, **BRIEF))
 
 
 @pytest.mark.parametrize("fault", ["shuffled", "negated", "constant", "noisy"])

@@ -143,9 +143,11 @@ def _overview() -> str:
 def _help(name: str, module: ModuleType) -> str:
     command = COMMANDS[name]
     lines = [f"usage: {PROGRAM} {name} {command.arguments}", "", f"{command.summary}.", ""]
-    if fields := getattr(getattr(module, "SETTINGS", None), "model_fields", None):
+    if model := getattr(module, "SETTINGS", None):
         lines.append("keys, with their defaults:")
-        for key, field in fields.items():
+        for key, field in model.model_fields.items():
+            if key in model.unlisted:
+                continue
             default = "..." if field.is_required() else spell(field.default)
             lines += [f"  {key}={default}", textwrap.indent(field.description or "", " " * 6)]
         lines.append("")

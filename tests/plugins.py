@@ -6,6 +6,9 @@ import time
 
 from harness import InputError, PopulationProxy, Proxy, Range, Score, Space, Unsupported
 
+TRAINED = {"truth": "train", "truth_repeats": 1, "reference": {"images": 256, "epochs": 1}}
+"""The keys for references that take a moment."""
+
 
 class Widths(Space[int]):
     """One hidden layer of 1 to 50 units."""

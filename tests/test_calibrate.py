@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import harness
 from harness import InputError, Proxy
 from harness.calibration.model import Model, choose_parts
 from harness.calibration.proxy import Combined
+from harness.data import digits
 from harness.plan.fitting import caveats
+from harness.plan.model import DataFacts
 from harness.render import document, study
-from tests.plugins import Rank, width
+from tests.plugins import TRAINED, Rank, Widths, width
 
 
 class Tens(Proxy):
@@ -66,15 +69,58 @@ def test_the_combination_beats_its_parts_and_serves_as_a_proxy(calibrate, monkey
     assert not any("fitted on" in note for note in alone.notes)
     everything = harness.run(result.out / "combined.toml", skip=0, architectures=50)
     assert any("fitted on 20 of these 50" in note for note in everything.notes)
-    (note,) = caveats("combined", Combined(file=result.file), "nasnet", "digits")
+    proxy, data = Combined(file=result.file), DataFacts.of(digits.load())
+    (note,) = caveats("combined", proxy, "nasnet", data)
     assert "calibrated on tests.plugins:Widths/digits, and this is nasnet/digits" in note
+    resized = data.model_copy(update={"fingerprint": "another"})
+    (note,) = caveats("combined", proxy, "tests.plugins:Widths", resized)
+    assert "other images" in note
 
 
 def test_a_search_takes_the_combination(calibrate, widths):
     pytest.importorskip("pygmo")
-    file = str(calibrate(proxies=[Rank, Units]).file)
-    found = harness.search(proxies=file, population=4, generations=2, **widths)
-    assert found.history.score.notna().sum() == 8
+    file = calibrate(proxies=[Rank, Units]).file
+    found = harness.search(proxies=str(file), population=8, generations=2, **widths)
+    assert found.history.score.notna().sum() == 16
+    unseen = set(found.sample.architecture) - set(Combined(file=file).fitted_on())
+    assert found.fidelity.set_index("sample").n["random sample"] == len(unseen) < len(found.sample)
+    assert any("correlations leave them out" in note for note in found.notes)
+
+
+class Scaled(Widths):
+    def build(self, genome, blueprint):
+        return super().build(genome * blueprint.channels, blueprint)
+
+
+def test_a_combination_keeps_the_size_that_it_was_calibrated_at(calibrate):
+    result = calibrate(spaces=Scaled(channels=1), proxies=[Tens, Units])
+    own, wider = (
+        harness.run(result.out / "combined.toml", Scaled={"channels": channels}).scores
+        for channels in (1, 10)
+    )
+    own, wider = (rows.score[rows.proxy == "combined"].tolist() for rows in (own, wider))
+    assert own == wider
+    assert len(set(own)) > 20
+
+
+def test_a_sorted_file_is_split_at_random(calibrate):
+    Path("sorted.txt").write_text("".join(f"w{n}\n" for n in range(1, 51)))
+    result = calibrate(architectures="sorted.txt", proxies=[Tens, Units])
+    seen = Combined(file=result.file).fitted_on()
+    assert {int(text[1:]) // 10 for text in seen} >= {0, 1, 2, 3, 4}
+    again = harness.run(result.out / "combined.toml")
+    assert set(again.scores.architecture) == set(result.scores.architecture)
+
+
+def test_the_report_counts_the_trainings_and_names_mixed_hardware(calibrate, widths, pool):
+    keys = TRAINED | {"proxies": [Tens, Units], "architectures": 16}
+    harness.run(**widths | keys | {"architectures": 8})
+    pool.hardware = "another processor"
+    result = calibrate(**keys, calibration=8)
+    assert "chosen on costs from different hardware" in result.notes[0]
+    assert re.search(
+        r"8 fully trained architectures, which took [1-9][\d.]* m?s", " ".join(result.verdict)
+    )
 
 
 def test_held_out_accuracies_play_no_part_in_the_model(calibrate):

@@ -8,7 +8,7 @@ from pydantic import create_model
 import harness
 from harness import InputError
 from harness.cli import main
-from tests.plugins import Noisy, width
+from tests.plugins import TRAINED, Noisy, width
 
 DEGRADED = {
     "shuffled": lambda self, build, data, seed: random.Random(seed).random(),
@@ -55,6 +55,14 @@ def test_other_settings_can_be_gated(baseline, capsys):
     assert harness.check(baseline, Noisy={"noise": 30}, tolerance=1).passed
 
 
+def test_trained_references_are_frozen(widths, pool):
+    keys = widths | TRAINED | {"architectures": 8}
+    harness.run(proxies=Noisy(noise=0), out="baseline", **keys)
+    pool.ran.clear()
+    assert harness.check("baseline").passed
+    assert {name for name, _ in pool.ran} == {"tests.plugins:Noisy", "params", "flops"}
+
+
 def test_a_changed_default_is_gated(widths, monkeypatch):
     harness.run(proxies=Tunable, repeats=2, out="baseline", **widths)
     edited = create_model("Tunable", __base__=Tunable, __module__=__name__, sign=(int, -1))
@@ -83,6 +91,8 @@ def test_what_cannot_be_checked_is_refused(baseline):
         harness.check(baseline, architectures=5)
     with pytest.raises(InputError, match="no proxy"):
         harness.check(baseline, proxies="nwot,snip")
+    with pytest.raises(InputError, match="Noisy ungated"):
+        harness.check(baseline, proxies="flops")
     (baseline / "fidelity.csv").write_text("space\n")
     with pytest.raises(InputError, match="missing or changed"):
         harness.check(baseline)

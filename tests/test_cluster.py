@@ -18,7 +18,7 @@ from harness.evaluate.runner import Runner
 from harness.settings.models import RunnerSettings
 from proxies.rwe import RWE
 from spaces.nasnet import NASNet
-from tests.plugins import Moody, Slow, Widths
+from tests.plugins import Moody, Noisy, Slow, Widths
 
 distributed = pytest.importorskip("distributed")
 
@@ -82,6 +82,18 @@ def test_scores_equal_the_local_ones(cluster, runner, tmp_path):
     with Runner(runner.dataset, RunnerSettings(store=tmp_path / "s", device="cpu")) as local:
         assert remote == [outcome.score for outcome in local.evaluate(tasks)]
     assert len(set(remote)) > 1
+
+
+def test_a_tuning_and_a_search_run_there(cluster, tmp_path, monkeypatch):
+    pytest.importorskip("pygmo")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("harness.evaluate.runner.Pool", None)
+    Path("truth.csv").write_text("".join(f"w{n},{n + 40}\n" for n in range(1, 51)))
+    keys = {"spaces": Widths, "truth": "truth.csv", "cluster": cluster[0], "device": "cpu"}
+    tuned = harness.tune(proxies=Noisy(noise=0.1, sign=1), architectures=8, trials=2, **keys)
+    assert tuned.trials.spearman.min() > 0.7
+    found = harness.search(proxies=tuned.best, population=4, generations=2, **keys)
+    assert found.history.score.corr(found.history.truth) > 0.99
 
 
 def test_own_plug_ins_travel_and_their_crashes_spare_the_cluster(cluster, runner):

@@ -13,6 +13,7 @@ from harness.calibration.model import Model
 from harness.calibration.proxy import Combined
 from harness.evaluate.measure import measure
 from harness.evaluate.networks import builder
+from proxies.rwe import RWE
 from spaces.nb201 import NB201
 
 FILE = Path(__file__).with_name("golden.json")
@@ -49,6 +50,12 @@ def test_a_proxy_scores_as_its_version_did(kind, name, tiny_data):
     trained = {"rel": 0.02, "slack": 200 / len(tiny_data.valid)}
     margins = trained if "training_loss_sum" in last.extras else {}
     compare(name, proxy, {"score": last.score, **last.extras}, **margins)
+
+
+def test_the_tuned_rwe_scores_as_its_version_did(tiny_data):
+    proxy = RWE(layers=5, channels=8, head="fit", ridge=0.1, gain=2)
+    outcome = measure(proxy, builder(NB201(), CELL, proxy, tiny_data), tiny_data, 0)
+    compare("rwe head=fit", proxy, {"score": outcome.score})
 
 
 def test_a_saved_combination_predicts_as_its_format_did():

@@ -32,9 +32,27 @@ def test_torchvision_sizes_match_its_own_figures():
     assert harness.score(models.resnet18(), "params") == facts["num_params"]
 
 
+class Budget(harness.Proxy):
+    paper = {"epochs": 30, "rate": 2}
+
+    epochs: int = 1
+    rate: int = 1
+
+    def evaluate(self, build, data, seed):
+        return self.epochs * self.rate
+
+
+def test_a_class_or_an_instance_takes_the_preset_under_its_own_settings():
+    assert harness.score(Flattening(), Budget, preset="paper") == 60
+    assert harness.score(Flattening(), Budget(rate=3), preset="paper") == 90
+    assert harness.score(Flattening(), Budget(rate=3), epochs=2) == 6
+
+
 def test_what_cannot_be_scored_says_why():
     with pytest.raises(harness.Unsupported, match="ReLU"):
         harness.score(Flattening(), "nwot")
+    with pytest.raises(harness.InputError, match="Try device=auto"):
+        harness.score(Flattening(), "params", device="cuda:99")
     with pytest.raises(harness.InputError, match="pass a list"):
         harness.score(Flattening(), "az_nas")
     with pytest.raises(harness.InputError, match="Did you mean images"):

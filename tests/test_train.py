@@ -21,6 +21,7 @@ from harness.settings import folders
 from harness.training.job import make_job
 from harness.training.loop import Loop
 from harness.training.stream import Streamed
+from tests.plugins import Widths
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -263,6 +264,19 @@ def test_a_foreign_checkpoint_is_left_alone(damage, changes, message, finished, 
     with pytest.raises(InputError, match=message):
         train(**small(folder, out=tmp_path, **changes))
     assert {file: file.read_bytes() for file in tmp_path.glob("*.pt")} == before
+
+
+def test_an_edited_space_does_not_inherit_the_old_result(folder, tmp_path, monkeypatch):
+    keys = {"data": str(folder), "spaces": Widths, "epochs": 1, "batch": 16, "export": False}
+    first = train(**keys, out=tmp_path)
+    monkeypatch.setattr("harness.plan.keys._source_hash", lambda _: "edited")
+    with pytest.raises(InputError, match="file was edited"):
+        train(**keys, out=tmp_path)
+
+    unrecorded = state(tmp_path)
+    del unrecorded["identity"]["space source"]
+    torch.save(unrecorded, tmp_path / "checkpoint.pt")
+    assert train(**keys, out=tmp_path).curve.equals(first.curve)
 
 
 @BOTH

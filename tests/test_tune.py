@@ -9,7 +9,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 import harness
 from harness import InputError, Proxy, Range, registry
 from harness.render import document, study
-from tests.plugins import Noisy, width
+from tests.plugins import TRAINED, Noisy, width
 
 NOISY = "tests.plugins:Noisy"
 
@@ -92,6 +92,17 @@ def test_a_trial_with_crashes_cannot_win(tune, pool, monkeypatch):
     result = tune(trials=2)
     assert result.best.sign == -1
     assert "crashed" in result.trials.cause[0]
+
+
+def test_a_crashed_reference_is_tried_once_and_spares_the_trials(tune, pool, monkeypatch):
+    def first_reference(task):
+        return task.proxy_name == "reference" and "reference" not in dict(pool.ran)
+
+    monkeypatch.setattr(pool, "crashes", staticmethod(first_reference))
+    monkeypatch.setattr("harness.evaluate.execution.estimate_seconds", lambda *_: 1)
+    result = tune(**TRAINED, trials=2, architectures=16, tuning=8)
+    assert result.trials.spearman.notna().all()
+    assert [name for name, _ in pool.ran].count("reference") == 16
 
 
 def test_a_setting_that_the_user_gives_stays_fixed(tune):

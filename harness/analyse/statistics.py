@@ -41,7 +41,6 @@ def rank_correlation(
     method: Method = "spearman",
     groups: ArrayLike | None = None,
     seed: int = 0,
-    alpha: float = ALPHA,
 ) -> Estimate:
     """A correlation with its bootstrap interval. Rows that share a group are drawn together."""
     a, b = np.asarray(a, float), np.asarray(b, float)
@@ -53,7 +52,7 @@ def rank_correlation(
         return Estimate()
     draw = {"spearman": resampling.spearman_draws, "kendall": resampling.kendall_draws}[method]
     draws = draw(a, b, resampling.draw_weights(codes, seed))
-    return Correlation(draws, Sample.of(codes), method).estimate(alpha)
+    return Correlation(draws, Sample.of(codes), method).estimate(ALPHA)
 
 
 def p_value(a: ArrayLike, b: ArrayLike, method: Method = "spearman") -> float:

@@ -41,6 +41,7 @@ class Combined(Proxy):
         return self.model_dump(mode="json", exclude={"file"}) | {
             "parts": [part.name for part in parts],
             "calibrated_on": f"{self._saved.space}/{self._saved.data}",
+            "fingerprint": self._saved.fingerprint,
             "changed_parts": [p.name for p, proxy in self._parts() if p.version != proxy.version],
             "digest": hashlib.sha256(exact.encode()).hexdigest()[:16],
         }
@@ -74,10 +75,13 @@ class Combined(Proxy):
         return zip(self._saved.parts, self._proxies, strict=True)
 
     def _score(self, part: Part, proxy: Proxy, build: Builder, data: Data, seed: int) -> Score:
-        """The part's last score, on the network that the runner would build for it."""
+        """The part's last score, on a network of the size that the calibration saw."""
         from harness.evaluate.networks import blank_data
 
-        changes = proxy.model_dump(include={"layers", "channels"}, exclude_none=True)
+        changes: dict[str, Any] = {
+            key: getattr(proxy, key) or getattr(self, key) or calibrated
+            for key, calibrated in self._saved.size.items()
+        }
         if part.name in BASELINES and self._saved.size_input:
             data = blank_data(*self._saved.size_input, data.device)
             changes |= {"shape": data.shape, "classes": data.classes}

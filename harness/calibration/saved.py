@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from harness.calibration.model import Model
 from harness.contracts import InputError
@@ -33,6 +33,9 @@ class Saved(BaseModel):
     format: Literal[1] = 1
     space: str
     data: str
+    fingerprint: str
+    size: dict[Literal["layers", "channels"], PositiveInt]
+    """The space's size. The parts' scores would be on another scale at any other."""
     size_input: tuple[tuple[int, int, int], int] | None
     """The image shape and classes at which `params` and `flops` count, if not the data's."""
     parts: list[Part] = Field(min_length=1)
@@ -44,10 +47,6 @@ class Saved(BaseModel):
         if sum(len(part.features) for part in self.parts) != len(self.model.examples[0]):
             raise ValueError("the parts and the model don't match")
         return self
-
-    def save(self, path: Path) -> None:
-        """Write the file."""
-        path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> "Saved":

@@ -16,13 +16,14 @@ from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate import collect
 from harness.evaluate.bench import MIN_SIDE, Bench
-from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
 from harness.registry import COMBINED
 from harness.render import calibration as views
+from harness.render.console import say
 from harness.render.document import write_csv
 from harness.render.study import Result, publish
 from harness.render.terminal import show
+from harness.settings.folders import save_json
 from harness.settings.sources import write_study
 from harness.settings.study import resolve
 
@@ -70,16 +71,24 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Cali
         except KeyboardInterrupt:
             say(console, "The finished evaluations are stored. The same command resumes.")
             raise
-        crashed, trainings = bench.crashed, _training_seconds(bench, seen)
+        crashed, trainings = (
+            bench.crashed + bench.crashed_references,
+            _training_seconds(bench, seen),
+        )
         # Gathered apart, so that a population proxy ranks these among themselves.
-        held_out = bench.measure(study.proxies, unseen)
+        held_out = bench.held_out(study.proxies, unseen)
     learner = Learner(everything, bench.plan.proxies, settings.price)
     fit = learner.fit(seen)
-    _saved(bench, learner, fit, seen).save(out / FILE_NAME)
-    keys = {"proxies": [str(out / FILE_NAME)], **bench.unseen_settings(seen)}
+    save_json(_saved(bench, learner, fit, seen), out / FILE_NAME)
+    keys = {"proxies": [str(out / FILE_NAME)], **bench.unseen_settings(seen, unseen, out)}
     write_study(keys, out / "combined.toml")
     write_csv(curve := _curve(bench, learner, count, settings.splits), out / "curve.csv")
     evidence = _with_combined(held_out, learner.scores(fit, unseen), bench.space_name)
+    if len(places := set(everything.scores.hardware) - {""}) > 1:
+        note = (
+            f"The parts were chosen on costs from different hardware ({'; '.join(sorted(places))})."
+        )
+        evidence = replace(evidence, notes=[note, *evidence.notes])
     calibration = views.Calibration(fit.parts, len(seen), trainings, curve)
     result = publish(
         evidence, out, list(views.blocks(calibration)), views.lead(calibration, evidence)
@@ -103,11 +112,13 @@ def _curve(bench: Bench, learner: Learner, count: int, splits: int) -> pd.DataFr
 
 
 def _saved(bench: Bench, learner: Learner, fit: Fit, seen: list[str]) -> Saved:
-    proxies = bench.study.proxies
+    proxies, space = bench.study.proxies, bench.study.spaces[bench.space_name]
     return Saved(
         space=bench.space_name,
         data=bench.plan.data.name,
-        size_input=bench.study.spaces[bench.space_name].published_input,
+        fingerprint=bench.plan.data.fingerprint,
+        size={"layers": space.layers, "channels": space.channels},
+        size_input=space.published_input,
         parts=[
             Part(
                 name=name,
@@ -135,8 +146,5 @@ def _training_seconds(bench: Bench, seen: list[str]) -> float | None:
 
 
 def _with_combined(held_out: Evidence, combined: pd.DataFrame, space: str) -> Evidence:
-    method = {heading: dict(facts) for heading, facts in held_out.method.items()}
-    count = combined.architecture.nunique()
-    method[f"Space {space}"]["Architectures"] += f"; these are the {count} held out"
     scores = pd.concat([held_out.scores, combined], ignore_index=True)
-    return replace(held_out, title=f"A calibrated proxy for {space}", scores=scores, method=method)
+    return replace(held_out, title=f"A calibrated proxy for {space}", scores=scores)

@@ -33,6 +33,8 @@ FROZEN_KEYS = ("architectures", "skip", "truth")
 class CheckSettings(RunSettings):
     """The keys of `check`. Their defaults are the baseline's."""
 
+    unlisted = (*FROZEN_KEYS, "truth_repeats", "store")
+
     tolerance: float | None = Field(
         None, ge=0, lt=2, description="Allowed drop in Spearman (none: from the spread over seeds)"
     )
@@ -133,6 +135,8 @@ def _pairs(baseline: Plan, plan: Plan) -> dict[str, str]:
     old, new = (
         [name for name in each.proxies if name not in BASELINES] for each in (baseline, plan)
     )
+    if old and not new:
+        raise InputError(f"sizes alone would leave {', '.join(old)} ungated. Name one in proxies=.")
     # A lone proxy may stand in for the baseline's lone proxy.
     counterpart = {new[0]: old[0]} if len(old) == len(new) == 1 else {}
     pairs: dict[str, str] = {}

@@ -46,7 +46,7 @@ def correlate(
 
     The keywords are the command's keys.
     """
-    chosen = validate(CorrelateSettings, {"truth": truth, **settings})
+    chosen = validate(CorrelateSettings, {"truth": truth, **gather(None, settings)})
     if isinstance(table, pd.DataFrame):
         sheet, out = score_table.from_frame(table), chosen.out or Path("runs/correlate-table")
     else:
@@ -66,5 +66,5 @@ def main(file: str | None, settings: Mapping[str, Any]) -> int:
     """The command. Returns its exit status."""
     if file is None:
         raise InputError("give a table, as in: python -m harness correlate scores.csv")
-    show(correlate(file, **gather(None, settings)), Console())
+    show(correlate(file, **settings), Console())
     return 0

@@ -11,13 +11,14 @@ from rich.console import Console
 from harness.commands.run import run
 from harness.contracts import InputError
 from harness.evaluate.evidence import gather_evidence
-from harness.evaluate.progress import say
 from harness.evaluate.store import Store
 from harness.plan.model import Plan, study_file
+from harness.render.console import say
 from harness.render.study import Result, publish
 from harness.render.terminal import show
 from harness.settings.folders import unclaimed
 from harness.settings.models import Settings, UserPath
+from harness.settings.sources import gather
 from harness.settings.values import validate
 
 
@@ -33,7 +34,7 @@ SETTINGS = ReportSettings
 
 def report(folder: str | Path, /, **settings: Any) -> Result:
     """Rebuild the reports of the study in `folder`. On an empty store, it is run again."""
-    chosen, file = validate(ReportSettings, settings), study_file(folder)
+    chosen, file = validate(ReportSettings, gather(None, settings)), study_file(folder)
     plan = Plan.load(file)
     out, store_file = chosen.out or file.parent, chosen.store or plan.store(file.parent)
     unclaimed(out, "run")

@@ -14,10 +14,10 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate import collect
 from harness.evaluate.evidence import gather_evidence, population_proxies
 from harness.evaluate.execution import carry_out, plan_tasks
-from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
 from harness.plan.model import DataFacts, Plan, SpacePlan
 from harness.plan.planner import make_plan
+from harness.render.console import say
 from harness.render.study import Result, publish
 from harness.render.terminal import show
 from harness.render.text import duration

@@ -10,20 +10,24 @@ from torch import nn
 from harness import registry
 from harness.contracts import InputError, PopulationProxy, Proxy, Unsupported
 from harness.data.catalogue import load_dataset
+from harness.evaluate import devices
 from harness.evaluate.measure import measure
 from harness.evaluate.networks import placed
 from harness.settings.models import RunnerSettings
+from harness.settings.study import configure
 from harness.settings.values import validate
 
 CONTEXT_KEYS = ("data", "image_size", "preset", "seed", "device")
 
+Named = str | Proxy | type[Proxy]
+
 
 @overload
-def score(network: nn.Module, proxy: str | Proxy, /, **settings: Any) -> float: ...
+def score(network: nn.Module, proxy: Named, /, **settings: Any) -> float: ...
 @overload
-def score(network: Sequence[nn.Module], proxy: str | Proxy, /, **settings: Any) -> list[float]: ...
+def score(network: Sequence[nn.Module], proxy: Named, /, **settings: Any) -> list[float]: ...
 def score(
-    network: nn.Module | Sequence[nn.Module], proxy: str | Proxy, /, **settings: Any
+    network: nn.Module | Sequence[nn.Module], proxy: Named, /, **settings: Any
 ) -> float | list[float]:
     """Score a copy of a network as it is, weights included, or of each in a list.
 
@@ -35,8 +39,7 @@ def score(
     networks = [network] if isinstance(network, nn.Module) else list(network)
     if isinstance(chosen, PopulationProxy) and len(networks) < 2:
         raise InputError("this proxy ranks networks against each other: pass a list of several")
-    automatic = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(automatic if context.device == "auto" else context.device)
+    device = torch.device(devices.matching(context.device)[0])
     data = load_dataset(context.data, context.image_size).on(device)
     results = []
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
@@ -58,13 +61,12 @@ def score(
     return values[0] if isinstance(network, nn.Module) else values
 
 
-def _proxy(proxy: str | Proxy, preset: str, settings: dict[str, Any]) -> Proxy:
+def _proxy(proxy: Named, preset: str, settings: dict[str, Any]) -> Proxy:
     if size := settings.keys() & {"layers", "channels"}:
         raise InputError(f"{size.pop()} can't be set: a network is scored at the size it has")
-    if isinstance(proxy, Proxy):
-        return validate(type(proxy), {**dict(proxy), **settings})
-    names = registry.proxies().expand(proxy)
-    if len(names) > 1:
-        raise InputError(f"{proxy} is a family; choose one of {', '.join(names)}")
-    cls = registry.proxies().load(names[0])
-    return validate(cls, {**(cls.paper if preset == "paper" else {}), **settings})
+    if isinstance(proxy, str):
+        names = registry.proxies().expand(proxy)
+        if len(names) > 1:
+            raise InputError(f"{proxy} is a family; choose one of {', '.join(names)}")
+        proxy = registry.proxies().load(names[0])
+    return configure(proxy, preset, settings)

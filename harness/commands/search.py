@@ -8,14 +8,14 @@ from typing import Any
 from rich.console import Console
 
 from harness.data.catalogue import load_dataset
-from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
 from harness.evolution.record import FILE_NAME
 from harness.evolution.result import SearchResult
 from harness.evolution.scoring import LATENCY
-from harness.evolution.session import Session, chosen_proxy
+from harness.evolution.session import Session
 from harness.evolution.settings import SearchSettings
 from harness.optional import pygmo
+from harness.render.console import conclude, say
 from harness.render.search import Context, publish, verdict
 from harness.settings.study import resolve
 from harness.settings.values import spell_all
@@ -31,9 +31,7 @@ def search(study: str | Path | None = None, /, **settings: Any) -> SearchResult:
 def main(file: str | None, settings: Mapping[str, Any]) -> int:
     """The command. Returns its exit status."""
     result, context, crashed = execute(file, settings)
-    console = Console()
-    for line in (*verdict(result, context), *result.notes, f"Report: {result.out / 'report.html'}"):
-        say(console, line)
+    conclude([*verdict(result, context), *result.notes], result.out)
     return int(crashed > 0 or result.front.empty)
 
 
@@ -43,13 +41,13 @@ def execute(
     """The result, the words that go with it, and the number of evaluations that crashed."""
     study = resolve(SearchSettings, file, overrides)
     settings, console, out = study.settings, Console(stderr=True), study.out("search")
-    proxy = chosen_proxy(study)
+    space, proxy = study.only_space(), study.only_proxy()
     pygmo()  # so that its absence is reported before any long work
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
         session = Session(study, runner, out, console)
         say(
             console,
-            f"Searching {session.space_name} with {proxy} against {settings.objective} on "
+            f"Searching {space} with {proxy} against {settings.objective} on "
             f"{runner.dataset.name}: {settings.generations} generations of {settings.population}.",
         )
         try:

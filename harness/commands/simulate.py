@@ -1,18 +1,15 @@
 """`simulate`: how good a proxy has to be, from a genetic search on a noisy function."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
-from harness.evaluate.progress import say
 from harness.optional import pygmo
-from harness.render.document import write_csv, write_report
-from harness.render.simulation import document, verdict
-from harness.settings.folders import unclaimed
+from harness.render.console import conclude
+from harness.render.simulation import publish, verdict
+from harness.settings.folders import output
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.simulation.advice import advise, read_fidelity
@@ -34,9 +31,7 @@ def simulate(source: str | Path | None = None, /, **settings: Any) -> Simulation
 def main(source: str | None, settings: Mapping[str, Any]) -> int:
     """The command. Returns its exit status."""
     result, lines = execute(source, settings)
-    console = Console()
-    for line in (*lines, f"Report: {result.out / 'report.html'}"):
-        say(console, line)
+    conclude(lines, result.out)
     return 0
 
 
@@ -59,19 +54,12 @@ def execute(
         _joined([space.changes for space in advice]),
         out,
     )
-    write_csv(result.simulation, out / "simulation.csv")
-    for name, frame in (("advice.csv", result.advice), ("changes.csv", result.changes)):
-        if advice:
-            write_csv(frame, out / name)
-        else:  # an earlier run's advice would pass for this one's
-            (out / name).unlink(missing_ok=True)
-    write_report(document(experiment, result.simulation, advice), out)
+    publish(result, experiment, advice)
     return result, verdict(settings, result.simulation, advice)
 
 
 def _output_folder(settings: SimulateSettings) -> Path:
-    digest = hashlib.sha256(settings.model_dump_json(exclude={"workers"}).encode()).hexdigest()
-    out = unclaimed(settings.out or Path("runs") / f"simulate-{digest[:6]}", "simulate")
+    out = output(settings.out, "simulate", settings.model_dump_json(exclude={"workers"}))
     out.mkdir(parents=True, exist_ok=True)
     return out
 

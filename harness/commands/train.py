@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from harness.evaluate.progress import say
+from harness.render.console import conclude, say
 from harness.render.training import verdict
 from harness.training.job import make_job
 from harness.training.record import Trained
@@ -30,8 +30,8 @@ def main(file: str | None, settings: Mapping[str, Any]) -> int:
     except FloatingPointError as error:
         say(Console(stderr=True), f"error: {error}. Try a lower rate=.")
         return 1
-    for line in [*verdict(run), f"Report: {run.out / 'report.html'}"] if leads else ():
-        say(Console(), line)
+    if leads:
+        conclude(verdict(run), run.out)
     return int(bool(run.export_failure))
 
 

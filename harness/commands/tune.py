@@ -14,9 +14,9 @@ from harness.analyse.evidence import BASELINES, Evidence
 from harness.contracts import Proxy
 from harness.data.catalogue import load_dataset
 from harness.evaluate.bench import Bench
-from harness.evaluate.progress import say
 from harness.evaluate.runner import Runner
 from harness.render import tuning as views
+from harness.render.console import say
 from harness.render.document import write_csv
 from harness.render.study import Result, publish
 from harness.render.terminal import show
@@ -54,7 +54,7 @@ def main(file: str | None, settings: Mapping[str, Any]) -> int:
 
 
 def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[TuneResult, int]:
-    """The result, and the number of held-out evaluations that crashed."""
+    """The result, and the number of held-out evaluations and references that crashed."""
     study = resolve(TuneSettings, file, overrides)
     settings, name, console = study.settings, study.only_proxy(), Console(stderr=True)
     out = study.out("tune", ignoring={"trials"})
@@ -73,7 +73,7 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Tune
             trials.run(settings.trials)
             write_csv(frame := trials.frame(), out / "trials.csv")
             best, bench.crashed = trials.best(), 0
-            keys = {"proxies": [name], **bench.unseen_settings(seen)}
+            keys = {"proxies": [name], **bench.unseen_settings(seen, unseen, out)}
             write_study(keys | {name: best.model_dump(mode="json")}, out / "best.toml")
             evidence, labels = _held_out(bench, name, best, unseen)
         except KeyboardInterrupt:
@@ -85,7 +85,8 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Tune
     )
     evidence = replace(evidence, notes=[*views.notes(tuning), *evidence.notes])
     result = publish(evidence, out, list(views.blocks(tuning)), views.lead(evidence, *labels))
-    return TuneResult(**vars(result), best=best, trials=frame, importance=importance), bench.crashed
+    crashed = bench.crashed + bench.crashed_references
+    return TuneResult(**vars(result), best=best, trials=frame, importance=importance), crashed
 
 
 def _held_out(
@@ -93,20 +94,16 @@ def _held_out(
 ) -> tuple[Evidence, tuple[str, str]]:
     """Both versions beside the size baselines, and the labels of the tuned and the default."""
     proxies = bench.study.proxies
-    default = bench.measure({each: proxies[each] for each in (*BASELINES, name)}, unseen)
+    default = bench.held_out({each: proxies[each] for each in (*BASELINES, name)}, unseen)
     both = bench.measure({each: proxies[each] for each in BASELINES} | {name: best}, unseen)
     rows = both.scores[~both.scores.proxy.isin(BASELINES)]
     tuned = rows.assign(proxy=rows.proxy + " (tuned)")
-    method = {heading: dict(facts) for heading, facts in default.method.items()}
-    method["Proxy settings"][f"{name} (tuned)"] = spell_all(best.identity())
-    method[f"Space {bench.space_name}"]["Architectures"] += (
-        f"; these are the {len(unseen)} held out"
-    )
+    settings = {**default.method["Proxy settings"], f"{name} (tuned)": spell_all(best.identity())}
     evidence = replace(
         default,
         title=f"Tuning {name} on {bench.space_name}",
         scores=pd.concat([default.scores, tuned], ignore_index=True),
         notes=list(dict.fromkeys([*default.notes, *both.notes])),
-        method=method,
+        method={**default.method, "Proxy settings": settings},
     )
     return evidence, (tuned.proxy.iloc[-1], default.scores.proxy.iloc[-1])

@@ -99,11 +99,16 @@ def _aggregated(proxy: PopulationProxy, rows: list[dict[str, Any]]) -> list[dict
         if row["status"] == "ok":
             populations.setdefault((row["proxy"], row["seed"]), []).append(row)
     for members in populations.values():
-        scores = proxy.aggregate([row["extras"] for row in members])
-        for row, score in zip(members, scores, strict=True):
-            failed = {"score": None, "status": "failed", "cause": f"the score is {score}"}
-            row |= {"score": float(score)} if math.isfinite(score) else failed
+        rank_together(proxy, members)
     return rows
+
+
+def rank_together(proxy: PopulationProxy, rows: list[dict[str, Any]]) -> None:
+    """Give each row its score within this population."""
+    scores = proxy.aggregate([row["extras"] for row in rows]) if rows else ()
+    for row, score in zip(rows, scores, strict=True):
+        failed = {"score": None, "status": "failed", "cause": f"the score is {score}"}
+        row |= {"score": float(score)} if math.isfinite(score) else failed
 
 
 def _rebuilding_command(plan: Plan, space: SpacePlan) -> str:

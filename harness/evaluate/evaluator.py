@@ -10,6 +10,7 @@ from torch import nn
 from harness.analyse.evidence import BASELINES
 from harness.contracts import Data
 from harness.data.dataset import Dataset
+from harness.evaluate.devices import hardware
 from harness.evaluate.measure import measure
 from harness.evaluate.networks import blank_data, builder
 from harness.evaluate.tasks import Outcome, Task
@@ -27,11 +28,8 @@ class Evaluator:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.allow_tf32 = False  # float32 means float32 unless asked
-            shared = f", shared by {sharing} workers" if sharing > 1 else ""
-            self.hardware = torch.cuda.get_device_name(self.device) + shared
-        else:
-            processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-            self.hardware = f"{processor}, 1 thread"
+        shared = device != "cpu" and sharing > 1
+        self.hardware = hardware(device) + f", shared by {sharing} workers" * shared
         self.software = (
             f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {np.__version__}"
         )

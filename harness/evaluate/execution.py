@@ -5,11 +5,12 @@ from collections.abc import Callable
 from rich.console import Console
 
 from harness.evaluate.estimate import estimate_seconds
-from harness.evaluate.progress import ProgressBar, say
+from harness.evaluate.progress import ProgressBar
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Task
 from harness.plan.model import Plan
 from harness.registry import REFERENCE
+from harness.render.console import say
 from harness.render.text import duration
 from harness.settings.models import RunSettings
 from harness.settings.study import Study

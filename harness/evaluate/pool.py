@@ -10,13 +10,15 @@ import joblib
 import psutil
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from harness.contracts import InputError
 from harness.data.dataset import Dataset
 from harness.evaluate import worker
+from harness.evaluate.devices import count_gpus, matching
 from harness.evaluate.tasks import Outcome, Task, crash
 from harness.evaluate.workers import Workers
 from harness.settings.models import RunnerSettings
 
+WARM_UP_SECONDS = 300
+"""The least that a time limit allows for imports and compilation."""
 WORKER_BYTES = 10**9
 """Memory allowed for each worker, beside its data, in choosing how many to start."""
 
@@ -44,15 +46,17 @@ class Slot:
 
     def run(self, task: Task, timeout: float | None) -> Outcome:
         """Evaluate a task. If the process is lost, the next task gets a new one."""
+        limit = timeout and max(timeout, WARM_UP_SECONDS)
         try:
             if not self.warm:
                 self.call(worker.prepare, *self.setup or ())
             if task.proxy_name not in self.warm:
-                self.call(worker.warm_up, task)
+                self.call(worker.warm_up, task, timeout=limit)
                 self.warm.add(task.proxy_name)
-            outcome: Outcome = self.call(worker.evaluate, task, timeout=timeout)
+            limit = timeout
+            outcome: Outcome = self.call(worker.evaluate, task, timeout=limit)
         except TimeoutError:
-            outcome = crash(task, f"stopped at the time limit of {timeout:g} s")
+            outcome = crash(task, f"stopped at the time limit of {limit:g} s")
         except BrokenProcessPool:
             outcome = crash(
                 task, "the worker process died: out of memory, or a crash in native code"
@@ -79,7 +83,7 @@ class Pool(Workers):
     def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
         self.timeout, self.slots = settings.timeout, [Slot()]
         try:
-            devices = self._devices(settings.device)
+            devices = matching(settings.device, lambda: self.slots[0].call(count_gpus))
         except BaseException:
             self.close()
             raise
@@ -111,15 +115,6 @@ class Pool(Workers):
             return slot.run(task, self.timeout)
         finally:
             self.idle.put(slot)
-
-    def _devices(self, wanted: str) -> list[str]:
-        count = 0 if wanted == "cpu" else self.slots[0].call(worker.count_gpus)
-        gpus = [f"cuda:{index}" for index in range(count)]
-        if wanted in ("cpu", "auto"):
-            return gpus or ["cpu"]
-        if chosen := [gpu for gpu in gpus if wanted in ("cuda", gpu)]:
-            return chosen
-        raise InputError(f"device={wanted}, but torch sees {count} CUDA devices. Try device=auto.")
 
 
 def _cpu_workers(dataset: Dataset) -> int:

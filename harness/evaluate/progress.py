@@ -12,17 +12,13 @@ from scipy.optimize import nnls
 
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Outcome, Task
+from harness.render.console import say
 from harness.render.text import duration, plain
 
 LOG_SECONDS = 60
 """How often a log file, which can't show a bar, gets a line."""
 
 Group = tuple[str, str]
-
-
-def say(console: Console, text: str) -> None:
-    """Print one line of plain text."""
-    console.print(plain(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class ProgressBar:

@@ -45,13 +45,6 @@ def start(coordinator: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def count_gpus() -> int:
-    """How many CUDA devices torch can use."""
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
 def prepare(*arguments: object) -> None:
     """Set this process up with the arguments of `Evaluator`."""
     from harness.evaluate.evaluator import Evaluator

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from harness.contracts import InputError
+from harness.settings.folders import save_json
 from harness.settings.sources import read_study
 
 FILE_NAME = "search.json"
@@ -54,10 +55,4 @@ class Record(BaseModel):
 
     def save(self, out: Path) -> None:
         """Write the file whole or not at all."""
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            partial = out / f".{FILE_NAME}.partial"
-            partial.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
-            partial.replace(out / FILE_NAME)
-        except OSError as error:
-            raise InputError(f"can't write to the folder {out}: {error.strerror}") from None
+        save_json(self, out / FILE_NAME)

@@ -1,6 +1,5 @@
 """A search's objectives, measured through the runner."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import pandas as pd
 from rich.console import Console
 
 from harness.contracts import InputError, PopulationProxy, Proxy, Space
+from harness.evaluate.collect import rank_together
 from harness.evaluate.progress import ProgressBar
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Outcome, Task
@@ -63,11 +63,7 @@ class Scorer:
         """A row for each. A population proxy ranks exactly these against each other."""
         rows = [self._row(text) for text in architectures]
         if isinstance(proxy := self.proxies["score"][1], PopulationProxy):
-            viable = [row for row in rows if row["status"] == "ok"]
-            scores = proxy.aggregate([row["extras"] for row in viable]) if viable else ()
-            for row, score in zip(viable, scores, strict=True):
-                failed = {"score": None, "status": "failed", "cause": f"the score is {score}"}
-                row |= {"score": score} if math.isfinite(score) else failed
+            rank_together(proxy, [row for row in rows if row["status"] == "ok"])
         columns = list(dict.fromkeys([*COLUMNS, *self.proxies]))
         numbers = dict.fromkeys(["macs", "params", "cost", "seconds", *self.proxies], float)
         return pd.DataFrame(rows, columns=columns).astype(numbers)

@@ -8,8 +8,7 @@ from rich.console import Console
 
 from harness import registry
 from harness.analyse.statistics import kendall, rank_correlation
-from harness.contracts import InputError, PopulationProxy
-from harness.evaluate.progress import say
+from harness.contracts import PopulationProxy
 from harness.evaluate.runner import Runner
 from harness.evolution.nsga2 import NSGA2, random_search
 from harness.evolution.record import FILE_NAME, Record
@@ -19,6 +18,7 @@ from harness.evolution.settings import SearchSettings
 from harness.evolution.truth import Truth
 from harness.plan import fitting
 from harness.plan.keys import Identity
+from harness.render.console import say
 from harness.render.text import count
 from harness.settings.study import Study
 from harness.settings.values import validate
@@ -31,13 +31,6 @@ HOPELESS_FAILURES = 40
 """If so many architectures fail before one succeeds, the search stops."""
 
 
-def chosen_proxy(study: Study[SearchSettings]) -> str:
-    """The name of the one proxy, after checking that there is one proxy and one space."""
-    if len(study.spaces) != 1:
-        raise InputError(f"this command takes one name in spaces=, but has {len(study.spaces)}")
-    return study.only_proxy()
-
-
 class Session:
     """Holds only finished steps, so that `result` is valid after an interruption."""
 
@@ -46,8 +39,9 @@ class Session:
     ) -> None:
         self.settings, self.out, self.console = study.settings, out, console
         ((self.space_name, self.space),) = study.spaces.items()
-        self.proxy_name = chosen_proxy(study)
+        self.proxy_name = study.only_proxy()
         self.proxy = study.proxies[self.proxy_name]
+        self.fitted = set(self.proxy.fitted_on())
         names = {"score": self.proxy_name, "macs": "flops", "params": "params"}
         proxies = {column: (name, study.proxies[name]) for column, name in names.items()}
         if self.settings.objective == "latency":
@@ -109,7 +103,7 @@ class Session:
         elif self.random and self.truth.covers(self.random):
             self.sample = self.random
         else:
-            drawn = self.truth.sample(max(RANDOM_SAMPLE, settings.population))
+            drawn = self.truth.sample(max(RANDOM_SAMPLE, settings.population), self.fitted)
             self.scorer.measure(drawn)
             self.sample = drawn
 
@@ -167,14 +161,18 @@ class Session:
     def _fidelity(self, samples: dict[str, pd.DataFrame]) -> pd.DataFrame:
         lineage, lines = self.truth.table.lineage if self.truth.table else {}, []
         for name, rows in samples.items():
-            rows = rows.dropna(subset="score")
+            rows = rows[~rows.architecture.isin(self.fitted)].dropna(subset="score")
             # A table may know only the survivors of the random first generation.
             if self.truth.covers(rows.architecture) and len(rows := rows.dropna(subset="truth")):
                 groups = [
                     lineage[text][0] if text in lineage else None for text in rows.architecture
                 ]
                 rho = rank_correlation(
-                    rows.score, rows.truth, groups=pd.Series(groups, dtype=float)
+                    rows.score,
+                    rows.truth,
+                    "spearman",
+                    pd.Series(groups, dtype=float),
+                    self.settings.seed,
                 )
                 lines.append((name, len(rows), *rho, kendall(rows.score, rows.truth)))
         columns = ["sample", "n", "spearman", "spearman_low", "spearman_high", "kendall"]
@@ -189,8 +187,12 @@ class Session:
                 f"{self.settings.generations} generations done. The same command resumes."
             )
         yield from (*self.record.notes, *self.notes)
-        data = self.scorer.runner.dataset.name
-        yield from fitting.caveats(self.proxy_name, self.proxy, self.space_name, data)
+        yield from fitting.caveats(self.proxy_name, self.proxy, self.space_name, self.truth.data)
+        if seen := len(self.fitted & {*history.architecture, *sample.architecture}):
+            yield (
+                f"{self.proxy_name} was fitted on {seen} of these architectures. "
+                "Its correlations leave them out."
+            )
         for name, rows in (("search", history), ("random search", random), ("sample", sample)):
             for cause, failed in rows[rows.status != "ok"].cause.value_counts().items():
                 yield f"{failed} of the {name}'s {len(rows)} architectures have no score. {cause}"

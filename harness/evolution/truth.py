@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from statistics import fmean
 from typing import Any
 
@@ -10,15 +10,13 @@ from rich.console import Console
 
 from harness.contracts import InputError, Space
 from harness.data.downloads import Unavailable
-from harness.evaluate.estimate import estimate_seconds
-from harness.evaluate.progress import ProgressBar, say
+from harness.evaluate.execution import carry_out
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Task
 from harness.evolution.settings import SearchSettings
 from harness.plan import sample, truth
 from harness.plan.model import DataFacts
 from harness.registry import REFERENCE
-from harness.render.text import duration
 from harness.settings.study import Study
 from harness.settings.values import spell_all
 
@@ -48,11 +46,12 @@ class Truth:
             table is not None and all(text in table.accuracy for text in architectures)
         )
 
-    def sample(self, size: int) -> list[str]:
-        """Architectures drawn from the table, as `run` draws them."""
+    def sample(self, size: int, without: Collection[str]) -> list[str]:
+        """Architectures drawn from the table, in the order that `run` draws them."""
         if self.table is None:
             return []
-        drawn = sample.from_table(self.table, size, self.study.settings.seed).architectures
+        others = self.table.accuracy.keys() - without
+        drawn = sample.shuffled(others, self.table.lineage, self.study.settings.seed)[:size]
         return drawn if all(_fits(self.space, text) for text in drawn) else []
 
     def train(self, architectures: Iterable[str], console: Console) -> None:
@@ -63,12 +62,7 @@ class Truth:
             dict.fromkeys(architectures),
             range(self.study.settings.truth_repeats),
         )
-        if pending := self.runner.pending(self.references):
-            seconds = estimate_seconds(self.runner, pending)
-            time = "no estimate, as the trials failed" if seconds is None else duration(seconds)
-            say(console, f"Estimated time to train {len(pending)} references: {time}.")
-            with ProgressBar(self.runner, pending, console) as progress:
-                self.runner.compute(pending, progress)
+        carry_out(self.runner, self.runner.pending(self.references), console)
 
     def of(self, architectures: Iterable[str]) -> list[float]:
         """The mean over seeds for each, or NaN where there is none."""

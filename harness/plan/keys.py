@@ -40,8 +40,6 @@ def _source_hash(plugin: type) -> str:
     for cls in plugin.__mro__:
         if not issubclass(cls, Plugin) or registry.is_built_in(cls):
             continue
-        if cls.__module__ == Plugin.__module__:
-            continue
         # A class from a notebook has no file, so its methods' code stands in.
         with suppress(OSError, TypeError):
             digest.update(Path(inspect.getfile(cls)).read_bytes())

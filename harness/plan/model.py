@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from harness.contracts import InputError, PopulationProxy, Proxy, Table
 from harness.data.dataset import Dataset
 from harness.plan.keys import Identity
+from harness.settings.folders import save_json
 from harness.settings.sources import read_study
 
 FILE_NAME = "study.json"
@@ -113,13 +114,7 @@ class Plan(BaseModel):
         store, out = store.resolve(), out.resolve()
         same_drive = store.drive == out.drive
         self.store_from_out = os.path.relpath(store, out) if same_drive else str(store)
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            partial = out / f".{FILE_NAME}.partial"
-            partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-            partial.replace(out / FILE_NAME)
-        except OSError as error:
-            raise InputError(f"can't write to the folder {out}: {error.strerror}") from None
+        save_json(self, out / FILE_NAME)
 
     @classmethod
     def load(cls, file: Path) -> "Plan":

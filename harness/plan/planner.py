@@ -12,7 +12,7 @@ from harness.plan import fitting, sample, truth
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.registry import REFERENCE
-from harness.settings.models import RunSettings
+from harness.settings.models import TRUTH_KEYWORDS, RunSettings
 from harness.settings.study import Study
 
 S = TypeVar("S", bound=RunSettings)
@@ -48,7 +48,7 @@ def make_plan(
     if evaluations * settings.repeats > MAX_EVALUATIONS:
         raise InputError(f"a study has at most {MAX_EVALUATIONS:,} evaluations; split this one")
     for (name, proxy), (where, own) in product(study.proxies.items(), plans.items()):
-        notes += fitting.caveats(name, proxy, where, data.name, own.architectures)
+        notes += fitting.caveats(name, proxy, where, data, own.architectures)
     study, trains = replace(study, spaces=spaces), settings.truth == "train"
     plan = Plan(
         settings=study.as_settings(),
@@ -65,10 +65,9 @@ def make_plan(
 
 
 def _user_file(settings: RunSettings) -> str | None:
-    if settings.truth not in truth.KEYWORDS and "." in settings.truth:
+    if settings.truth not in TRUTH_KEYWORDS and "." in settings.truth:
         return settings.truth
-    wanted = settings.architectures
-    return wanted if isinstance(wanted, str) and wanted.lower() != "all" else None
+    return str(settings.architectures) if sample.is_file(settings.architectures) else None
 
 
 def _plan_space(

@@ -1,6 +1,7 @@
 """Choosing the architectures. A larger sample with the same seed starts with the smaller one."""
 
 import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from harness.contracts import InputError, Space, Table
-from harness.plan.truth import KEYWORDS
 from harness.plan.user_files import read_architectures
-from harness.settings.models import MAX_ARCHITECTURES, RunSettings
+from harness.settings.models import MAX_ARCHITECTURES, TRUTH_KEYWORDS, RunSettings
 
 PATIENCE = 5000
 """Draws in a row that bring nothing new, after which a space counts as exhausted."""
@@ -39,10 +39,10 @@ def _with_skipped(
     settings: RunSettings, name: str, space: Space[Any], table: Table | None
 ) -> Sample:
     wanted, skip = settings.architectures, settings.skip
-    if wanted is None and settings.truth not in KEYWORDS:
+    if wanted is None and settings.truth not in TRUTH_KEYWORDS:
         wanted = "all"
-    if isinstance(wanted, str) and wanted.lower() != "all":
-        return _from_file(Path(wanted).expanduser(), space, table)
+    if is_file(wanted):
+        return _from_file(Path(str(wanted)).expanduser(), space, table)
     if table is None:
         if isinstance(wanted, str):
             raise InputError("architectures=all means every row of a table; give a count instead")
@@ -60,15 +60,25 @@ def _with_skipped(
     return from_table(table, size, settings.seed)
 
 
-def from_table(table: Table, size: int, seed: int) -> Sample:
-    """A random subset that depends on neither the table's order nor NumPy's version."""
+def shuffled(texts: Iterable[str], lineage: Mapping[str, tuple[int, int]], seed: int) -> list[str]:
+    """A random order that depends on neither the given one nor NumPy's version."""
 
     def place(text: str) -> list[bytes]:
         # Relatives stay together, so that a split of the sample can keep them on one side.
-        names = [*table.lineage.get(text, ())[:1], text]
+        names = [*lineage.get(text, ())[:1], text]
         return [hashlib.sha256(f"{seed} {name}".encode()).digest() for name in names]
 
-    order = sorted(table.accuracy, key=place)
+    return sorted(texts, key=place)
+
+
+def is_file(architectures: int | str | None) -> bool:
+    """Whether this value of `architectures=` names a file."""
+    return isinstance(architectures, str) and architectures.lower() != "all"
+
+
+def from_table(table: Table, size: int, seed: int) -> Sample:
+    """A random subset of its rows."""
+    order = shuffled(table.accuracy, table.lineage, seed)
     method = f"{size:,} of the table's {len(order):,}, drawn at random with seed {seed}"
     every = f"all {size:,} in the table"
     return Sample(order[:size], table.lineage, method if size < len(order) else every)

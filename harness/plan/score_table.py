@@ -8,13 +8,13 @@ import pandas as pd
 
 from harness.analyse.evidence import SCORE_COLUMNS, Evidence
 from harness.data.sheets import Sheet, key, quote, read_sheet, words
-from harness.plan import user_files as files
+from harness.plan import columns as rules
 
 MAX_PROXIES = 200
 ROW_IDS = ("archid", "architectureid", "archindex", "modelid", "id", "hash", "uid", "index", "idx")
 IDENTIFIERS = {
-    *(*files.ARCHITECTURE, *files.SEED, *files.LINEAGE, *files.GENERATION, *files.EPOCH),
-    *(name for names in files.GROUPS for name in names),
+    *(*rules.ARCHITECTURE, *rules.SEED, *rules.LINEAGE, *rules.GENERATION, *rules.EPOCH),
+    *(name for names in rules.GROUPS for name in names),
     *(*ROW_IDS, "", "unnamed0", "no", "nr", "number", "row", "run", "trial"),
 }
 SIZES = {
@@ -27,11 +27,11 @@ def from_file(path: Path, truth: str, architecture: str | None) -> Sheet:
     """The sheet in a file."""
 
     def role(name: str) -> str | None:
-        if name == architecture or key(name) in files.ARCHITECTURE:
+        if name == architecture or key(name) in rules.ARCHITECTURE:
             return "architecture"
         if key(name) == key(truth):
             return "truth"
-        return "metric" if files.kind_of(name) or key(name) == "truth" else None
+        return "metric" if rules.kind_of(name) or key(name) == "truth" else None
 
     # With no space to check it, only brackets show where an unquoted architecture ends.
     def is_whole(text: str) -> bool:
@@ -67,9 +67,9 @@ def evidence_of(
         raise sheet.error("there are no rows under the header")
     rows = _rows(sheet, identity)
     networks = list(zip(rows["space"], rows["architecture"], strict=True))
-    files.check_one_epoch(sheet, list(zip(networks, sheet.labels("proxy"), strict=True)))
-    values, metric = files.read_metric(sheet, target, negate=negate)
-    runs = files.distinct_runs(sheet, networks, values)
+    rules.check_one_epoch(sheet, list(zip(networks, sheet.labels("proxy"), strict=True)))
+    values, metric = rules.read_metric(sheet, target, negate=negate)
+    runs = rules.distinct_runs(sheet, networks, values)
     if not runs:
         raise sheet.error(f"the column {sheet.names([target])} holds no number")
     means = {network: math.fsum(run) / len(run) for network, run in runs.items()}
@@ -78,7 +78,7 @@ def evidence_of(
     for name, column in zip(("params", "macs"), sizes.values(), strict=True):
         if column is not None:
             rows[name] = _sizes(sheet, column, networks)
-    if files.has_a_row_per_proxy(sheet):
+    if rules.has_a_row_per_proxy(sheet):
         scores = _long_scores(sheet, rows, proxies)
     else:
         columns = _proxy_columns(sheet, proxies, {target, identity}, sizes)
@@ -126,10 +126,10 @@ def _required(sheet: Sheet, name: str, setting: str) -> int:
 
 def _truth_column(sheet: Sheet, name: str) -> int:
     """The named column. "accuracy" also stands for its usual spellings."""
-    if name == "accuracy" and files.has_a_row_per_proxy(sheet) and sheet.find("truth") is not None:
+    if name == "accuracy" and rules.has_a_row_per_proxy(sheet) and sheet.find("truth") is not None:
         name = "truth"  # An accuracy beside it is a proxy's own.
     if name == "accuracy" and _column(sheet, name) is None:
-        found = [at for at, other in enumerate(sheet.header) if files.kind_of(other) == "accuracy"]
+        found = [at for at, other in enumerate(sheet.header) if rules.kind_of(other) == "accuracy"]
         found = [at for at, other in enumerate(sheet.header) if key(other) == "truth"] or found
         if len(found) > 1:
             raise sheet.error(
@@ -143,7 +143,7 @@ def _truth_column(sheet: Sheet, name: str) -> int:
 def _identity_column(sheet: Sheet, name: str | None) -> int | None:
     if name is not None:
         return _required(sheet, name, "architecture")
-    column, seed = sheet.find(*files.ARCHITECTURE, *ROW_IDS), sheet.find(*files.SEED)
+    column, seed = sheet.find(*rules.ARCHITECTURE, *ROW_IDS), sheet.find(*rules.SEED)
     if column is None and seed is not None and len(set(sheet.text(seed))) > 1:
         raise sheet.error(
             "the rows have seeds, but no column says which are the same network: "
@@ -160,16 +160,16 @@ def _rows(sheet: Sheet, identity: int | None) -> pd.DataFrame:
     else:
         names = sheet.text(identity)
     groups = []
-    for keys in files.GROUPS:
+    for keys in rules.GROUPS:
         if (column := sheet.find(*keys)) is not None and any(labels := sheet.text(column)):
             if "" in labels:
                 raise sheet.error(f"{sheet.names([column])} is empty", labels.index(""))
             spelling = {label.lower(): label for label in reversed(labels)}
             groups.append([spelling[label.lower()] for label in labels])
     spaces = [" / ".join(labels) for labels in zip(*groups, strict=True)] or Path(sheet.source).stem
-    families = [family or (math.nan, math.nan) for family in files.read_lineage(sheet)]
+    families = [family or (math.nan, math.nan) for family in rules.read_lineage(sheet)]
     rows = pd.DataFrame(families, columns=["lineage", "generation"], dtype=float)
-    return rows.assign(space=spaces, architecture=names, seed=sheet.labels(*files.SEED))
+    return rows.assign(space=spaces, architecture=names, seed=sheet.labels(*rules.SEED))
 
 
 def _size_column(sheet: Sheet, keys: tuple[str, ...]) -> int | None:
@@ -181,7 +181,7 @@ def _sizes(sheet: Sheet, column: int, networks: list[Any]) -> list[float]:
     """Each row's size, from whichever row of its architecture gives it."""
     sizes = [size if size and math.isfinite(size) else None for size in sheet.numbers(column)]
     fix = "name the column that identifies a network with architecture="
-    files.check_constant(sheet, column, networks, fix, sizes)
+    rules.check_constant(sheet, column, networks, fix, sizes)
     known = {network: size for network, size in zip(networks, sizes, strict=True) if size}
     return [known.get(network, math.nan) for network in networks]
 

@@ -9,10 +9,10 @@ from harness.contracts import InputError, Space, Table
 from harness.data.downloads import fetch
 from harness.plan.model import DataFacts
 from harness.plan.user_files import read_truth
+from harness.settings.models import TRUTH_KEYWORDS
 from harness.settings.suggestions import unknown
 from harness.settings.values import revise, spell
 
-KEYWORDS = ("table", "train", "none")
 SIZE = ("layers", "channels")
 
 
@@ -30,7 +30,7 @@ def find_table(
         return own_table(name, space, data), []
     path = Path(truth).expanduser()
     if not path.is_file():
-        raise unknown("truth file or keyword", truth, KEYWORDS)
+        raise unknown("truth file or keyword", truth, TRUTH_KEYWORDS)
     if path.suffix.lower() != ".json":
         table, notes = read_truth(path, space)
         return table, [

@@ -20,6 +20,8 @@ from harness.render.document import (
     Paragraph,
     Table,
     Verdict,
+    write_csv,
+    write_report,
 )
 from harness.render.simulation_figures import outcomes, surfaces, tau_label
 from harness.settings.values import spell
@@ -27,9 +29,21 @@ from harness.simulation import noise, paper
 from harness.simulation.advice import Advice
 from harness.simulation.experiment import Experiment
 from harness.simulation.rastrigin import BOUND
+from harness.simulation.result import SimulationResult
 from harness.simulation.settings import SimulateSettings
 
 STATISTICS = {"mean": ("Mean", "Table 2"), "std": ("Standard deviation", "Table 3")}
+
+
+def publish(result: SimulationResult, experiment: Experiment, advice: Sequence[Advice]) -> None:
+    """Write the tables and both reports."""
+    write_csv(result.simulation, result.out / "simulation.csv")
+    for name, frame in (("advice.csv", result.advice), ("changes.csv", result.changes)):
+        if advice:
+            write_csv(frame, result.out / name)
+        else:  # an earlier run's advice would pass for this one's
+            (result.out / name).unlink(missing_ok=True)
+    write_report(document(experiment, result.simulation, advice), result.out)
 
 
 def verdict(settings: SimulateSettings, table: pd.DataFrame, advice: Sequence[Advice]) -> list[str]:

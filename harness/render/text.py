@@ -81,6 +81,6 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
 
-def count(amount: int, noun: str, plural: str = "") -> str:
+def count(amount: int, noun: str) -> str:
     """An amount with its noun."""
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+    return f"{amount:,} {noun if amount == 1 else noun + 's'}"

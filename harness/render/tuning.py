@@ -109,7 +109,7 @@ def _alone(tuning: Tuning, key: str) -> str:
 def _front(tuning: Tuning) -> Table:
     rows: list[list[str | Cell]] = []
     for trial in tuning.trials[tuning.trials.front].sort_values("seconds").to_dict("records"):
-        values = {key: trial.get(f"setting_{key}", trial.get(key)) for key in tuning.ranges}
+        values = {key: trial[setting_column(key)] for key in tuning.ranges}
         rows.append(
             [
                 Cell(str(trial["trial"]), trial["trial"]),

@@ -1,11 +1,14 @@
-"""Keeping one command's reports from overwriting another's."""
+"""Output folders, in which nothing is overwritten by another command or left half written."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from harness.contracts import InputError
 
@@ -22,6 +25,14 @@ MARKERS = (
     ("combined.json", "a calibration", ("calibrate",)),
     ("fidelity.csv", "a study", ("run", "correlate", "search", "tune", "calibrate")),
 )
+
+
+def output(given: Path | None, command: str, definition: str, *spaces: str) -> Path:
+    """The output folder. By default each definition has its own, so none overwrites another."""
+    names = [name.rpartition(":")[2].lower() for name in spaces]
+    label = names if len(names) < 2 else [f"{len(names)}-spaces"]
+    digest = hashlib.sha256(definition.encode()).hexdigest()[:6]
+    return unclaimed(given or Path("runs") / "-".join([command, *label, digest]), command)
 
 
 def unclaimed(out: Path, command: str) -> Path:
@@ -52,3 +63,27 @@ def claimed(out: Path, doing: str) -> Iterator[None]:
         raise InputError(f"another run is {doing} in {out}. Choose another out=.") from None
     with lock:
         yield
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_json(model: BaseModel, path: Path) -> None:
+    """Write the file whole or not at all, making its folder."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as file:
+            file.write(f"{model.model_dump_json(indent=1)}\n".encode())
+    except OSError as error:
+        raise InputError(f"can't write to the folder {path.parent}: {error.strerror}") from None

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInf
 MAX_ARCHITECTURES = 100_000
 MAX_REPEATS = 1000
 MAX_WORKERS = 1024
+TRUTH_KEYWORDS = ("table", "train", "none")
 DEFAULT_STORE = Path("runs/store.sqlite")
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -18,6 +19,9 @@ class Settings(BaseModel):
     """The base of every command's settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    unlisted: ClassVar[tuple[str, ...]] = ()
+    """Inherited keys that this command refuses or has no use for. `--help` leaves them out."""
 
 
 class RunnerSettings(Settings):
@@ -78,7 +82,7 @@ class SampleSettings(RunnerSettings):
     @field_validator("truth", mode="before")
     @classmethod
     def _keyword_in_lower_case(cls, truth: object) -> object:
-        is_keyword = str(truth).lower() in ("table", "train", "none")
+        is_keyword = str(truth).lower() in TRUTH_KEYWORDS
         return str(truth).lower() if is_keyword else truth
 
 

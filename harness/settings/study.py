@@ -1,6 +1,5 @@
 """Turning raw settings into checked ones, with their plug-ins."""
 
-import hashlib
 import json
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from harness import registry
 from harness.analyse.evidence import BASELINES
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.registry import COMBINED, REFERENCE, P, Registry
-from harness.settings.folders import unclaimed
+from harness.settings.folders import output
 from harness.settings.models import RunnerSettings
 from harness.settings.sources import gather
 from harness.settings.suggestions import unknown
@@ -47,6 +46,12 @@ class Study(Generic[S]):
             raise InputError(f"this command takes one name in proxies=, but has {len(names)}")
         return names[0]
 
+    def only_space(self) -> str:
+        """The name of the one space that was asked for."""
+        if len(self.spaces) != 1:
+            raise InputError(f"this command takes one name in spaces=, but has {len(self.spaces)}")
+        return next(iter(self.spaces))
+
     def check_sizes(self) -> None:
         """The baselines and the reference must describe one network: the space's full size."""
         sized = {REFERENCE: self.reference} | {name: self.proxies[name] for name in BASELINES}
@@ -63,13 +68,10 @@ class Study(Generic[S]):
         return replace(self, spaces={n: space for n, space in self.spaces.items() if n in spaces})
 
     def out(self, command: str, ignoring: Container[str] = ()) -> Path:
-        """The output folder. By default each study has its own, so none overwrites another."""
+        """The output folder. Studies that differ only in the ignored keys share one."""
         settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
-        what = json.dumps(settings, sort_keys=True)
-        digest = hashlib.sha256(what.encode()).hexdigest()[:6]
-        names = [name.rpartition(":")[2].lower() for name in self.spaces]
-        label = names[0] if len(names) == 1 else f"{len(names)}-spaces"
-        return unclaimed(self.settings.out or Path("runs") / f"{command}-{label}-{digest}", command)
+        definition = json.dumps(settings, sort_keys=True)
+        return output(self.settings.out, command, definition, *self.spaces)
 
 
 def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any]) -> Study[S]:
@@ -92,12 +94,9 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
 
     def make(kind: Registry[P], name: str) -> P:
         given = objects.get(name) or kind.load(name)
-        cls: type[P] = given if isinstance(given, type) else type(given)
         if not isinstance(given, type):
-            chosen = {key: getattr(given, key) for key in given.model_fields_set}
-            asked[name] = chosen | asked.get(name, {})
-        preset = cls.paper if settings.preset == "paper" else {}
-        return validate(cls, {**preset, **asked.get(name, {})}, f"{name}.")
+            asked[name] = _chosen(given) | asked.get(name, {})
+        return configure(given, settings.preset, asked.get(name, {}), f"{name}.")
 
     # Settings of plug-ins outside this study have no effect, but a mistake in them is reported.
     for name in asked.keys() - {*proxy_names, *space_names, REFERENCE}:
@@ -111,6 +110,16 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
         make(registry.references(), REFERENCE),
         asked,
     )
+
+
+def configure(given: type[P] | P, preset: str, asked: Mapping[str, Any], prefix: str = "") -> P:
+    """A plug-in with the preset's settings, under an instance's own, under those asked for."""
+    cls, own = (given, {}) if isinstance(given, type) else (type(given), _chosen(given))
+    return validate(cls, {**(cls.paper if preset == "paper" else {}), **own, **asked}, prefix)
+
+
+def _chosen(plugin: Plugin) -> dict[str, Any]:
+    return {key: getattr(plugin, key) for key in plugin.model_fields_set}
 
 
 def _is_saved(word: str) -> bool:

@@ -25,7 +25,7 @@ class Forecast:
     def __init__(
         self, taus: Sequence[float], generations: Sequence[int], found: Floats, blind: float
     ) -> None:
-        self.horizon, self.blind = generations[-1], blind
+        self.horizon = generations[-1]
         # At tau 0 a search is a blind pick, however long it runs.
         mean = np.insert(found.mean(axis=1), 0, blind, axis=0)
         error = np.insert(found.std(axis=1, ddof=1) / math.sqrt(found.shape[1]), 0, 0, axis=0)

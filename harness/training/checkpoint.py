@@ -1,34 +1,24 @@
 """The file from which a run resumes."""
 
-import os
 import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import torch
 
 from harness.contracts import InputError
+from harness.settings.folders import atomic
 from harness.settings.values import spell
+from harness.training.job import SOURCE
 
 FORMAT = 1
 NAME = "checkpoint.pt"
+REASONS = {
+    "data": "was trained on other images",
+    SOURCE: "was trained before the space's file was edited, and resumes only with that file",
+}
 PARTS = {"format", "identity", "network", "optimizer", "curve"}
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save(out: Path, identity: Mapping[str, Any], **state: Any) -> None:
@@ -54,8 +44,10 @@ def load(out: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
         raise refusal(f"has format {state['format']}, and this release reads {FORMAT}")
     if not isinstance(state, dict) or state.keys() != PARTS:
         raise refusal("is not a checkpoint of this program")
-    for key in (*identity, *state["identity"]):
-        if (before := state["identity"].get(key)) != (now := identity.get(key)):
+    # A checkpoint that doesn't record its space's file is taken on trust.
+    saved = {SOURCE: identity.get(SOURCE)} | state["identity"]
+    for key in (*identity, *saved):
+        if (before := saved.get(key)) != (now := identity.get(key)):
             change = f"has {key}={spell(before)}, and this run has {spell(now)}"
-            raise refusal("was trained on other images" if key == "data" else change)
+            raise refusal(REASONS.get(key, change))
     return state

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from harness.training.checkpoint import atomic
+from harness.settings.folders import atomic
 from harness.training.source import Source
 
 WEIGHTS, PROGRAM = "weights.pt", "model.pt2"

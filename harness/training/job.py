@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from harness.contracts import InputError, Proxy, Space
+from harness.plan.keys import Identity
 from harness.plan.user_files import read_architectures
 from harness.render.text import shorten
-from harness.settings.folders import unclaimed
+from harness.settings.folders import output
 from harness.settings.sources import gather
 from harness.settings.study import resolve
 from harness.training.settings import CROP_SIDES, JobSettings, TrainSettings, recipe_of
 
 ALIASES = {"architecture": "architectures", "space": "spaces"}
+SOURCE = "space source"
 STREAMING_KEYS = {"crop_area", "jitter"}
 
 
@@ -62,14 +64,14 @@ class Job:
     def identity(self, fingerprint: str) -> dict[str, Any]:
         """Everything that a checkpoint has to share with this run."""
         versions = {"space version": self.space.version, "recipe version": self.recipe.version}
-        return self.keys() | versions | {"data": fingerprint}
+        source = Identity.of(self.space_name, self.space).source
+        return self.keys() | versions | {"data": fingerprint} | ({SOURCE: source} if source else {})
 
     def out(self, fingerprint: str) -> Path:
         """The output folder. By default each run has its own."""
-        what = json.dumps(self.identity(fingerprint), sort_keys=True)
-        digest = hashlib.sha256(what.encode()).hexdigest()[:6]
-        label = self.space_name.rpartition(":")[2].lower()
-        return unclaimed(self.settings.out or Path("runs") / f"train-{label}-{digest}", "train")
+        # An edited space finds its old checkpoint and says so, rather than quietly starting afresh.
+        keys = {key: value for key, value in self.identity(fingerprint).items() if key != SOURCE}
+        return output(self.settings.out, "train", json.dumps(keys, sort_keys=True), self.space_name)
 
 
 def make_job(file: str | Path | None, overrides: Mapping[str, Any]) -> Job:
@@ -77,13 +79,12 @@ def make_job(file: str | Path | None, overrides: Mapping[str, Any]) -> Job:
     raw = {ALIASES.get(key, key): value for key, value in gather(file, overrides).items()}
     study = resolve(TrainSettings, None, raw)
     settings = study.settings
-    if len(study.spaces) > 1:
-        raise InputError(f"train takes one space, not {', '.join(study.spaces)}")
+    name = study.only_space()
     if settings.timeout is not None:
         raise InputError("train has no timeout. Stop it at any time: the same command resumes.")
     if settings.recipe != "imagenet" and (stray := STREAMING_KEYS & settings.model_fields_set):
         raise InputError(f"{min(stray)} applies to recipe=imagenet only")
-    ((name, space),) = study.spaces.items()
+    space = study.spaces[name]
     return Job(settings, name, space, _architecture(settings, space), recipe_of(study))
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from harness.contracts import Blueprint, InputError
+from harness.evaluate.size_limit import TooLarge, limited
 from harness.settings.values import revise
 from harness.training.job import Job, derived_seed
 from harness.training.ranks import Ranks
@@ -39,8 +40,7 @@ class Loop:
         torch.manual_seed(derived_seed(job.settings.seed, "weights"))
         network = self.build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
         self.network = network.to(ranks.device)
-        # In channels-last memory, torch 2.14's CPU gradient of a strided 1x1 convolution
-        # corrupts the heap if there are fewer than 8 channels.
+        # Channels-last memory is unsafe on the CPU: see `evaluate.networks._is_fragile`.
         on_gpu = ranks.device.type == "cuda"
         self.layout = torch.channels_last if on_gpu else torch.contiguous_format
         self.trainer = Trainer(
@@ -62,7 +62,11 @@ class Loop:
         size = recipe.layers or space.layers, recipe.channels or space.channels
         blueprint = Blueprint(source.shape, len(source.class_names), *size)
         blueprint = replace(blueprint, imagenet_stem=self.job.streams, **changes)
-        return space.build(space.parse(self.job.architecture), blueprint)
+        try:
+            with limited():
+                return space.build(space.parse(self.job.architecture), blueprint)
+        except TooLarge as reason:
+            raise InputError(str(reason)) from None
 
     def size(self) -> tuple[int, int]:
         """Parameters and multiply-adds, without the auxiliary head."""

@@ -1,7 +1,6 @@
 """The processes that `torchrun` starts, or just this one."""
 
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from harness.contracts import InputError
+from harness.evaluate import devices
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,7 @@ class Ranks:
     @property
     def hardware(self) -> str:
         """What the run is timed on."""
-        if self.device.type == "cuda":
-            name = torch.cuda.get_device_name(self.device)
-        else:
-            processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-            threads = torch.get_num_threads()
-            name = f"{processor}, {threads} thread{'s' * (threads > 1)}"
+        name = devices.hardware(str(self.device))
         return name if self.count == 1 else f"{self.count} ranks, each {name}"
 
     def share(self, indices: Tensor) -> Tensor:
@@ -80,17 +75,12 @@ def joined(wanted: str) -> Iterator[Ranks]:
 
 
 def _device(wanted: str, local_ranks: int) -> torch.device:
-    gpus = torch.cuda.device_count() if wanted != "cpu" and torch.cuda.is_available() else 0
-    if wanted == "cpu" or (wanted == "auto" and not gpus):
-        return torch.device("cpu")
-    index = int(wanted.partition(":")[2] or 0)
-    if index >= gpus:
-        raise InputError(f"device={wanted}, but torch sees {gpus} CUDA devices. Try device=auto.")
-    if local_ranks == 1:
-        return torch.device("cuda", index)
-    if ":" in wanted or local_ranks > gpus:
+    found = devices.matching(wanted)
+    if local_ranks == 1 or found == ["cpu"]:
+        return torch.device(found[0])
+    if local_ranks > len(found):
         raise InputError(
-            f"{local_ranks} ranks need a GPU each, and device={wanted} gives "
-            f"{1 if ':' in wanted else gpus}. Start fewer, or use device=cpu."
+            f"{local_ranks} ranks need a GPU each, and device={wanted} gives {len(found)}. "
+            "Start fewer, or use device=cpu."
         )
-    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    return torch.device(found[int(os.environ["LOCAL_RANK"])])

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
-from harness.evaluate.progress import say
+from harness.render.console import say
 from harness.render.text import duration
 from harness.render.training import publish, write_curve
 from harness.settings.folders import claimed

@@ -45,6 +45,8 @@ WARMUP_SHARE = 0.2
 class JobSettings(RunnerSettings):
     """The keys of `train` that are not the reference's."""
 
+    unlisted = ("cluster", "timeout", "store")
+
     spaces: tuple[str, ...] = Field(
         ("nasnet",), min_length=1, description="One space: a name, or module:Class"
     )

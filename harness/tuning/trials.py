@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -11,14 +10,14 @@ from typing import Any
 
 import optuna
 import pandas as pd
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from harness.analyse.statistics import pareto_front, spearman_with_failures_last
 from harness.contracts import InputError, Proxy, Range
 from harness.evaluate.bench import Bench
-from harness.evaluate.progress import say
 from harness.plan.keys import Identity
+from harness.render.console import say
 from harness.render.text import duration
 from harness.settings.values import revise, spell, spell_all
 
@@ -57,9 +56,11 @@ class Trials:
         self.default = bench.study.proxies[name]
         self.ranges = free_ranges(name, self.default, list(bench.study.asked.get(name, {})))
         self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
+        journal = str(out / FILE_NAME)
         try:
             self.study = optuna.create_study(
-                storage=JournalStorage(JournalFileBackend(str(out / FILE_NAME))),
+                # The default lock is a symbolic link, which Windows may not allow.
+                storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
                 study_name=f"{name}-{self._digest()}",
                 directions=["maximize"] if limit else ["maximize", "minimize"],
                 load_if_exists=True,
@@ -133,8 +134,7 @@ class Trials:
         # Optuna doesn't store a sampler's state, so each trial has its own seed.
         seed = (self.bench.study.settings.seed * 100_003 + len(finished)) % 2**32
         if 0 < len(finished) < GP_TRIALS and finished[-1].state == TrialState.COMPLETE:
-            with warnings.catch_warnings(action="ignore"):  # it is marked as experimental
-                return optuna.samplers.GPSampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+            return optuna.samplers.GPSampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
     def _try(self, trial: optuna.Trial) -> str:

@@ -1,0 +1,34 @@
+"""Choosing and naming devices. Torch is imported late, since a coordinator may not need it."""
+
+import platform
+from collections.abc import Callable
+
+from harness.contracts import InputError
+
+
+def count_gpus() -> int:
+    """How many CUDA devices torch can use."""
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def matching(wanted: str, counter: Callable[[], int] = count_gpus) -> list[str]:
+    """The devices that `device=` means."""
+    gpus = [f"cuda:{index}" for index in range(0 if wanted == "cpu" else counter())]
+    if wanted in ("cpu", "auto"):
+        return gpus or ["cpu"]
+    if chosen := [gpu for gpu in gpus if wanted in ("cuda", gpu)]:
+        return chosen
+    raise InputError(f"device={wanted}, but torch sees {len(gpus)} CUDA devices. Try device=auto.")
+
+
+def hardware(device: str) -> str:
+    """What this process's work on the device is timed on."""
+    import torch
+
+    if device != "cpu":
+        return torch.cuda.get_device_name(device)
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    threads = torch.get_num_threads()
+    return f"{processor}, {threads} thread{'s' * (threads > 1)}"
