@@ -88,12 +88,20 @@ def test_a_tuning_and_a_search_run_there(cluster, tmp_path, monkeypatch):
     pytest.importorskip("pygmo")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("harness.evaluate.runner.Pool", None)
-    Path("truth.csv").write_text("".join(f"w{n},{n + 40}\n" for n in range(1, 51)))
+    rows = (f"w{n},{n + 40}" for n in range(1, 51))
+    Path("truth.csv").write_text("\n".join(["architecture,accuracy", *rows]))
     keys = {"spaces": Widths, "truth": "truth.csv", "cluster": cluster[0], "device": "cpu"}
     tuned = harness.tune(proxies=Noisy(noise=0.1, sign=1), architectures=8, trials=2, **keys)
     assert tuned.trials.spearman.min() > 0.7
     found = harness.search(proxies=tuned.best, population=4, generations=2, **keys)
     assert found.history.score.corr(found.history.truth) > 0.99
+
+
+def test_the_data_is_sent_only_at_the_start(runner, monkeypatch):
+    runner.start()
+    monkeypatch.setattr(type(runner.dataset), "__reduce_ex__", None)
+    outcomes = runner.evaluate(runner.tasks(WIDTHS, ("moody", Moody()), ["w8", "w9"], [0]))
+    assert [outcome.score for outcome in outcomes] == [8, 9]
 
 
 def test_own_plug_ins_travel_and_their_crashes_spare_the_cluster(cluster, runner):

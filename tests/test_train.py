@@ -142,7 +142,7 @@ def test_an_architecture_is_picked_from_a_front(tmp_path):
         ("recipe=imagnet", "Did you mean imagenet?"),
         ("epochs=0", "epochs=0 is not valid"),
         ("warmup_epochs=3", "less than epochs"),
-        ("spaces=nasnet,macro", "one space"),
+        ("spaces=nasnet,macro", "one name in spaces="),
         ("architecture=" + "9 " * 300, "neither a file nor an architecture"),
         ("jitter=0", "recipe=imagenet only"),
         ("batch=71", "there are 70 training images"),
