@@ -2,6 +2,7 @@ import sqlite3
 
 import psutil
 import pytest
+import torch
 
 from harness import InputError
 from harness.data import digits
@@ -99,6 +100,8 @@ def test_cheapest_first_with_every_cost_recorded(runner):
     assert min(cost.seconds, cost.cpu_seconds, cost.peak_memory_mb) > 0
     assert cost.images == 100
     assert "1 thread" in outcome.hardware
+    vectors = torch.backends.cpu.get_cpu_capability()
+    assert outcome.hardware.endswith(vectors) == vectors.startswith("AVX")
 
 
 def test_only_the_reference_sees_the_test_images(runner, dataset):

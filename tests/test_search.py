@@ -165,6 +165,15 @@ def test_latency_is_replayed_or_announced_and_never_mixed(run, pool, tmp_path):
         run(objective="latency", generations=5)
 
 
+def test_latencies_stored_without_an_instruction_set_resume_on_one_but_not_on_two(run, pool):
+    run(objective="latency", generations=1)
+    pool.hardware = "a processor with AVX2"
+    assert run(objective="latency", generations=3).history.generation.max() > 1
+    pool.hardware = "a processor with AVX512"
+    with pytest.raises(InputError, match=r"AVX2; a processor with AVX512\)"):
+        run(objective="latency", generations=6)
+
+
 def test_failures_are_counted_and_kept_off_the_front(run):
     result = run(proxies=Fussy)
     failed = result.history[result.history.status == "failed"]

@@ -77,9 +77,10 @@ def _ranking(part: Part, space: str) -> Table:
 def _timed_on(part: Part, space: str) -> str:
     timed = part.scores[(part.scores.space == space) & (part.scores.hardware != "")]
     usual, *others = timed.hardware.value_counts().index
-    names = timed.groupby("hardware").proxy.unique()
+    by_hardware = timed.groupby("hardware")
+    names, counts = by_hardware.proxy.unique(), by_hardware.architecture.nunique()
     return f"Costs are from {usual}." + "".join(
-        f" Those of {', '.join(names[other])} are from {other}, and compare only roughly."
+        f" For {counts[other]:,} architectures, {', '.join(names[other])} ran on {other}."
         for other in others
     )
 

@@ -16,6 +16,7 @@ from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate import collect
 from harness.evaluate.bench import MIN_SIDE, Bench
+from harness.evaluate.devices import distinct
 from harness.evaluate.runner import Runner
 from harness.registry import COMBINED
 from harness.render import calibration as views
@@ -84,10 +85,8 @@ def execute(file: str | Path | None, overrides: Mapping[str, Any]) -> tuple[Cali
     write_study(keys, out / "combined.toml")
     write_csv(curve := _curve(bench, learner, count, settings.splits), out / "curve.csv")
     evidence = _with_combined(held_out, learner.scores(fit, unseen), bench.space_name)
-    if len(places := set(everything.scores.hardware) - {""}) > 1:
-        note = (
-            f"The parts were chosen on costs from different hardware ({'; '.join(sorted(places))})."
-        )
+    if len(places := distinct(everything.scores.hardware)) > 1:
+        note = f"The parts were chosen on costs from different hardware ({'; '.join(places)})."
         evidence = replace(evidence, notes=[note, *evidence.notes])
     calibration = views.Calibration(fit.parts, len(seen), trainings, curve)
     result = publish(

@@ -1,7 +1,7 @@
 """Choosing and naming devices. Torch is imported late, since a coordinator may not need it."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from harness.contracts import InputError
 
@@ -31,4 +31,13 @@ def hardware(device: str) -> str:
         return torch.cuda.get_device_name(device)
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     threads = torch.get_num_threads()
-    return f"{processor}, {threads} thread{'s' * (threads > 1)}"
+    # Virtual machines give one name to generations whose speeds differ twofold.
+    vectors = torch.backends.cpu.get_cpu_capability()
+    generation = f" with {vectors}" if vectors.startswith("AVX") else ""
+    return f"{processor}, {threads} thread{'s' * (threads > 1)}{generation}"
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The kinds of hardware. A CPU stored without its instruction set matches itself with one."""
+    known = set(names) - {""}
+    return sorted(known - {name.rpartition(" with AVX")[0] for name in known})

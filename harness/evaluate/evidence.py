@@ -9,6 +9,7 @@ from harness import registry
 from harness.analyse.evidence import Evidence
 from harness.contracts import PopulationProxy, Proxy, Table
 from harness.evaluate import collect
+from harness.evaluate.devices import distinct
 from harness.evaluate.store import Store
 from harness.plan.model import Plan, SpacePlan
 from harness.plan.truth import trained_table_name
@@ -40,7 +41,7 @@ def gather_evidence(
         frames.append(collect.scores_frame(plan, store, space, table, populations))
         notes += [*space.mismatches, *space.notes]
     scores = pd.concat(frames, ignore_index=True)
-    hardware, software = (sorted(set(scores[column]) - {""}) for column in ("hardware", "software"))
+    hardware, software = distinct(scores.hardware), sorted(set(scores.software) - {""})
     return Evidence(
         title=f"Proxy fidelity on {', '.join(plan.spaces)}",
         scores=scores,

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from harness.contracts import InputError, PopulationProxy, Proxy, Space
 from harness.evaluate.collect import rank_together
+from harness.evaluate.devices import distinct
 from harness.evaluate.progress import ProgressBar
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Outcome, Task
@@ -75,8 +76,7 @@ class Scorer:
 
     def hardware(self, column: str) -> list[str]:
         """Where a column was measured."""
-        places = {each[column].hardware for each in self.outcomes.values() if column in each}
-        return sorted(places - {""})
+        return distinct(each[column].hardware for each in self.outcomes.values() if column in each)
 
     def crashes(self) -> int:
         """How many architectures a later run will try again."""

@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from harness.analyse.statistics import pareto_front, spearman_with_failures_last
 from harness.contracts import InputError, Proxy, Range
 from harness.evaluate.bench import Bench
+from harness.evaluate.devices import distinct
 from harness.plan.keys import Identity
 from harness.render.console import say
 from harness.render.text import duration
@@ -156,7 +157,7 @@ class Trials:
         each = [spearman_with_failures_last(r.score, r.truth) for _, r in rows.groupby("seed")]
         if math.isnan(spearman := fmean(each or [math.nan])):
             return self._prune(trial, next(filter(None, rows.cause), "the score is constant"))
-        hardware = "; ".join(sorted(set(rows.hardware) - {""}))
+        hardware = "; ".join(distinct(rows.hardware))
         for key, value in {"spearman": spearman, "seconds": seconds, "hardware": hardware}.items():
             trial.set_user_attr(key, value)
         if self.limit:
