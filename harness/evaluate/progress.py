@@ -17,6 +17,8 @@ from harness.render.text import duration, plain
 
 LOG_SECONDS = 60
 """How often a log file, which can't show a bar, gets a line."""
+TELLING_EFFORT = 10
+"""Below it, a proxy only counts weights or operations, and its time predicts no other's."""
 
 Group = tuple[str, str]
 
@@ -62,9 +64,7 @@ class ProgressBar:
         self.left[group] -= 1
         self.done[group] += 1
         self.seconds[group] += outcome.measurements[-1].seconds or 0
-        eta = f"ETA {duration(math.ceil(self.seconds_left()))}"
-        if len(self.done) < len(self.left):
-            eta += " (a guess until the dearest proxy starts)"
+        eta = self.eta()
         self.bar.update(self.row, advance=1, description=plain(" ".join(group)), eta=eta)
         if self.summary and not self.left[group]:
             say(self.console, self.summary(*group))
@@ -72,6 +72,14 @@ class ProgressBar:
         if due and not self.console.is_terminal:
             self.logged = time.monotonic()
             say(self.console, f"{self.done.total()} done, {self.left.total()} left, {eta}")
+
+    def eta(self) -> str:
+        """The time left, in words."""
+        started = max(self.effort[group] for group in self.done)
+        if started < TELLING_EFFORT <= max(self.effort.values()):
+            return "no ETA yet"
+        guess = " (a guess until the dearest proxy starts)" * (len(self.done) < len(self.left))
+        return f"ETA {duration(math.ceil(self.seconds_left()))}{guess}"
 
     def seconds_left(self) -> float:
         """Measured times where there are some; elsewhere, a line through them against effort."""
