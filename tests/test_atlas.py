@@ -62,7 +62,7 @@ def test_the_report_names_no_architecture_and_warns_of_mixed_hardware(atlas, tmp
     mixed.scores.loc[mixed.scores.proxy == "meco", "hardware"] = "another"
     page = report.write(replace(atlas, training=mixed), tmp_path).read_text()
     assert "different hardware" in page
-    assert "Costs are from one machine. Those of meco are from another," in page
+    assert "Costs are from one machine. For 60 architectures, meco ran on another." in page
     assert not [file for file in tmp_path.iterdir() if "net0000" in file.read_text()]
 
 

@@ -40,7 +40,6 @@ NOTES = (
     "RWE was tuned on other cells of nb201, and has those settings on every space. The combination "
     "needs 50 fully trained architectures of its own space, which its cost leaves out.",
     "On darts, the zero-cost proxies see 8 cells and 16 channels, and not the full 20 and 36.",
-    "On nbmacro and darts, the combination chooses among 10 of the 15 zero-cost proxies.",
 )
 
 
@@ -71,11 +70,12 @@ def write(atlas: Atlas, out: Path) -> Path:
 
 def _ranking(part: Part, space: str) -> Table:
     caption = f"Rank correlation with {METRIC}, with 95% intervals. {CREDITS[space]}."
-    return study_tables.ranking(part.rows(space), f"{caption} {_timed_on(part, space)}")
+    timed_on = _timed_on(part.scores[part.scores.space == space])
+    return study_tables.ranking(part.rows(space), f"{caption} {timed_on}")
 
 
-def _timed_on(part: Part, space: str) -> str:
-    timed = part.scores[(part.scores.space == space) & (part.scores.hardware != "")]
+def _timed_on(scores: pd.DataFrame) -> str:
+    timed = scores[scores.hardware != ""]
     usual, *others = timed.hardware.value_counts().index
     by_hardware = timed.groupby("hardware")
     names, counts = by_hardware.proxy.unique(), by_hardware.architecture.nunique()
@@ -130,7 +130,7 @@ def _embedded(part: Part) -> Iterator[Block]:
     yield Paragraph(
         "Every proxy at the quick preset, on every architecture with shipped ground truth. The "
         "data is digits, which says little about CIFAR-10, where these three spaces have no "
-        "trained references. embedded.csv has every statistic."
+        "trained references. embedded.csv has every statistic. " + _timed_on(part.scores)
     )
     yield from (Verdict(verdict(part.fidelity)), Notes(part.notes))
     yield replace(study_figures.heat_map(part.fidelity), name="Heat map embedded")
