@@ -132,7 +132,9 @@ def _embedded(part: Part) -> Iterator[Block]:
         "data is digits, which says little about CIFAR-10, where these three spaces have no "
         "trained references. embedded.csv has every statistic. " + _timed_on(part.scores)
     )
-    yield from (Verdict(verdict(part.fidelity)), Notes(part.notes))
+    yield Verdict(verdict(part.fidelity))
+    if part.notes:
+        yield Notes(part.notes)
     yield replace(study_figures.heat_map(part.fidelity), name="Heat map embedded")
 
 

@@ -114,7 +114,9 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
         else:
             dots.append(corner + 0.03 + 0.94 * ranks.T)
         frames.append(corner + np.array([(1, 1), (0, 1), (0, 0), (1, 0), (1, 1), (0, 0)]))
-        axes.text(left, bottom + 1.17, text.shorten(row.proxy, 132 // across), size=6.5)
+        name = text.shorten(row.proxy, 132 // across)
+        shrink = max(1, across * len(name) / 106)  # or a long name runs into the next panel's
+        axes.text(left, bottom + 1.17, name, size=6.5 / shrink)
         value = text.estimate(row.spearman, row.spearman_low, row.spearman_high)
         axes.text(left, bottom + 1.05, value, size=6, color=GREY)
     axes.add_collection(LineCollection(frames, colors="#C5CBD3", linewidths=0.5, zorder=1))
