@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from harness.analyse.fidelity import analyse
-from harness.render.document import Paragraph
+from harness.render.document import Document, Notes, Paragraph, write_report
 from harness.render.study import publish
 from harness.render.study_verdict import verdict
 from harness.render.terminal import show
@@ -45,6 +45,11 @@ def browser():
         pytest.skip("chromium is not on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+def test_a_box_of_notes_appears_only_when_it_holds_some(tmp_path):
+    page = write_report(Document("Title", [Notes([]), Notes(["A caveat."])]), tmp_path).read_text()
+    assert page.count('class="notes"') == 1
 
 
 def test_a_clear_winner_is_recommended_with_a_cheaper_choice():

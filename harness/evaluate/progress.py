@@ -78,8 +78,10 @@ class ProgressBar:
         started = max(self.effort[group] for group in self.done)
         if started < TELLING_EFFORT <= max(self.effort.values()):
             return "no ETA yet"
-        guess = " (a guess until the dearest proxy starts)" * (len(self.done) < len(self.left))
-        return f"ETA {duration(math.ceil(self.seconds_left()))}{guess}"
+        eta = f"ETA {duration(math.ceil(self.seconds_left()))}"
+        if len(self.done) < len(self.left):
+            eta += " (a guess until the dearest proxy starts)"
+        return eta
 
     def seconds_left(self) -> float:
         """Measured times where there are some; elsewhere, a line through them against effort."""

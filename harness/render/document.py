@@ -9,7 +9,7 @@ import base64
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,7 +50,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Notes:
-    """Caveats, as a list."""
+    """Caveats, as a list. An empty one is left out of the report."""
 
     items: Sequence[str]
 
@@ -132,6 +132,8 @@ class Document:
 def write_report(document: Document, out: Path) -> Path:
     """Write report.md, report.html and figures/ in `out`, and return the page's path."""
     out.mkdir(parents=True, exist_ok=True)
+    shown = [block for block in document.blocks if not isinstance(block, Notes) or block.items]
+    document = replace(document, blocks=shown)
     figures = _save_figures(document, out / "figures")
     for name, escape in (("report.md", text.markdown), ("report.html", None)):
         page = _template(name, escape).render(document=document, figures=figures)

@@ -111,8 +111,7 @@ def picks(front: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
 
 def _blocks(result: SearchResult, context: Context) -> Iterator[Block]:
     yield Verdict(verdict(result, context))
-    if result.notes:
-        yield Notes(result.notes)
+    yield Notes(result.notes)
     if len(result.front):
         yield from _front(result, context)
         yield from _picks(result, context)

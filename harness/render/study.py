@@ -80,8 +80,7 @@ def publish(
     spaces = {str(space): rows for space, rows in fidelity.groupby("space")}
     rankings = [_ranking(evidence, space, rows) for space, rows in spaces.items()]
     write_latex(rankings, out / "fidelity.tex")
-    blocks: list[Block] = [Verdict(result.verdict)]
-    blocks += [Notes(evidence.notes)] if evidence.notes else []
+    blocks: list[Block] = [Verdict(result.verdict), Notes(evidence.notes)]
     blocks += [*extra, *_findings(evidence, fidelity, retained)]
     blocks += _method(evidence)
     write_report(Document(evidence.title, blocks, evidence.setting), out)
