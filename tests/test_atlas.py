@@ -66,6 +66,16 @@ def test_the_report_names_no_architecture_and_warns_of_mixed_hardware(atlas, tmp
     assert not [file for file in tmp_path.iterdir() if "net0000" in file.read_text()]
 
 
+def test_each_proxy_has_its_own_count_on_other_hardware(atlas, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "write_report", without_figures)
+    mixed = part(["nb201"], {"rwe": 1, "low-fidelity": 1, "meco": 1})
+    for proxy, count in (("meco", 50), ("rwe", 5)):
+        moved = mixed.scores.index[mixed.scores.proxy == proxy][:count]
+        mixed.scores.loc[moved, "hardware"] = "other"
+    page = report.write(replace(atlas, training=mixed), tmp_path).read_text()
+    assert "For 5 architectures, rwe ran on other. For 50 architectures, meco ran on other." in page
+
+
 def test_the_studies_pass_over_what_tuning_and_calibration_saw():
     def read(file):
         return tomllib.loads((HERE / file).read_text())

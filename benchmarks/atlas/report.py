@@ -76,12 +76,12 @@ def _ranking(part: Part, space: str) -> Table:
 
 def _timed_on(scores: pd.DataFrame) -> str:
     timed = scores[scores.hardware != ""]
-    usual, *others = timed.hardware.value_counts().index
-    by_hardware = timed.groupby("hardware")
-    names, counts = by_hardware.proxy.unique(), by_hardware.architecture.nunique()
+    usual = timed.hardware.value_counts().idxmax()
+    elsewhere = timed[timed.hardware != usual].groupby(["hardware", "proxy"])
+    counts = elsewhere.architecture.nunique().reset_index(name="n")
     return f"Costs are from {usual}." + "".join(
-        f" For {counts[other]:,} architectures, {', '.join(names[other])} ran on {other}."
-        for other in others
+        f" For {n:,} architectures, {', '.join(rows.proxy)} ran on {other}."
+        for (other, n), rows in counts.groupby(["hardware", "n"])
     )
 
 
@@ -132,9 +132,7 @@ def _embedded(part: Part) -> Iterator[Block]:
         "data is digits, which says little about CIFAR-10, where these three spaces have no "
         "trained references. embedded.csv has every statistic. " + _timed_on(part.scores)
     )
-    yield Verdict(verdict(part.fidelity))
-    if part.notes:
-        yield Notes(part.notes)
+    yield from (Verdict(verdict(part.fidelity)), Notes(part.notes))
     yield replace(study_figures.heat_map(part.fidelity), name="Heat map embedded")
 
 
