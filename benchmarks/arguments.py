@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 
 from harness import InputError
+from harness.settings.config import PLACEMENT_KEYS
 from harness.settings.sources import split_arguments
-from harness.settings.study import PLACEMENT_KEYS
 
 
 def read_keys(words: list[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness import InputError, registry
 from harness.contracts import Space, Table
-from harness.evaluate import collect
+from harness.evaluate import scores as collect
 from harness.evaluate.store import open_existing
 from harness.plan.model import Plan, study_file
 from harness.plan.sample import from_space

@@ -26,10 +26,10 @@ from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.registry import STRUCTURE
+from harness.settings.config import Config
 from harness.settings.models import UserPath
 from harness.settings.resolving import resolve
 from harness.settings.sources import split_arguments
-from harness.settings.study import Study
 from harness.support.text import estimate, markdown
 
 COLUMNS = (
@@ -145,7 +145,7 @@ def _from_tables(lands: dict[str, Landscape], settings: Settings) -> Iterator[st
             yield line(name, score, compare(land, looked_up(values), settings))
 
 
-def _from_proxies(lands: dict[str, Landscape], study: Study[Settings]) -> Iterator[str]:
+def _from_proxies(lands: dict[str, Landscape], study: Config[Settings]) -> Iterator[str]:
     settings = study.settings
     names = [name for word in settings.proxies for name in registry.proxies().expand(word)]
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
@@ -162,7 +162,7 @@ def _from_proxies(lands: dict[str, Landscape], study: Study[Settings]) -> Iterat
             print(f"{len(scorer.rows):,} distinct evaluations on {hardware}", file=sys.stderr)
 
 
-def _from_predictors(lands: dict[str, Landscape], study: Study[Settings]) -> Iterator[str]:
+def _from_predictors(lands: dict[str, Landscape], study: Config[Settings]) -> Iterator[str]:
     """The model of `calibrate proxies=structure`, each time on other random architectures."""
     settings, structure = study.settings, (STRUCTURE, registry.proxies().load(STRUCTURE)())
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:

@@ -25,9 +25,9 @@ from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.plan.sample import shuffled, table_order
+from harness.settings.config import Config
 from harness.settings.resolving import resolve
 from harness.settings.sources import split_arguments
-from harness.settings.study import Study
 from harness.settings.values import revise
 from harness.support.text import estimate
 
@@ -44,7 +44,7 @@ class Settings(SelectSettings):
     )
 
 
-def one_selection(study: Study[Settings], runner: Runner, seed: int) -> dict[str, float]:
+def one_selection(study: Config[Settings], runner: Runner, seed: int) -> dict[str, float]:
     """The figures after `trainings=`. The selection goes on, to test its predicted gain."""
     settings, budget = study.settings, study.settings.trainings
     longer = max(budget + OUTLOOK, settings.top_after or 0)
@@ -88,7 +88,7 @@ def _within_top(session: Session, paid: dict[str, float], truth: dict[str, float
     return spearman(forecast.predict(features(rest))[0], [truth[text] for text in rest])
 
 
-def selections(study: Study[Settings]) -> pd.DataFrame:
+def selections(study: Config[Settings]) -> pd.DataFrame:
     """A row of figures for each seed."""
     settings = study.settings
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from harness.commands.simulate.command import simulate
     from harness.commands.train.command import train
     from harness.commands.tune.command import tune
-    from harness.study.result import Result
+    from harness.reporting.result import Result
 
 __all__ = [
     "Blueprint",
@@ -62,7 +62,7 @@ __all__ = [
 
 # Imported on first use, so that workers and `--help` don't load what they won't need.
 _HOMES = {
-    "Result": "study.result",
+    "Result": "reporting.result",
     "calibrate": "commands.calibrate.command",
     "catalogue": "commands.listing",
     "check": "commands.check.command",

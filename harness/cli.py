@@ -16,9 +16,8 @@ from harness.commands.spelling import check_spelling
 from harness.contracts import InputError, Unsupported
 from harness.settings.models import Settings
 from harness.settings.sources import split_arguments
-from harness.settings.values import spell
-from harness.support.suggestions import unknown
-from harness.support.text import plain
+from harness.settings.values import format_value
+from harness.support.text import plain, unknown
 
 PROGRAM = "python -m harness"
 KEYS = "[key=value ...]"
@@ -240,7 +239,7 @@ def _help(name: str) -> str:
         for key, field in model.model_fields.items():
             if key in model.unlisted:
                 continue
-            default = "..." if field.is_required() else spell(field.default)
+            default = "..." if field.is_required() else format_value(field.default)
             lines += [f"  {key}={default}", textwrap.indent(field.description or "", " " * 6)]
         lines.append("")
     return "\n".join([*lines, f"example: {PROGRAM} {name} {command.example}"])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_serializer
+from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:
     import torch
@@ -111,9 +111,11 @@ class Table(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format: Literal[1, 2] = 1
+    format: Literal[3] = 3
     accuracy: dict[str, list[float]]
     """Canonical architecture text to accuracy in percent, one value for each seed."""
+    validation: dict[str, list[float]] = {}
+    """The same on validation data, if `accuracy` is on test data. Choices are made on this."""
     lineage: dict[str, tuple[int, int]] = {}
     """Architecture to (lineage, generation), where architectures have relatives."""
     metric: str = "accuracy (%)"
@@ -129,15 +131,9 @@ class Table(BaseModel):
     command: str = ""
     """The command that rebuilds the table."""
     editions: tuple[int, ...] = ()
-    """Format 2: the sizes that the table had before it grew. A sample takes older rows first."""
+    """The sizes that the table had before it grew. A sample takes older rows first."""
     seconds: float | None = None
-    """Format 2: the mean time of one training, on the hardware that `recipe` names."""
-
-    @model_serializer(mode="wrap")
-    def _in_the_oldest_format_that_fits(self, dump: Callable[[Any], dict[str, Any]]) -> Any:
-        fields, added = dump(self), ("editions", "seconds")
-        fields["format"] = 2 if any(map(fields.get, added)) else 1
-        return {name: value for name, value in fields.items() if value or name not in added}
+    """The mean time of one training, on the hardware that `recipe` names."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +164,7 @@ class Space(Plugin, Generic[Genome]):
     published_data: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """The data sets on which it has a published table, each with its class names if known.
 
-    `truth=` takes these names, which are in lower case. The first is `published_table`'s.
+    `truth=` takes these names, which are in lower case.
     """
 
     resizable: ClassVar[bool] = True
@@ -221,11 +217,10 @@ class Space(Plugin, Generic[Genome]):
         return {}
 
     def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table | None:
-        """Ground truth that others have published. `fetch` returns a hash-checked file."""
-        return None
+        """Ground truth that others have published. `fetch` returns a hash-checked file.
 
-    def published_table_on(self, data: str, fetch: Callable[[RemoteFile], Path]) -> Table | None:
-        """The table on one of `published_data` after the first."""
+        With several `published_data`, it also takes one's name as `data`, by default the first.
+        """
         return None
 
     def published_latency(self, fetch: Callable[[RemoteFile], Path]) -> dict[str, dict[str, float]]:
@@ -348,9 +343,6 @@ class Proxy(Plugin):
 
     tunable: ClassVar[Mapping[str, Range | Sequence[Any]]] = {}
     """The settings that `tune` varies, each with its range or its choices."""
-
-    former_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Defaults that have changed. An output folder that was started with them keeps them."""
 
     counts_size: ClassVar[bool] = False
     """Whether it only counts, and so takes the space's `published_input` in place of the data."""

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 from harness.adapters.functions import is_network
 from harness.adapters.models import Models
 from harness.contracts import InputError, Plugin, Proxy, Space
-from harness.support.suggestions import unknown
+from harness.support.text import unknown
 
 P = TypeVar("P", bound=Plugin)
 

@@ -21,7 +21,6 @@ class LowFidelity(ShortTraining):
         "shift": 0.125,
         "flip": True,
     }
-    former_defaults = {"layers": 3, "channels": 8, "images": 1280}
     tunable = {
         "layers": Range(2, 8),
         "channels": Range(4, 16, log=True),

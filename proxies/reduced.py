@@ -22,7 +22,6 @@ class Reduced(ShortTraining):
         "batch": 256,
         "clip": None,
     }
-    former_defaults = {"layers": 3, "channels": 8, "images": 640}
     tunable = {
         "layers": Range(2, 8),
         "channels": Range(4, 16, log=True),

@@ -103,10 +103,7 @@ class NB201(CategoricalSpace):
             ]
         }
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
-        return self.published_table_on("cifar10", fetch)
-
-    def published_table_on(self, data: str, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Callable[[RemoteFile], Path], data: str = "cifar10") -> Table:
         # The first file's own accuracies come from training on half of the data.
         cells = _column(fetch(CELLS), "file id", "arch str")
         percents = _column(fetch(ACCURACIES[data]), "index", "accuracy")

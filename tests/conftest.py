@@ -37,7 +37,7 @@ def pool(monkeypatch, no_gc):
 
     monkeypatch.setattr(runner, "_start_workers", Watched)
     # Walking the heap for the memory gauge is slow in a process that holds all of pytest.
-    monkeypatch.setattr("harness.evaluate.workers.cost._mallinfo", None)
+    monkeypatch.setattr("harness.evaluate.workers.measure._mallinfo", None)
     monkeypatch.setattr(Store, "__init__", _without_waiting_for_the_disk)
     return Watched
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from harness.evaluate.workers.pooling import BACKWARD, correct_pooling
+from harness.evaluate.workers.torch_faults import BACKWARD, correct_pooling
 
 
 @contextmanager

@@ -50,5 +50,5 @@ def noisy_study(n=24, count=6, space="toy", seed=0):
 
 def skip_figures(monkeypatch):
     """Each command has one test that draws its figures, and the others needn't."""
-    for module in ("study.result", "commands.search.report", "commands.train.report"):
+    for module in ("reporting.result", "commands.search.report", "commands.train.report"):
         monkeypatch.setattr(f"harness.{module}.write_report", without_figures)

@@ -11,10 +11,10 @@ from harness import InputError, Proxy
 from harness.calibration.model import Model, choose_parts
 from harness.calibration.proxy import Combined
 from harness.data import digits
-from harness.plan.fitting import caveats
 from harness.plan.model import DataFacts
+from harness.plan.notes import caveats
 from harness.render import document
-from harness.study import result as study
+from harness.reporting import result as study
 from tests.plugins import TRAINED, Rank, Widths, width
 
 

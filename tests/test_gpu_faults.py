@@ -20,8 +20,8 @@ from harness.evaluate.tasks import Measurement, Outcome, Request
 from harness.evaluate.withdrawn import is_withdrawn
 from harness.evaluate.workers import pool as pools
 from harness.evaluate.workers import process
-from harness.evaluate.workers.pooling import correct_pooling, is_faulty
-from harness.evaluate.workers.seats import free_seats
+from harness.evaluate.workers.cluster import free_seats
+from harness.evaluate.workers.torch_faults import correct_pooling, is_faulty
 from harness.settings.models import RunnerSettings
 from proxies.low_fidelity import LowFidelity
 from proxies.shared import precision

@@ -13,17 +13,17 @@ from harness.analyse.fidelity import analyse
 from harness.analyse.verdict import judge
 from harness.data import digits
 from harness.evaluate.store import Store
+from harness.experiment.study import gather_evidence
 from harness.plan.checks import check_early
 from harness.plan.model import DataFacts
 from harness.plan.planner import make_plan
 from harness.render.document import Code
+from harness.reporting.larger_study import LargerStudy
+from harness.reporting.verdict_file import write_verdict
+from harness.reporting.wording import verdict
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
 from harness.settings.sources import split_arguments
-from harness.study.evidence import gather_evidence
-from harness.study.larger_study import LargerStudy
-from harness.study.verdict_file import write_verdict
-from harness.study.wording import verdict
 
 DIGITS = DataFacts.of(digits.load())
 RUN = "python -m harness run"

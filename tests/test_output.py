@@ -14,9 +14,9 @@ import pytest
 import harness
 from harness import InputError
 from harness.cli import main
-from harness.plan.output import folder
-from harness.plan.output.definition import Definition
-from harness.study import result as study
+from harness.plan import folder
+from harness.plan.definition import Definition
+from harness.reporting import result as study
 from tests.plugins import Backwards, Noisy
 from tests.running import start_python
 

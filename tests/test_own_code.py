@@ -38,7 +38,7 @@ def write(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("harness.evaluate.workers.importing._late_imports", {})
+    monkeypatch.setattr("harness.evaluate.workers.payload._late_imports", {})
     yield write
     for name in [name for name in sys.modules if name.startswith("own")]:
         del sys.modules[name]
@@ -99,7 +99,7 @@ def test_a_module_that_is_imported_by_a_computed_name_is_noticed(write, pool, mo
         write("own_model.py", text)
         # Each command is as in a new process.
         sys.modules.pop("own_model", None)
-        monkeypatch.setattr("harness.evaluate.workers.importing._late_imports", {})
+        monkeypatch.setattr("harness.evaluate.workers.payload._late_imports", {})
         with runner(workers=0) as each:
             results += scores(each, WIDTHS, proxy, ["w1"])
     assert results == [1, 1, 22]

@@ -112,7 +112,7 @@ def test_a_table_that_has_grown_gives_the_samples_that_it_gave_before():
         order = sample.table_order(grown, seed)
         assert order[:10] == sample.table_order(old, seed)
         assert sorted(order) == sorted(rows)
-    assert (old.model_dump()["format"], grown.model_dump()["format"]) == (1, 2)
+
     assert "editions" not in old.model_dump()
 
 

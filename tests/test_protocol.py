@@ -20,7 +20,7 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.plan.truth import load_table
 from harness.settings.models import RunnerSettings
-from harness.settings.values import spell_all
+from harness.settings.values import format_keys
 from tests.studies import without_figures
 
 
@@ -73,7 +73,7 @@ def test_the_report_words_each_lead_by_its_interval():
 def test_references_are_trained_as_the_shipped_tables_were(trial):
     table = load_table(*trial.space.shipped_tables)
     assert trial.space.identity() == table.space_settings
-    assert f"Trained with {spell_all(searches.RECIPE.identity())}." in table.recipe
+    assert f"Trained with {format_keys(searches.RECIPE.identity())}." in table.recipe
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ from torch import nn
 
 from harness import Proxy
 from harness.data import digits
-from harness.evaluate.workers.layout import lay_out
 from harness.evaluate.workers.measure import measure
+from harness.evaluate.workers.torch_faults import lay_out
 from proxies import latency
 from proxies.low_fidelity import LowFidelity
 from proxies.reduced import SGD, Adam
@@ -119,7 +119,7 @@ def test_a_checkpoint_equals_a_run_of_its_length(data):
 def test_a_checkpoint_pays_for_training_so_far_and_its_own_validation(data, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr("harness.evaluate.workers.cost._queued_seconds", lambda: 0)
+    monkeypatch.setattr("harness.evaluate.workers.measure._queued_seconds", lambda: 0)
 
     def spend(seconds):
         clock[0] += seconds

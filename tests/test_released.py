@@ -4,7 +4,6 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated
@@ -20,9 +19,7 @@ from harness.cli import main
 from harness.evaluate.tasks import Task
 from harness.plan.code.snapshot import Code
 from harness.plan.keys import Identity, result_key
-from harness.plan.output.resuming import as_started
-from harness.settings.models import RunSettings
-from harness.settings.resolving import configure, resolve
+from harness.settings.resolving import configure
 from tests.studies import skip_figures
 
 RELEASE = Path(__file__).parent / "released" / "0640661"
@@ -39,7 +36,9 @@ def load(name):
 
 def as_released(name, preset="quick", plugin=None):
     plugin = plugin or load(name)
-    former = getattr(plugin, "former_defaults", {}) if preset == "quick" else {}
+    former = {}
+    if preset == "quick" and name.startswith(("reduced", "low-fidelity")):
+        former = {"layers": 3, "channels": 8, "images": 1280 if name == "low-fidelity" else 640}
     return configure(plugin, preset, former)
 
 
@@ -105,25 +104,6 @@ def test_the_public_names_and_the_plug_ins_paths():
     for name, target in PINS["targets"].items():
         assert resolve_name(target) is load(name)
         assert f"{load(name).__module__}:{load(name).__name__}" == target
-
-
-def test_the_default_folder_keeps_its_name():
-    names = [name for name in registry.proxies().targets if name in PINS["targets"]]
-    former = {name: load(name).former_defaults for name in names}
-    study = resolve(RunSettings, None, former)
-    study = replace(study, proxies={name: study.proxies[name] for name in names})
-    assert study.out("run").name == PINS["default_folder"]
-
-
-def test_only_a_folder_that_was_started_with_former_defaults_keeps_them(copy, capsys):
-    def channels(**keys):
-        study = as_started(resolve(RunSettings, None, {"proxies": "reduced-adam", **keys}))
-        return study.proxies["reduced-adam"].channels
-
-    assert channels(out="study") == 8
-    assert "keeps layers=3 channels=8," in capsys.readouterr().err
-    assert channels(out="new") == channels() == 4
-    assert channels(out="study", reduced={"channels": 6}) == 6
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from torch import nn
 
 from harness import Blueprint, registry
 from harness.evaluate.workers.evaluator import using_kernels
-from harness.evaluate.workers.layout import lay_out
+from harness.evaluate.workers.torch_faults import lay_out
 from proxies import fast
 from proxies.reference import Reference
 from proxies.shared.training import Trainer

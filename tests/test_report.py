@@ -24,10 +24,10 @@ from harness.render.document import (
     write_latex,
     write_report,
 )
-from harness.study.cost_figure import cost
-from harness.study.result import publish
-from harness.study.tables import for_paper
-from harness.study.terminal import show
+from harness.reporting.cost_figure import cost
+from harness.reporting.result import publish
+from harness.reporting.tables import for_paper
+from harness.reporting.terminal import show
 from harness.support.text import plain
 from tests.studies import evidence_of, noisy_study, without_figures
 
@@ -54,7 +54,7 @@ def result(tmp_path_factory):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("harness.study.result.write_report", without_figures)
+    monkeypatch.setattr("harness.reporting.result.write_report", without_figures)
 
 
 @pytest.fixture(scope="module")

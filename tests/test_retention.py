@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from harness.analyse.retention import ALL, LATER, Runs, holm, retention
-from harness.study.result import publish
-from harness.study.retention import summaries
+from harness.reporting.result import publish
+from harness.reporting.retention import summaries
 from tests.studies import evidence_of
 
 

@@ -10,8 +10,9 @@ import pytest
 import harness
 from harness import InputError
 from harness.contracts import Table
-from harness.plan.checks import check_truth
 from harness.plan.model import Plan
+from harness.plan.truth import check_truth
+from harness.settings.truth import TruthSource
 from spaces.shared.classes import CIFAR10, CIFAR100
 from tests.plugins import Noisy, Widths
 from tests.test_plan import DIGITS, plan
@@ -24,11 +25,9 @@ class Twice(Widths):
 
     published_data = {"rising": (), "falling": ("cat", "dog")}
 
-    def published_table(self, fetch):
-        return Table(accuracy={f"w{n}": [40 + n] for n in range(1, 51)}, data="rising", credit="Us")
-
-    def published_table_on(self, data, fetch):
-        return Table(accuracy={f"w{n}": [99 - n] for n in range(1, 51)}, data=data, credit="Us")
+    def published_table(self, fetch, data="rising"):
+        accuracy = {f"w{n}": [40 + n if data == "rising" else 99 - n] for n in range(1, 51)}
+        return Table(accuracy=accuracy, data=data, credit="Us")
 
 
 def run(truth, out="out"):
@@ -120,7 +119,7 @@ def test_only_run_takes_a_list(command, widths):
 
 
 def test_a_file_keeps_its_name_and_a_check_without_spaces_knows_every_table(widths):
-    check_truth("imagenet16-120")
+    check_truth(TruthSource.parse("imagenet16-120"))
     Path("truth.csv").rename("falling")
     assert sizes(run("falling")) == pytest.approx({NAME: 1})
 

@@ -114,7 +114,7 @@ def test_tables_give_the_published_accuracies(fetch):
 
 @pytest.mark.parametrize(("data", "best"), [("cifar100", 73.51), ("imagenet16-120", 47.31)])
 def test_nb201s_other_tables_give_the_published_accuracies(data, best, fetch):
-    table, usual = NB201().published_table_on(data, fetch), NB201().published_table(fetch)
+    table, usual = NB201().published_table(fetch, data), NB201().published_table(fetch)
     assert (table.data, list(table.accuracy)) == (data, list(usual.accuracy))
     assert round(max(table.accuracy.values())[0], 2) == best
 

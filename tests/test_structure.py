@@ -16,8 +16,8 @@ from harness.contracts import Blueprint
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Request
+from harness.experiment import learnt
 from harness.settings.models import RunnerSettings
-from harness.study import learnt
 from proxies.shared.anatomy import Kind, describe
 from proxies.structure import Structure
 from proxies.structure.features import features_of

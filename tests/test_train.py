@@ -22,8 +22,8 @@ from harness.commands.train.record import independent_images
 from harness.commands.train.stream import Streamed
 from harness.data.folder_listing import list_images
 from harness.data.image_files import open_image
-from harness.plan.output import folder as folders
-from harness.plan.output.definition import Definition
+from harness.plan import folder as folders
+from harness.plan.definition import Definition
 from tests.plugins import Widths
 
 ROOT = Path(__file__).parents[1]

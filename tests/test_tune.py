@@ -9,7 +9,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 import harness
 from harness import InputError, Proxy, Range, registry
 from harness.render import document
-from harness.study import result as study
+from harness.reporting import result as study
 from tests.plugins import TRAINED, Noisy, width
 
 NOISY = "tests.plugins:Noisy"

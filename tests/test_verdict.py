@@ -11,8 +11,8 @@ from harness.analyse.chance import adjusted_p_values
 from harness.analyse.fidelity import analyse
 from harness.analyse.sample_size import to_separate
 from harness.analyse.verdict import judge, pair_alpha
-from harness.study.tables import leading, ranking
-from harness.study.wording import verdict
+from harness.reporting.tables import leading, ranking
+from harness.reporting.wording import verdict
 from tests.simulations import DESIGNS, false_chance_claims, false_size_claims
 from tests.studies import evidence_of
 

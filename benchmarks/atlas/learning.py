@@ -12,10 +12,10 @@ from harness.calibration.learning import Learner
 from harness.commands.calibrate.settings import CalibrateSettings
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
+from harness.experiment.held_out import HeldOutStudy
 from harness.registry import STRUCTURE
 from harness.render.document import Block, Cell, Paragraph, Table
 from harness.settings.resolving import resolve
-from harness.study.held_out import HeldOutStudy
 
 TRAININGS = (20, 50, 100)
 SPLITS = 10

@@ -30,12 +30,12 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import canvas, styled
-from harness.settings.values import spell_all
-from harness.study import tables
-from harness.study.cost_figure import cost
-from harness.study.figures import draw_grid
-from harness.study.glossary import STATISTICS
-from harness.study.wording import conclusions
+from harness.reporting import tables
+from harness.reporting.cost_figure import cost
+from harness.reporting.figures import draw_grid
+from harness.reporting.glossary import STATISTICS
+from harness.reporting.wording import conclusions
+from harness.settings.values import format_keys
 from harness.support import text
 from proxies.rwe import RWE
 
@@ -150,8 +150,8 @@ def _tuning(atlas: Atlas) -> Table:
 
 def _method(atlas: Atlas) -> Iterator[Block]:
     settings = {
-        "rwe": spell_all(RWE().identity()),
-        TUNED: spell_all(tuned_rwe()),
+        "rwe": format_keys(RWE().identity()),
+        TUNED: format_keys(tuned_rwe()),
         "The rest": "The quick preset, except for what the study files say",
     }
     yield Heading("Method")

@@ -9,12 +9,12 @@ from typing import Any
 
 import harness
 from benchmarks.atlas.results import HERE, REPORTS, SEED, TUNED, SpaceStudy
+from harness.experiment.study import tables_by_heading
 from harness.plan.keys import Identity
 from harness.plan.model import FILE_NAME, Plan, SpacePlan
 from harness.plan.truth import source_of
 from harness.registry import BASELINES
-from harness.settings.study import SIZE
-from harness.study.evidence import tables_by_heading
+from harness.settings.config import SIZE
 from harness.support.text import listed
 from spaces.torchvision_models import WEIGHTS
 

@@ -19,7 +19,7 @@ from harness.evaluate.devices import matching
 from harness.evaluate.store import Store, open_existing
 from harness.settings.models import RunnerSettings
 from harness.settings.values import validate
-from harness.support.console import say, tell
+from harness.support.console import log, say
 from harness.support.files import load_json
 from harness.support.optional import pygmo
 from harness.support.text import count
@@ -49,7 +49,7 @@ def run_slice(seconds_spent: float = 0, /, **given: Any) -> bool:
         try:
             with _alarm(work.seconds_left()):
                 for step in filter(keys.steps.__contains__, STEPS):
-                    tell(f"Step: {step}")
+                    log(f"Step: {step}")
                     ACTIONS[step](work)
         except TimeUp:
             say("Time is up. The same command goes on. If a slice adds nothing, raise minutes=.")

@@ -11,14 +11,14 @@ from benchmarks.gpu.work import TimeUp, Work
 from harness import InputError
 from harness.analyse.statistics import rank_correlation
 from harness.contracts import Proxy
-from harness.evaluate.collect import Row
 from harness.evaluate.estimate import GPU_STEPS
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row
 from harness.evaluate.tasks import Request
 from harness.plan.sample import from_space
 from harness.registry import REFERENCE
 from harness.settings.values import revise
-from harness.support.console import tell
+from harness.support.console import log
 from proxies.reference import Reference
 from proxies.size import Params
 
@@ -111,7 +111,7 @@ def _reference(work: Work, runner: Runner) -> Reference:
     if work.progress.epochs is None:
         work.progress.epochs = work.keys.epochs or _epochs_that_fit(work, runner)
         work.save()
-        tell(f"Each reference trains for {work.progress.epochs} epochs.")
+        log(f"Each reference trains for {work.progress.epochs} epochs.")
     return revise(work.sizes.reference, epochs=work.progress.epochs)
 
 

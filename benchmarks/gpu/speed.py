@@ -19,9 +19,9 @@ from harness import InputError, registry
 from harness.contracts import Blueprint, Data, Proxy, Space
 from harness.evaluate import devices
 from harness.evaluate.tasks import Request
-from harness.evaluate.workers.pooling import correct_pooling
+from harness.evaluate.workers.torch_faults import correct_pooling
 from harness.settings.values import revise
-from harness.support.console import tell
+from harness.support.console import log
 from harness.support.text import count
 from proxies.rwe import TRAIN_SHARE
 
@@ -69,7 +69,7 @@ def time_everything(work: Work) -> None:
             )
             work.progress.timings.append(timing)
             work.save()
-            tell(f"{race.name}, {way}: {fmean(seconds):.3g} s an architecture")
+            log(f"{race.name}, {way}: {fmean(seconds):.3g} s an architecture")
 
 
 def races(sizes: Sizes) -> list[Race]:

@@ -26,7 +26,7 @@ from harness.render.document import (
     write_csv,
     write_report,
 )
-from harness.settings.values import spell_all
+from harness.settings.values import format_keys
 from harness.support.text import count, estimate, listed
 
 TITLE = "The RWE paper's own test"
@@ -209,18 +209,18 @@ def _method(findings: Sequence[Findings]) -> Iterator[Block]:
         "correlation was computed. No costs are given, since the machine had other work."
     )
     settings = {"layers", "channels", "images"}
-    scored = spell_all(SEARCHED.model_dump(include=settings))
+    scored = format_keys(SEARCHED.model_dump(include=settings))
     method = {"RWE": f"{scored}. A fifth of the images are kept for validation."}
     for each in findings:
         trial, truth = each.trial, each.table.credit
         if trial.trainings:
             truth = (
                 f"{count(trial.trainings, 'training')} of {RECIPE.epochs} epochs at "
-                f"{spell_all(trial.space.identity())}, with the recipe of the shipped table"
+                f"{format_keys(trial.space.identity())}, with the recipe of the shipped table"
             )
         short = trial.low_fidelity.model_dump(include={*settings, "valid_images", "epochs"})
         method[trial.name] = (
-            f"Images: {each.data}. Low-fidelity: {spell_all(short)}. Truth: {truth}."
+            f"Images: {each.data}. Low-fidelity: {format_keys(short)}. Truth: {truth}."
         )
     yield Facts(method)
     yield Notes([*NOTES, *(note for each in findings for note in each.notes)])

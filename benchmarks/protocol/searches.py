@@ -13,15 +13,15 @@ from harness.commands.search.settings import PAPER
 from harness.contracts import Proxy, Space, Table
 from harness.data.catalogue import load_dataset
 from harness.data.dataset import Dataset
-from harness.evaluate.collect import accuracies
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import accuracies
 from harness.evaluate.tasks import Request
 from harness.plan.model import DataFacts
 from harness.plan.sample import table_order
 from harness.plan.truth import mismatches, own_table
 from harness.registry import REFERENCE
 from harness.settings.models import RunnerSettings
-from harness.support.console import tell
+from harness.support.console import log
 from proxies.low_fidelity import LowFidelity
 from proxies.reference import Reference
 from proxies.rwe import RWE
@@ -87,7 +87,7 @@ def measure(trial: Trial, images: Dataset, settings: RunnerSettings) -> Findings
     table = own_table(trial.name, trial.space, facts)
     finals = []
     for seed in range(SEARCHES):
-        tell(f"{trial.name}: search {seed + 1} of {SEARCHES}.")
+        log(f"{trial.name}: search {seed + 1} of {SEARCHES}.")
         with Runner(dataset, settings.model_copy(update={"seed": seed})) as runner:
             final = final_generation(runner, trial, **PAPER)
             runs = _train(runner, trial, final) if trial.trainings else table.accuracy

@@ -10,7 +10,7 @@ from pydantic import Field, create_model
 
 from harness.adapters.functions import accepts, is_network
 from harness.contracts import Blueprint, InputError, Space
-from harness.support.suggestions import unknown
+from harness.support.text import unknown
 
 if TYPE_CHECKING:
     from numpy.random import Generator

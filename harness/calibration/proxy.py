@@ -14,11 +14,11 @@ from pydantic import Field, PrivateAttr
 from harness import registry
 from harness.calibration.saved import SCORE, Part, Saved
 from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
-from harness.plan.fitting import Calibrated
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts
+from harness.plan.notes import Calibrated
+from harness.settings.config import SIZE
 from harness.settings.models import UserPath
-from harness.settings.study import SIZE
 from harness.settings.values import validate
 from harness.support.files import load_json
 

@@ -10,18 +10,17 @@ import pandas as pd
 
 from harness.commands.settings import CorrelateSettings
 from harness.contracts import InputError
-from harness.plan.output.contents import OUTPUTS
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
+from harness.plan.definition import Definition
+from harness.plan.folder import OUTPUTS, Folder
 from harness.registry import KINDS
-from harness.settings.folders import default_folder
+from harness.reporting.result import Result, publish
+from harness.reporting.terminal import show
+from harness.settings.config import default_folder
 from harness.settings.sources import gather
 from harness.settings.values import validate
-from harness.study.result import Result, publish
-from harness.study.terminal import show
 from harness.support.console import Console
 from harness.support.files import relative
-from harness.support.suggestions import unknown
+from harness.support.text import unknown
 from harness.tables.layout import Choices
 from harness.tables.score_table import read_evidence
 

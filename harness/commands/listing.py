@@ -11,12 +11,11 @@ from rich.text import Text
 from harness import registry
 from harness.contracts import InputError
 from harness.data.catalogue import DESCRIPTIONS
+from harness.settings.config import SIZE
 from harness.settings.models import RunSettings
-from harness.settings.study import SIZE
-from harness.settings.values import spell
+from harness.settings.values import format_value
 from harness.support.console import Console
-from harness.support.suggestions import unknown
-from harness.support.text import plain
+from harness.support.text import plain, unknown
 
 COLUMNS = ["kind", "name", "summary", "setting", "quick", "paper", "description"]
 
@@ -67,6 +66,6 @@ def _rows(kind: str, name: str, model: type[BaseModel]) -> list[list[str]]:
         if key in SIZE and not getattr(model, "resizable", True):
             continue
         quick = "required" if field.is_required() else field.get_default(call_default_factory=True)
-        values = [spell(quick), spell(paper.get(key, quick)), field.description or ""]
+        values = [format_value(quick), format_value(paper.get(key, quick)), field.description or ""]
         rows.append([kind, name, summary, key, *values])
     return rows or [[kind, name, summary, "", "", "", ""]]

@@ -10,7 +10,7 @@ from harness.evaluate.store import Store, open_existing
 from harness.evaluate.withdrawn import explanation
 from harness.settings.sources import gather
 from harness.settings.values import validate
-from harness.support.console import say, tell
+from harness.support.console import log, say
 from harness.support.text import count
 
 
@@ -23,7 +23,7 @@ def merge(other: str | Path, /, **settings: Any) -> int:
         with closing(Store(target)) as ours:
             added = ours.add(theirs)
     if theirs.withdrawn:
-        tell(explanation(len(theirs.withdrawn)))
+        log(explanation(len(theirs.withdrawn)))
     return added
 
 

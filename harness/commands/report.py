@@ -7,15 +7,15 @@ from typing import Any
 from harness.commands.run import run
 from harness.commands.settings import ReportSettings
 from harness.evaluate.store import Store
+from harness.experiment.saving import save_study
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
 from harness.plan.model import Plan, study_file
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
+from harness.reporting.result import Result
+from harness.reporting.terminal import show
 from harness.settings.sources import gather
 from harness.settings.values import validate
-from harness.study.result import Result
-from harness.study.saving import save_study
-from harness.study.terminal import show
-from harness.support.console import Console, tell
+from harness.support.console import Console, log
 
 
 def report(folder: str | Path, /, **settings: Any) -> Result:
@@ -28,7 +28,7 @@ def report(folder: str | Path, /, **settings: Any) -> Result:
         if any(map(store.get, plan.result_keys())):
             with target.claimed(Definition.of_plan(plan)):
                 return save_study(target, plan, store, {})
-    tell(f"{store_file} holds none of this study, so it is run again.")
+    log(f"{store_file} holds none of this study, so it is run again.")
     return run(file, out=out, store=store_file)
 
 

@@ -10,25 +10,23 @@ from typing import Any
 from harness.analyse.statistics import spearman
 from harness.contracts import Proxy
 from harness.data.catalogue import load_dataset, with_named_data
-from harness.evaluate import collect
+from harness.evaluate import scores as collect
 from harness.evaluate.runner import Runner
+from harness.experiment import learnt
+from harness.experiment.budget import fit_to_budget
+from harness.experiment.saving import save_study
+from harness.experiment.study import population_proxies, requests_of
 from harness.plan.checks import check_early
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
 from harness.plan.model import FILE_NAME, DataFacts, Plan, SpacePlan
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
-from harness.plan.output.resuming import as_started
 from harness.plan.planner import make_plan
 from harness.plan.truth import trained_table_name
+from harness.reporting.result import Result
+from harness.reporting.terminal import show
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
-from harness.study import learnt
-from harness.study.budget import fit_to_budget
-from harness.study.evidence import population_proxies
-from harness.study.requests import requests_of
-from harness.study.result import Result
-from harness.study.saving import save_study
-from harness.study.terminal import show
-from harness.support.console import Console, tell
+from harness.support.console import Console, log
 from harness.support.text import duration
 
 SAMPLE_KEYS = {"architectures", "skip", "truth", "seed", "budget"}
@@ -42,7 +40,7 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
     may also be classes, instances or functions, and `spaces` and `truth` may be dictionaries of
     models and of their accuracies.
     """
-    study = as_started(resolve(RunSettings, file, with_named_data(keys)))
+    study = resolve(RunSettings, file, with_named_data(keys))
     settings, pinned = study.settings, _pinned(file, keys)
     if not pinned:
         check_early(study)
@@ -79,7 +77,7 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
             runner.stop()
             if started:
                 save_study(folder, plan, runner.store, study.proxies)
-                tell(f"Partial report: {folder.path / 'report.html'}. The same command resumes.")
+                log(f"Partial report: {folder.path / 'report.html'}. The same command resumes.")
             raise
         runner.stop()
         return save_study(folder, plan, runner.store, study.proxies)
@@ -92,12 +90,12 @@ def present(result: Result) -> int:
 
 
 def _announce(plan: Plan, evaluations: int, stored: int) -> None:
-    tell(
+    log(
         f"{plan.settings['preset'].capitalize()} preset on {plan.data.name}: {evaluations:,} "
         f"evaluations, of which {stored:,} are stored."
     )
     for note in plan.notes:
-        tell(note)
+        log(note)
 
 
 def _pinned(file: str | Path | None, keys: Mapping[str, Any]) -> dict[str, SpacePlan]:

@@ -14,13 +14,12 @@ from harness.contracts import InputError, PopulationProxy, Proxy, Unsupported
 from harness.data.catalogue import with_named_data
 from harness.data.recent import Loaded, recent
 from harness.evaluate import devices
-from harness.evaluate.collect import Row, rank_together
+from harness.evaluate.scores import Row, rank_together
 from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.measure import measure
-from harness.evaluate.workers.networks import place
-from harness.evaluate.workers.output_count import OutputCount
+from harness.evaluate.workers.networks import OutputCount, place
 from harness.settings.models import RunnerSettings
-from harness.settings.proxy_list import proxies_of
+from harness.settings.resolving import proxies_of
 from harness.settings.values import validate
 from harness.support.generators import borrowed_generators
 

@@ -5,10 +5,10 @@ It only repeats checks that the command makes too, since calls from Python don't
 
 from collections.abc import Container, Mapping
 
-from harness.settings.models import RunnerSettings, SampleSettings, Settings, table_names
+from harness.settings.config import Config
+from harness.settings.models import RunnerSettings, SampleSettings, Settings
 from harness.settings.resolving import resolve
 from harness.settings.sources import flatten
-from harness.settings.study import Study
 from harness.settings.values import check_keys
 
 
@@ -22,13 +22,13 @@ def check_spelling(
         _check_study(resolve(model, file, keys), flatten(keys))
 
 
-def _check_study(study: Study[SampleSettings], given: Container[str]) -> None:
+def _check_study(study: Config[SampleSettings], given: Container[str]) -> None:
     # These two need NumPy. A saved study's own values are left to the command.
     if "data" in given:
         from harness.data.catalogue import check_name
 
         check_name(study.settings.data)
-    if "truth" in given and table_names(study.settings.truth):
-        from harness.plan.checks import check_truth
+    if "truth" in given and study.truth.names:
+        from harness.plan.truth import check_truth
 
-        check_truth(study.settings.truth, study.spaces.values())
+        check_truth(study.truth, study.spaces.values())

@@ -59,7 +59,7 @@ def from_arrays(arrays: Arrays, name: str, notes: list[str]) -> Dataset:
         test,
         targets.class_names,
         hashlib.sha256(f"{kind}{fingerprint(train, test)}".encode()).hexdigest()[:16],
-        is_folder=True,
+        is_users=True,
         has_images=inputs.are_images,
         vocabulary=inputs.vocabulary,
         input_scale=scale,

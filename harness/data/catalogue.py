@@ -8,8 +8,8 @@ from harness.contracts import InputError
 from harness.data import arrays, digits, folder, standard
 from harness.data.dataset import Dataset
 from harness.data.resizing import resized
-from harness.support.console import tell
-from harness.support.suggestions import unknown
+from harness.support.console import log
+from harness.support.text import unknown
 
 DESCRIPTIONS = {
     "digits": "Handwritten digits on photographs, 12x12. Embedded: needs no network",
@@ -31,7 +31,7 @@ def load_dataset(name: str, image_size: int | None = None) -> Dataset:
             f"{len(dataset.train):,} rows are for training and {len(dataset.test):,} for testing"
         )
         for line in (f"{dataset.description}. {sizes}.", *dataset.notes):
-            tell(line)
+            log(line)
     return resized(dataset, image_size) if image_size else dataset
 
 

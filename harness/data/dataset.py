@@ -77,7 +77,7 @@ class Dataset:
     """Empty for regression."""
     fingerprint: str
     mirror: bool = True
-    is_folder: bool = False
+    is_users: bool = False
     """Whether it is the user's own folder or file."""
     test_sources: NDArray[np.int64] | None = None
     """Where several test images are made from one original, the number of each one's."""

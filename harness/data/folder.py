@@ -38,7 +38,7 @@ def load(folder: Path, side: int | None = None) -> Dataset:
     if untested := len(listing.untested):
         description += f", with test images of only {len(classes) - untested} of its classes"
     train, test, digest = decoded.train, decoded.test, decoded.fingerprint
-    return Dataset(listing.name, description, train, test, classes, digest, is_folder=True)
+    return Dataset(listing.name, description, train, test, classes, digest, is_users=True)
 
 
 def _commonest_size(listing: Listing) -> Size:

@@ -12,7 +12,7 @@ from harness.data.dataset import TEST_SHARE
 from harness.data.folder_layout import composed, doubts, find_splits
 from harness.data.folder_tree import Tree
 from harness.data.image_files import UNREADABLE_SUFFIXES
-from harness.support.console import tell
+from harness.support.console import log
 from harness.support.text import count, listed, shorten
 
 MIN_IMAGES = 20
@@ -44,17 +44,17 @@ class Listing:
         sizes = Counter(label for _, label in self.train + self.test)
         classes = (f"{shorten(name, 30)} {sizes[n]:,}" for n, name in enumerate(self.class_names))
         source = f"from {self.test_folder}/" if self.test_folder else "held out"
-        tell(
+        log(
             f"Image folder {self.name}: {len(sizes):,} classes ({listed(classes, NAMES_SHOWN)}); "
             f"{len(self.train):,} training images and {len(self.test):,} test images {source}; "
             f"{size}; passed over {', '.join(self.passed_over) or 'no files'}."
         )
         for doubt in self.doubts:
-            tell(f"Warning: {doubt}.")
+            log(f"Warning: {doubt}.")
         if untested := self.untested:
             tested = len(sizes) - len(untested)
             scope = "only one class" if tested == 1 else f"only {tested:,} classes"
-            tell(
+            log(
                 f"Warning: test accuracy covers {scope} of {len(sizes):,}, "
                 f"since no test image is of {listed(untested)}."
             )

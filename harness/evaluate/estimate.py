@@ -10,7 +10,7 @@ from harness.evaluate.eta import Group, group_of
 from harness.evaluate.tasks import Task
 from harness.evaluate.workers.base import Workers
 from harness.settings.values import revise
-from harness.support.console import tell
+from harness.support.console import log
 from harness.support.text import duration
 
 TRIAL_ARCHITECTURES = 4
@@ -27,7 +27,7 @@ def announce_references(
         own = [task for task in references if task.space_name == name]
         seconds = estimate_seconds(pool, own, dataset)
         time = "no estimate, as the trials failed" if seconds is None else duration(seconds)
-        tell(f"Estimated time to train {len(own)} references for {name}: {time}.")
+        log(f"Estimated time to train {len(own)} references for {name}: {time}.")
         if seconds is not None:
             each[group_of(own[0])] = seconds / math.ceil(len(own) / pool.size)
     return each

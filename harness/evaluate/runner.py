@@ -7,25 +7,24 @@ from typing import Self
 from harness.adapters.models import Models
 from harness.contracts import InputError, Plugin
 from harness.data.dataset import Dataset
-from harness.evaluate.collect import Row, score_rows
 from harness.evaluate.devices import is_gpu
 from harness.evaluate.estimate import announce_references
 from harness.evaluate.eta import Group, with_pilot
 from harness.evaluate.progress import ProgressBar, Summary
 from harness.evaluate.saver import Saver
+from harness.evaluate.scores import Row, score_rows
 from harness.evaluate.store import Setup, Store
 from harness.evaluate.tasks import Outcome, Request, Task
 from harness.evaluate.withdrawn import explanation
 from harness.evaluate.workers.base import Workers
-from harness.evaluate.workers.importing import edited
-from harness.evaluate.workers.loaded import loaded_state
+from harness.evaluate.workers.payload import edited, loaded_state
 from harness.evaluate.workers.pool import Pool
 from harness.evaluate.workers.size_limit import check_sizes
 from harness.plan.code.snapshot import Snapshot
 from harness.plan.keys import Identity, result_key
 from harness.plan.model import ProxyPlan
 from harness.settings.models import RunnerSettings
-from harness.support.console import tell
+from harness.support.console import log
 from harness.support.text import count
 
 
@@ -97,7 +96,7 @@ class Runner:
         if on_start:
             on_start(len(tasks), len(tasks) - len(pending))
         if withdrawn := (self.store.withdrawn & tasks.keys()) - self.keys:
-            tell(explanation(len(withdrawn)))
+            log(explanation(len(withdrawn)))
         self.keys.update(tasks)
         self.store.describe((setup, [task.key for task in own]) for setup, own in by_setup if own)
         if pool:
@@ -175,7 +174,7 @@ class Runner:
                     causes.setdefault(task.label, []).append(outcome.measurements[-1].cause)
                 progress.advance(task, outcome)
         for label, own in causes.items():
-            tell(f"{label} crashed in {count(len(own), 'evaluation')}. The first: {own[0]}")
+            log(f"{label} crashed in {count(len(own), 'evaluation')}. The first: {own[0]}")
 
 
 def _start_workers(dataset: Dataset, settings: RunnerSettings) -> Workers:

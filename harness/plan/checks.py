@@ -1,37 +1,33 @@
 """Checks that report a mistake before any work, and most before the data is loaded."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from harness import registry
 from harness.contracts import InputError, Space
 from harness.data.dataset import Dataset
 from harness.plan.sample import is_file
+from harness.plan.truth import check_truth
+from harness.settings.config import Config
 from harness.settings.models import (
     MAX_ARCHITECTURES,
-    TRUTH_KEYWORDS,
     RunSettings,
     StudySettings,
-    table_names,
 )
-from harness.settings.study import Study
-from harness.support.suggestions import unknown
 from harness.tables.text_tables import read_lines
 from harness.tables.user_files import read_architectures
 
 MAX_EVALUATIONS = 2_000_000
 
 
-def check_early(study: Study[StudySettings]) -> None:
+def check_early(study: Config[StudySettings]) -> None:
     """Refuse a missing file, a file for several spaces, and a study that is too large."""
     settings, listed = study.settings, is_file(study.settings.architectures)
     study.check_sizes()
-    has_truth_file = settings.truth not in TRUTH_KEYWORDS and "." in settings.truth
+    has_truth_file = study.truth.kind == "file"
     if len(study.spaces) > 1 and (has_truth_file or listed):
         file = settings.truth if has_truth_file else settings.architectures
         raise InputError(f"{file} describes one space, but this study has {len(study.spaces)}")
-    check_truth(settings.truth, study.spaces.values())
+    check_truth(study.truth, study.spaces.values())
     if isinstance(settings.architectures, int) and not has_budget(settings):
         check_evaluations(study, settings.architectures * len(study.spaces))
     elif listed:
@@ -44,28 +40,10 @@ def has_budget(settings: StudySettings) -> bool:
     return isinstance(settings, RunSettings) and settings.budget is not None
 
 
-def check_truth(truth: str, spaces: Iterable[Space[Any]] = ()) -> None:
-    """Refuse a value of `truth=` that is no keyword, no file, and no list of published tables.
-
-    Those are the tables of `spaces`, or without them of any space that has a name.
-    """
-    if truth in TRUTH_KEYWORDS or Path(truth).expanduser().is_file():
-        return
-    named = registry.spaces()
-    kinds = [type(space) for space in spaces] or map(named.load, named.targets)
-    published = list(dict.fromkeys(data for kind in kinds for data in kind.published_data))
-    names = table_names(truth) or [truth]
-    for name in names:
-        if name not in published:
-            if len(names) > 1:
-                raise unknown("published table in truth=", name, published or TRUTH_KEYWORDS)
-            raise unknown("truth file or keyword", name, [*TRUTH_KEYWORDS, *published])
-
-
-def check_evaluations(study: Study[StudySettings], architectures: int) -> None:
+def check_evaluations(study: Config[StudySettings], architectures: int) -> None:
     """Refuse a study that would make too many evaluations of this many architectures."""
     settings = study.settings
-    trainings = settings.truth_repeats if settings.truth == "train" else 0
+    trainings = settings.truth_repeats if study.truth.trains else 0
     count = architectures * (len(study.proxies) * settings.repeats + trainings)
     if count > MAX_EVALUATIONS:
         raise InputError(

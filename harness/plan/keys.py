@@ -10,7 +10,7 @@ from pydantic import BaseModel, model_serializer
 
 from harness.contracts import Plugin, Proxy
 from harness.plan.code.snapshot import Snapshot, held_by
-from harness.settings.values import spell_all
+from harness.settings.values import format_keys
 
 WITHOUT_KERNELS = " kernels=false"
 UNREVISED_SPACES = ("nasnet", "macro", "deepneat", "darts", "nb201", "nbmacro")
@@ -71,7 +71,7 @@ class Identity(BaseModel):
         """The version, settings and any code of the user's, for people."""
         code = self.source.removesuffix(WITHOUT_KERNELS)
         marks = (f" code={code}" if code else "") + self.source.removeprefix(code)
-        details = f"{spell_all(self.settings)}{marks}".strip()
+        details = f"{format_keys(self.settings)}{marks}".strip()
         return f"version {self.version}: {details}" if details else f"version {self.version}"
 
 

@@ -12,9 +12,10 @@ from pydantic import BaseModel
 
 from harness.contracts import InputError, PopulationProxy, Proxy, Table
 from harness.data.dataset import Dataset
+from harness.migrations.studies import upgrade_study
 from harness.plan.keys import Identity, result_key
-from harness.settings.sources import VARY
-from harness.settings.variants import EACH
+from harness.settings.sources import EACH, VARY
+from harness.settings.truth import TruthSource
 from harness.support.files import load_json, relative, save_json
 
 FILE_NAME = "study.json"
@@ -42,7 +43,7 @@ class DataFacts(BaseModel):
     train: int
     valid: int
     test: int
-    is_folder: bool
+    is_users: bool
     """Whether it is the user's own folder or file."""
     majority: float | None = None
     """For the user's own classes, the test accuracy of always guessing the commonest."""
@@ -65,8 +66,8 @@ class DataFacts(BaseModel):
             train=dataset.search_images,
             valid=len(dataset.train) - dataset.search_images,
             test=len(dataset.test),
-            is_folder=dataset.is_folder,
-            majority=_majority(dataset) if dataset.is_folder and dataset.class_names else None,
+            is_users=dataset.is_users,
+            majority=_majority(dataset) if dataset.is_users and dataset.class_names else None,
             augmentable=dataset.augmentable,
             notes=dataset.notes,
         )
@@ -152,7 +153,7 @@ class SpacePlan(BaseModel):
 class Plan(BaseModel):
     """The contents of `study.json`."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     settings: dict[str, Any]
     given: dict[str, list[str]] = {}
     """Each proxy's settings that the user chose. The others were defaults."""
@@ -170,6 +171,11 @@ class Plan(BaseModel):
     versus: str = ""
     store_from_out: str = ""
     """Relative, so that `report` finds the store from any folder, and after both have moved."""
+
+    @property
+    def truth(self) -> TruthSource:
+        """Where its ground truth comes from."""
+        return TruthSource.parse(self.settings["truth"])
 
     def settings_of(self, label: str) -> dict[str, Any]:
         """Every setting of the proxy under this label."""
@@ -204,4 +210,4 @@ class Plan(BaseModel):
     @classmethod
     def load(cls, file: Path) -> "Plan":
         """Read a `study.json`."""
-        return load_json(cls, file.expanduser(), "a study that `run` wrote")
+        return load_json(cls, file.expanduser(), "a study that `run` wrote", upgrade_study)

@@ -10,27 +10,28 @@ import numpy as np
 from harness import registry
 from harness.contracts import InputError, Proxy, Space, Table
 from harness.data.downloads import Unavailable
-from harness.plan import fitting, sample, truth
+from harness.plan import notes as fitting
+from harness.plan import sample, truth
 from harness.plan.checks import check_evaluations, has_budget
 from harness.plan.keys import Identify, Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.plan.notes import on_proxies, on_space
 from harness.plan.sizes import Counts, default_counts
 from harness.registry import REFERENCE
-from harness.settings.models import RunSettings, StudySettings, is_own_table, table_names
-from harness.settings.study import Study
-from harness.support.suggestions import unknown
+from harness.settings.config import Config
+from harness.settings.models import RunSettings, StudySettings
+from harness.support.text import unknown
 
 S = TypeVar("S", bound=StudySettings)
 
 
 def make_plan(
-    study: Study[S],
+    study: Config[S],
     data: DataFacts,
     pinned: dict[str, SpacePlan],
     identify: Identify = Identity.of,
     counts: Mapping[str, Counts] | None = None,
-) -> tuple[Plan, Study[S]]:
+) -> tuple[Plan, Config[S]]:
     """The plan, and the study with each space at its references' size.
 
     `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
@@ -60,7 +61,7 @@ def make_plan(
     notes += on_proxies(study.proxies)
     for name, own in plans.items():
         notes += on_space(spaces[name], own.identity, study.proxies)
-    study, trains = replace(study, spaces=spaces), settings.truth == "train"
+    study, trains = replace(study, spaces=spaces), study.truth.trains
     reference = ProxyPlan.of(identify(REFERENCE, study.reference), study.reference)
     plan = Plan(
         settings=study.as_settings(),
@@ -79,7 +80,7 @@ def make_plan(
     return plan, study
 
 
-def proxy_plans(study: Study[S], identify: Identify) -> dict[str, ProxyPlan]:
+def proxy_plans(study: Config[S], identify: Identify) -> dict[str, ProxyPlan]:
     """The plan of each of the study's proxies, by label."""
     return {
         label: ProxyPlan.of(identify(study.names[label], proxy), proxy, label)
@@ -97,11 +98,11 @@ def _rival_row(versus: str, proxies: dict[str, ProxyPlan]) -> str:
     return row
 
 
-def _default_counts(study: Study[StudySettings], data: DataFacts) -> Counts:
+def _default_counts(study: Config[StudySettings], data: DataFacts) -> Counts:
     """Only `run` gives proxies different samples, and only where their truth costs nothing."""
     settings = study.settings
     is_free = (
-        isinstance(settings, RunSettings) and not settings.budget and is_own_table(settings.truth)
+        isinstance(settings, RunSettings) and not settings.budget and study.truth.kind == "table"
     )
     if is_free and settings.architectures is None:
         return default_counts(study.proxies, data.train, settings.default_count)
@@ -109,7 +110,7 @@ def _default_counts(study: Study[StudySettings], data: DataFacts) -> Counts:
 
 
 def _plan_space(
-    study: Study[StudySettings],
+    study: Config[StudySettings],
     name: str,
     space: Space[Any],
     data: DataFacts,
@@ -117,16 +118,14 @@ def _plan_space(
     counts: Counts,
 ) -> tuple[Space[Any], SpacePlan]:
     settings = study.settings
-    names = table_names(settings.truth) if isinstance(settings, RunSettings) else []
-    first, *others = names or [settings.truth]
-    table, notes = truth.find_table(first, name, space, data, study.truth)
-    other_tables = [truth.named_table(name, space, each) for each in others]
+    found, notes = truth.find_tables(study.truth, name, space, data)
+    table, other_tables = next(iter(found), None), found[1:]
     space = truth.at_table_size(space, table, study.asked.get(name, {}))
     chosen = _sample(settings, name, space, table, max(counts.values(), default=None))
     texts = chosen.architectures
     available = len(table.accuracy) - settings.skip if table else None
     if table:
-        surely_fits = is_own_table(settings.truth) and table.space_settings == space.identity()
+        surely_fits = study.truth.kind == "table" and table.space_settings == space.identity()
         if not surely_fits:  # reading a budget's 100,000 rows takes seconds
             _check_table_fits(name, space, texts)
         table = _restricted(table, texts)
@@ -227,7 +226,9 @@ def _mismatches(
 
 def _restricted(table: Table, architectures: list[str]) -> Table:
     known = {text: table.accuracy[text] for text in architectures if text in table.accuracy}
-    return table.model_copy(update={"accuracy": known, "lineage": {}, "editions": (), "format": 1})
+    return table.model_copy(
+        update={"accuracy": known, "lineage": {}, "editions": (), "validation": {}}
+    )
 
 
 def _check_table_fits(name: str, space: Space[Any], architectures: list[str]) -> None:

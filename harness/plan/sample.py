@@ -12,7 +12,8 @@ import numpy as np
 from harness.adapters.models import Models
 from harness.contracts import InputError, Space, Table
 from harness.plan.sizes import MAX_UNDER_BUDGET
-from harness.settings.models import MAX_ARCHITECTURES, StudySettings, is_own_table
+from harness.settings.models import MAX_ARCHITECTURES, StudySettings
+from harness.settings.truth import TruthSource
 from harness.tables.user_files import read_architectures
 
 PATIENCE = 5000
@@ -46,8 +47,7 @@ def _with_skipped(
     settings: StudySettings, name: str, space: Space[Any], table: Table | None, default: int | None
 ) -> Sample:
     wanted, skip = settings.architectures, settings.skip
-    is_users_truth = settings.truth not in ("train", "none") and not is_own_table(settings.truth)
-    if wanted is None and is_users_truth:
+    if wanted is None and TruthSource.parse(settings.truth).is_users:
         wanted = "all"
     if is_file(wanted):
         return _from_file(Path(str(wanted)).expanduser(), space, table)

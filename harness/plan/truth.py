@@ -1,64 +1,82 @@
 """Choosing a space's ground truth, and saying where it doesn't describe the study."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from harness import registry
 from harness.contracts import InputError, Neutral, Proxy, Space, Table
 from harness.data.downloads import fetch
-from harness.plan.given_truth import table_of
+from harness.migrations.studies import upgrade_table
 from harness.plan.model import DataFacts
-from harness.settings.models import GIVEN_TRUTH, table_names
-from harness.settings.study import SIZE
-from harness.settings.values import revise, spell
+from harness.settings.config import SIZE
+from harness.settings.truth import TruthSource
+from harness.settings.values import format_value, revise
 from harness.support.files import load_json
-from harness.support.text import listed
+from harness.support.text import listed, unknown
+from harness.tables.given import table_of
 from harness.tables.user_files import read_truth
+
+KEYWORDS = ("table", "train", "none")
 
 
 class NoTable(InputError):
     """The space has no table of its own that fits."""
 
 
-def find_table(
-    truth: str,
-    name: str,
-    space: Space[Any],
-    data: DataFacts,
-    given: Mapping[Any, Any] | None = None,
-) -> tuple[Table | None, list[str]]:
-    """The table that `truth=` means, if it means one, with notes on how it was read."""
-    if truth in ("train", "none"):
-        return None, []
-    if truth == GIVEN_TRUTH:
-        if given is None:
-            raise InputError(
-                "this study's ground truth was given in Python. Give it again there, as in "
-                'truth={"small": 71.2}, or name a file with truth=.'
-            )
-        return table_of(given, space, data)
-    if truth == "table":
-        return own_table(name, space, data), []
-    if names := table_names(truth):
-        if len(names) > 1:
-            raise InputError(f"truth={truth} lists several tables, which only `run` takes")
-        return named_table(name, space, names[0]), []
-    path = Path(truth).expanduser()
-    if path.suffix.lower() != ".json":
-        table, notes = read_truth(path, space)
-        size, keys = "", "data="
-        if space.resizable:
-            size = f" at layers={space.layers} channels={space.channels}"
-            keys = f"data=, {name}.layers= and {name}.channels="
-        return table, [
-            *notes,
-            f"{path.name} is taken to describe {name}{size} on {data.name}, which the proxies "
-            f"saw. If it doesn't, set {keys}.",
-        ]
-    table = load_table(path)
-    if table.space not in ("", name):
-        raise InputError(f"{path} describes the space {table.space}, not {name}")
-    return table, []
+def check_truth(truth: TruthSource, spaces: Iterable[Space[Any]] = ()) -> None:
+    """Refuse a missing file, and a table that none of `spaces` has, or by default no space."""
+    if not (truth.names or (truth.kind == "file" and not truth.path.is_file())):
+        return
+    named = registry.spaces()
+    kinds = [type(space) for space in spaces] or map(named.load, named.targets)
+    published = list(dict.fromkeys(data for kind in kinds for data in kind.published_data))
+    for name in truth.names or [truth.text]:
+        if name not in published and len(truth.names) > 1:
+            raise unknown("published table in truth=", name, published or KEYWORDS)
+        if name not in published:
+            raise unknown("truth file or keyword", name, [*KEYWORDS, *published])
+
+
+def find_tables(
+    truth: TruthSource, name: str, space: Space[Any], data: DataFacts
+) -> tuple[list[Table], list[str]]:
+    """The tables that `truth=` means, if it means any, with notes on how they were read."""
+    if truth.kind == "table":
+        named = [named_table(name, space, each) for each in truth.names]
+        return named or [own_table(name, space, data)], []
+    if truth.kind == "file":
+        table, notes = _read_file(truth, name, space, data)
+    elif truth.given is not None:
+        table, notes = table_of(truth.given, space, data.name, bool(data.class_names))
+    elif truth.kind == "given":
+        raise InputError(
+            "this study's ground truth was given in Python. Give it again there, as in "
+            'truth={"small": 71.2}, or name a file with truth=.'
+        )
+    else:
+        return [], []
+    return [table], notes
+
+
+def _read_file(
+    truth: TruthSource, name: str, space: Space[Any], data: DataFacts
+) -> tuple[Table, list[str]]:
+    if not truth.can_grow:
+        table = load_table(truth.path)
+        if table.space not in ("", name):
+            raise InputError(f"{truth.path} describes the space {table.space}, not {name}")
+        return table, []
+    table, notes = read_truth(truth.path, space)
+    size, keys = "", "data="
+    if space.resizable:
+        size = f" at layers={space.layers} channels={space.channels}"
+        keys = f"data=, {name}.layers= and {name}.channels="
+    return table, [
+        *notes,
+        f"{truth.path.name} is taken to describe {name}{size} on {data.name}, which the proxies "
+        f"saw. If it doesn't, set {keys}.",
+    ]
 
 
 def trained_table_name(space: str) -> str:
@@ -68,7 +86,7 @@ def trained_table_name(space: str) -> str:
 
 def load_table(path: Path) -> Table:
     """Read a table as `truth=train` writes it."""
-    return load_json(Table, path, "a reference table")
+    return load_json(Table, path, "a reference table", upgrade_table)
 
 
 def source_of(table: Table) -> str:
@@ -107,8 +125,8 @@ def mismatches(
     neutral = Neutral.values_of(space) if table.space_settings else {}
     trained = neutral | table.space_settings
     notes += [
-        f"The ground truth for {name} has {key}={spell(trained[key])}, "
-        f"and this study has {key}={spell(value)}."
+        f"The ground truth for {name} has {key}={format_value(trained[key])}, "
+        f"and this study has {key}={format_value(value)}."
         for key, value in (neutral | space.identity()).items()
         if trained.get(key, value) != value
     ]
@@ -117,7 +135,7 @@ def mismatches(
 
 def _same_name(table: Table, data: DataFacts) -> bool:
     """Published tables have no fingerprint. A folder is not the original, whatever its name."""
-    return not table.data_fingerprint and table.data == data.name and not data.is_folder
+    return not table.data_fingerprint and table.data == data.name and not data.is_users
 
 
 def own_table(name: str, space: Space[Any], data: DataFacts) -> Table:
@@ -143,8 +161,7 @@ def named_table(name: str, space: Space[Any], data: str) -> Table:
     """The space's published table on the data set of this name."""
     if data in space.published_data:
         is_first = data == next(iter(space.published_data))
-        table = space.published_table(fetch) if is_first else space.published_table_on(data, fetch)
-        if table:
+        if table := space.published_table(fetch, **({} if is_first else {"data": data})):
             return table
     others = [each for each in space.published_data if each != data]
     raise NoTable(
@@ -156,5 +173,5 @@ def named_table(name: str, space: Space[Any], data: str) -> Table:
 def _is_data(published: str, space: Space[Any], data: DataFacts) -> bool:
     """Whether the study's data is this data set, or a copy that has the same classes."""
     classes = space.published_data[published]
-    is_named = data.name == published and not data.is_folder
+    is_named = data.name == published and not data.is_users
     return is_named or (bool(classes) and classes == data.class_names)

@@ -15,30 +15,14 @@ from pydantic import (
 )
 
 from harness.contracts import Neutral
+from harness.settings.truth import TruthSource
 
 MAX_ARCHITECTURES = 100_000
 MAX_REPEATS = 1000
 MAX_WORKERS = 1024
-GIVEN_TRUTH = "dictionary"
-"""What a saved study says in place of ground truth that was given in Python."""
-TRUTH_KEYWORDS = ("table", "train", "none", GIVEN_TRUTH)
 DEFAULT_STORE = Path("runs/store.sqlite")
 
 UNITS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-
-
-def table_names(truth: str) -> list[str]:
-    """The published tables that `truth=` lists. A keyword lists none, and nor does a file."""
-    names = [name.strip() for name in truth.lower().split(",")]
-    are_words = all(re.fullmatch(r"[\w-]{1,40}", name) for name in names)
-    if not are_words or truth in TRUTH_KEYWORDS or Path(truth).is_file():
-        return []
-    return list(dict.fromkeys(names))
-
-
-def is_own_table(truth: str) -> bool:
-    """Whether `truth=` means tables that come with the space, and not the user's own."""
-    return truth == "table" or bool(table_names(truth))
 
 
 def _in_seconds(time: object) -> object:
@@ -141,13 +125,10 @@ class SampleSettings(RunnerSettings):
 
     @field_validator("truth", mode="before")
     @classmethod
-    def _words_in_lower_case(cls, truth: object) -> object:
+    def _in_its_usual_spelling(cls, truth: object) -> object:
         if isinstance(truth, list | tuple) and all(isinstance(name, str) for name in truth):
             truth = ",".join(truth)
-        if str(truth).lower() in TRUTH_KEYWORDS:
-            return str(truth).lower()
-        names = table_names(truth) if isinstance(truth, str) else []
-        return ",".join(names) if names else truth
+        return TruthSource.parse(str(truth)).text if isinstance(truth, str | None) else truth
 
 
 class StudySettings(SampleSettings):

@@ -1,6 +1,9 @@
 """Turning raw settings into checked ones, with their plug-ins."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -8,15 +11,18 @@ from harness import registry
 from harness.adapters.functions import name_of
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.registry import BASELINES, COMBINED, MODELS, REFERENCE, P, Registry
-from harness.settings import variants
-from harness.settings.models import GIVEN_TRUTH
-from harness.settings.sources import VARY, gather
-from harness.settings.study import SIZE, S, Study
-from harness.settings.values import validate
-from harness.support.suggestions import unknown
+from harness.settings.config import SIZE, Config, S
+from harness.settings.sources import EACH, VARY, flatten, gather
+from harness.settings.truth import GIVEN, TruthSource
+from harness.settings.values import format_value, validate
+from harness.support.text import unknown
+
+MAX_VARIANTS = 200
+
+Changes = dict[str, Any]
 
 
-def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any]) -> Study[S]:
+def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any]) -> Config[S]:
     """Check every setting. `model` has `proxies` and `spaces` if the command uses them."""
     raw = gather(file, overrides)
     prefix = f"{VARY}."
@@ -24,7 +30,7 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
         key[len(prefix) :]: raw.pop(key) for key in list(raw) if key.lower().startswith(prefix)
     }
     objects: dict[str, list[Any]] = {}
-    plain, truth = _plain_keys(raw, objects)
+    plain, given_truth = _plain_keys(raw, objects)
     settings = validate(model, plain)
 
     words: tuple[str, ...] = getattr(settings, "proxies", ())
@@ -38,7 +44,8 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
     rival = _rival(getattr(settings, "versus", None))
     proxy_names = list(dict.fromkeys([*BASELINES, *requested, *rival]))
     space_names = _space_names(getattr(settings, "spaces", ()), objects)
-    if truth is not None and len(space_names) > 1:
+    truth = replace(TruthSource.parse(getattr(settings, "truth", "none")), given=given_truth)
+    if given_truth is not None and len(space_names) > 1:
         raise InputError(f"truth describes one space, but this study has {len(space_names)}")
     asked = plugin_settings(raw, [*proxy_names, *space_names])
     grids = _grids(to_vary, proxy_names)
@@ -54,14 +61,14 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
     proxies, names, varied = {}, {}, {}
     for name in proxy_names:
         given = objects.get(name) or [registry.proxies().load(name)]
-        changes = variants.changes_of(name, grids[name]) if name in grids else [{}]
+        changes = changes_of(name, grids[name]) if name in grids else [{}]
         own, keys = _variants(name, given, settings.preset, asked.get(name, {}), changes)
         if keys:
             varied[name] = keys
         for each in given:
             asked[name] = _chosen(each) | asked.get(name, {})
         for proxy in own:
-            label = variants.label(name, proxy, keys)
+            label = variant_label(name, proxy, keys)
             proxies[label], names[label] = proxy, name
     if not model.learns:
         check_all_score(proxies)
@@ -75,7 +82,7 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
     for name, space in spaces.items():
         _check_resizable(name, space)
     reference = make(registry.references(), REFERENCE)
-    return Study(settings, proxies, spaces, reference, asked, names, varied, requested, truth)
+    return Config(settings, proxies, spaces, reference, asked, names, varied, requested, truth)
 
 
 def check_all_score(proxies: Mapping[str, Proxy]) -> None:
@@ -97,25 +104,25 @@ def configure(given: type[P] | P, preset: str, asked: Mapping[str, Any], prefix:
 
 def _plain_keys(
     raw: Mapping[str, Any], objects: dict[str, list[Any]]
-) -> tuple[dict[str, Any], dict[Any, Any] | None]:
+) -> tuple[dict[str, Any], Any]:
     """The command's own keys, with words in place of Python's objects, and any given truth."""
     plain = {key: value for key, value in raw.items() if "." not in key}
     for key, kind in (("proxies", registry.proxies()), ("spaces", registry.spaces())):
         if key in plain and not isinstance(plain[key], str):
             plain[key] = named(_listed(plain[key]), kind, objects)
     if hasattr(plain.get("truth"), "items"):  # a dictionary or a pandas Series
-        return plain | {"truth": GIVEN_TRUTH}, dict(plain["truth"].items())
+        return plain | {"truth": GIVEN}, plain["truth"]
     return plain, None
 
 
 def _variants(
-    name: str, given: list[Any], preset: str, asked: dict[str, Any], changes: list[variants.Changes]
+    name: str, given: list[Any], preset: str, asked: dict[str, Any], changes: list[Changes]
 ) -> tuple[list[Proxy], list[str]]:
     """Each class or instance with each change, and the settings that tell them apart."""
     proxies = [
         configure(each, preset, asked | change, f"{name}.") for each in given for change in changes
     ]
-    keys = [key for change in changes for key in change] + variants.differing(proxies)
+    keys = [key for change in changes for key in change] + differing(proxies)
     if keys and name in BASELINES:
         raise InputError(f"{name} is a baseline, and has no variants")
     return proxies, sorted(set(keys))
@@ -132,7 +139,7 @@ def _grids(to_vary: Mapping[str, Any], chosen: list[str]) -> dict[str, dict[str,
     for key, values in to_vary.items():
         owners = plugin_settings({key: values}, chosen)
         # A saved study's variants are simply dropped with their proxy.
-        if owners.keys().isdisjoint(chosen) and not key.endswith(f".{variants.EACH}"):
+        if owners.keys().isdisjoint(chosen) and not key.endswith(f".{EACH}"):
             raise InputError(
                 f"{VARY}.{key} is not a setting of one of this study's proxies. Write, for "
                 f"example: proxies=rwe {VARY}.rwe.images=256,1024"
@@ -232,3 +239,68 @@ def _owners(word: str, chosen: list[str]) -> list[str]:
         return [word]
     known = [name for kind in kinds for name in (*kind.targets, *kind.families) if name != "all"]
     raise unknown("proxy or space", word, dict.fromkeys([*known, *chosen]))
+
+
+def changes_of(name: str, varied: Mapping[str, Any]) -> list[Changes]:
+    """Each variant's settings, from the keys under `vary.NAME`."""
+    grid = {key: _values(value) for key, value in varied.items() if key != EACH}
+    listed = _values(varied.get(EACH, [])) if not grid else []
+    count = math.prod(map(len, grid.values())) if grid else len(listed)
+    if not 0 < count <= MAX_VARIANTS:
+        raise InputError(f"vary.{name} gives {count:,} variants, and takes 1 to {MAX_VARIANTS}")
+    if not all(isinstance(each, Mapping) for each in listed):
+        raise InputError(f"vary.{name}.{EACH} takes a list of tables of settings")
+    return listed or [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def differing(proxies: Sequence[Proxy]) -> list[str]:
+    """The settings in which these variants are not all alike."""
+    first, *others = (dict(proxy) for proxy in proxies)
+    return [key for key, value in first.items() if any(other[key] != value for other in others)]
+
+
+def variant_label(name: str, proxy: Proxy, varied: Iterable[str]) -> str:
+    """The name of a variant's rows, such as `rwe(images=256)`."""
+    settings = ", ".join(f"{key}={format_value(getattr(proxy, key))}" for key in varied)
+    return f"{name}({settings})" if settings else name
+
+
+def _values(given: Any) -> list[Any]:
+    if isinstance(given, str):
+        return [value for value in given.split(",") if value.strip()]
+    return list(given) if isinstance(given, Iterable) else [given]
+
+
+def proxies_of(items: Sequence[Any], preset: str, keys: Mapping[str, Any]) -> dict[str, Proxy]:
+    """By label. A dictionary holds one proxy's settings, and a plain key goes to all with it."""
+    kind = registry.proxies()
+    objects: dict[str, list[Any]] = {}
+    names = [name for word in named(items, kind, objects) for name in kind.expand(word)]
+    if not names:
+        raise InputError("the list of proxies is empty")
+    given = {name: objects.get(name) or [kind.load(name)] for name in names}
+    fields = {name: _settings_of(own[0]) for name, own in given.items()}
+    known = set().union(*fields.values())
+    plain = {k: v for k, v in keys.items() if k in known or not _has_owner(k, v)}
+    asked = plugin_settings(flatten({k: v for k, v in keys.items() if k not in plain}), list(given))
+    if strangers := asked.keys() - given.keys():
+        raise InputError(f"{min(strangers)} has settings here, but is not one of the proxies")
+    proxies: dict[str, Proxy] = {}
+    for name, own in given.items():
+        # A key that none has goes to each, for its error.
+        settings = {k: v for k, v in plain.items() if k in fields[name] or k not in known}
+        settings |= asked.get(name, {})
+        if size := settings.keys() & SIZE:
+            raise InputError(f"{min(size)} can't be set: a network is scored at the size it has")
+        made = [configure(each, preset, settings) for each in own]
+        proxies |= {variant_label(name, each, differing(made)): each for each in made}
+    check_all_score(proxies)
+    return proxies
+
+
+def _settings_of(proxy: Proxy | type[Proxy]) -> set[str]:
+    return set((proxy if isinstance(proxy, type) else type(proxy)).model_fields)
+
+
+def _has_owner(key: str, value: Any) -> bool:
+    return isinstance(value, Mapping) or "." in key

@@ -10,8 +10,11 @@ from typing import Any
 from harness.contracts import InputError
 from harness.support.files import read_versioned
 
-STUDY_FORMAT = 1
+STUDY_FORMAT, PLAN_FORMAT = 1, 2
+"""The versions of a TOML study file and of `study.json`."""
 VARY = "vary"
+EACH = "each"
+"""`vary.NAME.each` lists the variants one by one, where a grid would give too many."""
 DICTIONARY_KEYS = ("spaces", "proxies", "truth", "data")
 """A dictionary under one of these is its value, and not a plug-in's settings."""
 
@@ -55,7 +58,7 @@ def read_study(file: str | Path) -> dict[str, Any]:
     if not path.suffix and not path.exists():
         raise InputError(f"can't read the study file {path}. Settings are written key=value.")
     parse = json.loads if is_json else tomllib.loads
-    study = read_versioned(path, "a study file", parse, STUDY_FORMAT)
+    study = read_versioned(path, "a study file", parse, PLAN_FORMAT if is_json else STUDY_FORMAT)
     if is_json and "settings" not in study:
         raise InputError(f"{path} is not a study file")
     return {key: value for key, value in study.items() if key != "format"}

@@ -1,5 +1,6 @@
 """Checking values, as typed on a command line or written in a file, against a model."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -7,7 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from harness.contracts import InputError
-from harness.support.suggestions import suggestion
+from harness.support.text import suggestion
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -28,7 +29,7 @@ def validate(model: type[M], values: Mapping[str, Any], prefix: str = "") -> M:
         raise InputError(f"{prefix}{key}: {message}")
     if problem["type"] == "literal_error":
         message = suggestion(str(problem["input"]), _choices(fields[key].annotation))
-    raise InputError(f"{prefix}{key}={spell(values[key])} is not valid. {message}")
+    raise InputError(f"{prefix}{key}={format_value(values[key])} is not valid. {message}")
 
 
 def check_keys(model: type[BaseModel], keys: Iterable[str], prefix: str = "") -> None:
@@ -44,16 +45,22 @@ def revise(settings: M, **changes: Any) -> M:
     return validate(type(settings), {**dict(settings), **changes})
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A value as it is typed after `key=`."""
     if isinstance(value, list | tuple):
-        return ",".join(map(spell, value))
+        return ",".join(map(format_value, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def spell_all(settings: Mapping[str, Any]) -> str:
+def format_keys(settings: Mapping[str, Any]) -> str:
     """Settings as they are typed on a command line."""
-    return " ".join(f"{key}={spell(value)}" for key, value in settings.items())
+    return " ".join(f"{key}={format_value(value)}" for key, value in settings.items())
+
+
+def format_command(start: str, keys: Mapping[str, Any], file: str | PurePath = "") -> str:
+    """A command line, such as `python -m harness run` with a study file and keys."""
+    pairs = [f"{key}={format_value(value)}" for key, value in keys.items()]
+    return f"{start} {shlex.join([str(file), *pairs] if file else pairs)}"
 
 
 def _read(value: Any, annotation: Any) -> Any:

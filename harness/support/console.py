@@ -22,7 +22,7 @@ def say(text: str, console: Console | None = None) -> None:
     console.print(plain(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def tell(text: str) -> None:
+def log(text: str) -> None:
     """Print one line of progress, apart from the results."""
     say(text, Console(stderr=True))
 

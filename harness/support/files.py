@@ -12,6 +12,8 @@ from harness.contracts import InputError
 
 M = TypeVar("M", bound=BaseModel)
 
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+
 MAX_BYTES = 200_000_000
 
 
@@ -37,15 +39,19 @@ def save_json(model: BaseModel, path: Path) -> None:
     write_whole(path, f"{model.model_dump_json(indent=1)}\n".encode())
 
 
-def load_json(model: type[M], path: Path, kind: str) -> M:
-    """Read a file whose model lists the versions that it accepts in its `format` field."""
+def load_json(model: type[M], path: Path, kind: str, upgrade: Upgrade | None = None) -> M:
+    """Read a file at its model's `format`. One at an earlier format goes through `upgrade`."""
     newest = max(get_args(model.model_fields["format"].annotation))
+    contents = read_versioned(path, kind, json.loads, newest)
     try:
-        return model.model_validate(read_versioned(path, kind, json.loads, newest))
+        is_old = contents.get("format", newest) < newest
+        return model.model_validate(upgrade(contents) if upgrade and is_old else contents)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{path} is damaged, or is not {kind}: {where} {problem['msg']}") from None
+        cause = f"{'.'.join(map(str, problem['loc']))} {problem['msg']}"
+    except (KeyError, TypeError, AttributeError) as error:  # from an upgrade
+        cause = repr(error)
+    raise InputError(f"{path} is damaged, or is not {kind}: {cause}")
 
 
 def read_versioned(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import registry
 from harness.contracts import InputError
-from harness.support.console import tell
+from harness.support.console import log
 from harness.support.text import listed, shorten
 
 MAX_CHARACTERS = 5_000_000
@@ -66,7 +66,7 @@ def listed_in_python(
         passed_over.setdefault(reason, []).append(value)
     if passed_over:
         groups = "; ".join(f"{_names(group)} ({reason})" for reason, group in passed_over.items())
-        tell(f"{path.name}: read {_names(read)}. Passed over {groups}.")
+        log(f"{path.name}: read {_names(read)}. Passed over {groups}.")
     return [canonical(value.text) for value in read]
 
 

@@ -17,19 +17,18 @@ from harness.contracts import InputError
 from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.devices import mixed_hardware_notes
 from harness.evaluate.runner import Runner
+from harness.experiment.held_out import MIN_SIDE, HeldOutStudy
 from harness.plan.checks import check_early
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
 from harness.plan.model import ProxyPlan
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
-from harness.plan.output.resuming import as_started
 from harness.registry import BASELINES, COMBINED, KINDS
 from harness.render.document import write_csv
+from harness.reporting.result import Result, publish
+from harness.reporting.terminal import show
 from harness.settings.resolving import resolve
 from harness.settings.sources import write_study
-from harness.study.held_out import MIN_SIDE, HeldOutStudy
-from harness.study.result import Result, publish
-from harness.study.terminal import show
-from harness.support.console import Console, say, tell
+from harness.support.console import Console, log, say
 from harness.support.files import save_json
 
 STUDY_FILE = "combined.toml"
@@ -47,7 +46,7 @@ class CalibrationResult(Result):
 
 def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResult:
     """Calibrate on one space, and write the reports. The keywords are as for `run`."""
-    study = as_started(resolve(CalibrateSettings, file, with_named_data(keys)))
+    study = resolve(CalibrateSettings, file, with_named_data(keys))
     settings = study.settings
     if any(isinstance(proxy, Combined) for proxy in study.proxies.values()):
         raise InputError("a combination can't be a part of another")
@@ -58,11 +57,11 @@ def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResu
         count = settings.calibration or min(DEFAULT_CALIBRATION, len(holdout.architectures) // 2)
         seen, unseen = holdout.checked_split("calibration", count)
         with folder.claimed(Definition.of_plan(holdout.plan)):
-            tell(f"Calibrating on {len(seen)} architectures, with {len(unseen)} held out.")
+            log(f"Calibrating on {len(seen)} architectures, with {len(unseen)} held out.")
             try:
                 learner = Learner(holdout.whole(), _candidates(holdout), settings.price)
             except KeyboardInterrupt:
-                tell("The finished evaluations are stored. The same command resumes.")
+                log("The finished evaluations are stored. The same command resumes.")
                 raise
             runner.stop()
             fit, curve = learner.fit(seen), _curve(holdout, learner, count, settings.splits)

@@ -12,7 +12,7 @@ from harness.calibration.explanation import TellingFeature
 from harness.registry import COMBINED
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.study.features import what_matters
+from harness.reporting.features import what_matters
 from harness.support import text
 
 

@@ -15,16 +15,15 @@ from harness.commands.check.settings import FROZEN_KEYS, CheckSettings
 from harness.contracts import InputError
 from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.runner import Runner
+from harness.experiment.study import gather_evidence, requests_of
+from harness.plan.folder import check_writable
 from harness.plan.model import DataFacts, Plan, SpacePlan, study_file
-from harness.plan.output.folder import check_writable
 from harness.plan.planner import make_plan
 from harness.plan.truth import load_table, trained_table_name
 from harness.registry import BASELINES
 from harness.settings.resolving import resolve
 from harness.settings.sources import VARY, flatten
 from harness.settings.values import revise
-from harness.study.evidence import gather_evidence
-from harness.study.requests import requests_of
 from harness.support.files import write_whole
 
 REPORT = "check.md"

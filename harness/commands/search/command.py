@@ -13,23 +13,21 @@ from harness.commands.search.session import Session
 from harness.commands.search.settings import SearchSettings
 from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.runner import Runner
-from harness.plan.checks import check_truth
+from harness.plan.definition import Definition
+from harness.plan.folder import SEARCH_JUDGING_KEYS, Folder
 from harness.plan.model import row_labels
-from harness.plan.output.contents import SEARCH_JUDGING_KEYS
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
-from harness.plan.output.resuming import as_started
+from harness.plan.truth import check_truth
 from harness.settings.resolving import resolve
-from harness.settings.values import spell_all
-from harness.support.console import conclude, tell
+from harness.settings.values import format_keys
+from harness.support.console import conclude, log
 from harness.support.optional import pygmo
 
 
 def search(file: str | Path | None = None, /, **keys: Any) -> SearchResult:
     """Search one space with one proxy, and write the reports. The keywords are as for `run`."""
-    study = as_started(resolve(SearchSettings, file, with_named_data(keys)))
+    study = resolve(SearchSettings, file, with_named_data(keys))
     settings, space, proxy = study.settings, study.only_space(), study.only_proxy()
-    check_truth(settings.truth, study.spaces.values())
+    check_truth(study.truth, study.spaces.values())
     folder = Folder.of(study, "search")
     pygmo()  # so that its absence is reported before any long work
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
@@ -38,7 +36,7 @@ def search(file: str | Path | None = None, /, **keys: Any) -> SearchResult:
             study.as_settings(), study.given(), data.fingerprint, SEARCH_JUDGING_KEYS
         )
         with folder.claimed(definition):
-            tell(
+            log(
                 f"Searching {space} with {proxy} against {settings.objective} on "
                 f"{data.name}: {settings.generations} generations of {settings.population}."
             )
@@ -48,7 +46,7 @@ def search(file: str | Path | None = None, /, **keys: Any) -> SearchResult:
                 session.judge()
             except KeyboardInterrupt:
                 _save(folder, runner, session, finished=False)
-                tell(f"Partial report: {folder.path / 'report.html'}. The same command resumes.")
+                log(f"Partial report: {folder.path / 'report.html'}. The same command resumes.")
                 raise
             return _save(folder, runner, session, finished=True)
 
@@ -80,8 +78,8 @@ def _context(session: Session) -> Context:
             f"NSGA-II, population {settings.population}, {settings.generations} generations, "
             f"seed {settings.seed}; each architecture is evaluated once"
         ),
-        "Proxy": f"{label}, version {proxy.version}: {spell_all(proxy.identity())}",
-        "Space": f"{session.space_name}, version {space.version}: {spell_all(space.identity())}",
+        "Proxy": f"{label}, version {proxy.version}: {format_keys(proxy.identity())}",
+        "Space": f"{session.space_name}, version {space.version}: {format_keys(space.identity())}",
         "Cost": f"{scorer.cost} of the {network} network",
         "Data": f"{dataset.description} (fingerprint {dataset.fingerprint})",
         "Ground truth": session.truth.source(),

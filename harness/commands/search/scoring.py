@@ -7,12 +7,12 @@ import pandas as pd
 
 from harness.commands.search.nsga2 import Point
 from harness.contracts import InputError, PopulationProxy, Proxy, Space
-from harness.evaluate.collect import Row, rank_together
 from harness.evaluate.devices import distinct, mixed_hardware_notes
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row, rank_together
 from harness.evaluate.tasks import Request
+from harness.experiment.study import one_at_a_time
 from harness.settings.values import revise
-from harness.study.requests import one_at_a_time
 
 LATENCY = "latency_ms"
 SCORED_MACS = "scored_macs"

@@ -13,13 +13,14 @@ from harness.commands.search.scoring import LATENCY, SCORED_MACS, Scorer, at_sco
 from harness.commands.search.settings import SearchSettings
 from harness.commands.search.truth import Truth
 from harness.contracts import PopulationProxy
-from harness.evaluate.collect import count_crashes
 from harness.evaluate.devices import mixed_hardware_notes
 from harness.evaluate.runner import Runner
-from harness.plan import fitting, notes
-from harness.settings.study import Study
-from harness.study.requests import timer
-from harness.support.console import tell
+from harness.evaluate.scores import count_crashes
+from harness.experiment.study import timer
+from harness.plan import notes
+from harness.plan import notes as fitting
+from harness.settings.config import Config
+from harness.support.console import log
 from harness.support.text import count
 
 COST_COLUMNS = {
@@ -37,7 +38,7 @@ HOPELESS_FAILURES = 40
 class Session:
     """Holds only finished steps, so that `result` is valid after an interruption."""
 
-    def __init__(self, study: Study[SearchSettings], runner: Runner, out: Path) -> None:
+    def __init__(self, study: Config[SearchSettings], runner: Runner, out: Path) -> None:
         self.settings, self.out = study.settings, out
         ((self.space_name, self.space),) = study.spaces.items()
         self.proxy_name = study.only_proxy()
@@ -101,7 +102,7 @@ class Session:
         if not front:
             return
         if self.truth.covers(front) if settings.baseline is None else settings.baseline:
-            tell(f"Random search, with the same {len(searched):,} evaluations.")
+            log(f"Random search, with the same {len(searched):,} evaluations.")
             drawn = random_search(self.space, len(searched), settings.seed)
             self.scorer.measure(drawn)
             self.random = drawn
@@ -151,11 +152,11 @@ class Session:
 
     def _log(self, number: int, results: object) -> None:
         if warning := self.record.record_generation(number, results):
-            tell(warning)
+            log(warning)
         self.record.save(self.out)
         rows = self.scorer.frame(self._searched())
         front, failed = front_of(rows), (rows.status != "ok").sum()
-        tell(
+        log(
             f"Generation {number}/{self.settings.generations}: {len(rows):,} evaluated, "
             f"{failed:,} failed, {len(front)} on the front, best score {front.score.max():.4g}",
         )

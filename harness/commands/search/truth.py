@@ -9,28 +9,27 @@ from typing import Any
 from harness.commands.search.settings import SearchSettings
 from harness.contracts import InputError, Space
 from harness.data.downloads import Unavailable
-from harness.evaluate.collect import Row, accuracies
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row, accuracies
+from harness.experiment.study import reference_request
 from harness.plan import sample, truth
 from harness.plan.model import DataFacts
-from harness.settings.study import Study
-from harness.settings.values import spell_all
-from harness.study.requests import reference_request
+from harness.settings.config import Config
+from harness.settings.values import format_keys
 
 
 class Truth:
     """Nothing here reaches the search: not even the size that a table was trained at."""
 
-    def __init__(self, study: Study[SearchSettings], runner: Runner) -> None:
+    def __init__(self, study: Config[SearchSettings], runner: Runner) -> None:
         self.study, self.runner, self.trains = study, runner, study.settings.truth == "train"
         study.check_sizes()
         ((self.name, self.space),) = study.spaces.items()
         self.data = DataFacts.of(runner.dataset)
         self.references: list[Row] = []
         try:
-            self.table, self.notes = truth.find_table(
-                study.settings.truth, self.name, self.space, self.data, study.truth
-            )
+            tables, self.notes = truth.find_tables(study.truth, self.name, self.space, self.data)
+            self.table = next(iter(tables), None)
         except truth.NoTable:
             self.table, self.notes = None, []
         except Unavailable as error:
@@ -85,7 +84,7 @@ class Truth:
         if self.table:
             return truth.source_of(self.table)
         seeds, recipe = self.study.settings.truth_repeats, self.study.reference.identity()
-        trained = f"{self.metric()}, the mean of {seeds} trained with {spell_all(recipe)}"
+        trained = f"{self.metric()}, the mean of {seeds} trained with {format_keys(recipe)}"
         return trained if self.trains else "none"
 
 

@@ -14,13 +14,12 @@ from harness.commands.select.trainers import is_users_file
 from harness.contracts import InputError
 from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.runner import Runner
-from harness.plan.checks import check_truth
-from harness.plan.output.contents import OUTPUTS
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
+from harness.plan.definition import Definition
+from harness.plan.folder import OUTPUTS, Folder
+from harness.plan.truth import check_truth
 from harness.render.document import Code
 from harness.settings.resolving import resolve
-from harness.support.console import conclude, tell
+from harness.support.console import conclude, log
 from harness.support.text import count
 
 
@@ -34,7 +33,7 @@ def select(file: str | Path | None = None, /, **keys: Any) -> Selection:
     if is_users_file(settings.truth):
         flexible.append("batch")
     else:
-        check_truth(settings.truth, study.spaces.values())
+        check_truth(study.truth, study.spaces.values())
     _check_apart(settings.truth, study.out("select", flexible))
     folder = Folder.of(study, "select", flexible)
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
@@ -44,7 +43,7 @@ def select(file: str | Path | None = None, /, **keys: Any) -> Selection:
         if is_users_file(settings.truth):
             _check_not_lost(settings.truth, folder.path)
         session = Session(study, runner)
-        tell(f"Choosing from {count(len(session.pool.drawn), 'candidate')} of {name}.")
+        log(f"Choosing from {count(len(session.pool.drawn), 'candidate')} of {name}.")
         try:
             session.check_pool()
             with folder.claimed(definition):
@@ -54,7 +53,7 @@ def select(file: str | Path | None = None, /, **keys: Any) -> Selection:
                 with folder.replacing() as stage:
                     publish(found, session, stage)
         except KeyboardInterrupt:
-            tell("The picks and the finished evaluations are stored. The same command resumes.")
+            log("The picks and the finished evaluations are stored. The same command resumes.")
             raise
     lines = (each.text if isinstance(each, Code) else each for each in verdict(found, session))
     return replace(found, verdict=list(lines))

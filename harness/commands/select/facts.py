@@ -13,13 +13,12 @@ from harness.calibration.saved import SCORE
 from harness.commands.select.settings import SelectSettings
 from harness.contracts import InputError, PopulationProxy, Space
 from harness.data.downloads import fetch
-from harness.evaluate.collect import Row
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row
 from harness.evaluate.tasks import Request
-from harness.settings.study import Study
-from harness.study.requests import TIMER, one_at_a_time, timer
-from harness.support.suggestions import unknown
-from harness.support.text import count
+from harness.experiment.study import TIMER, one_at_a_time, timer
+from harness.settings.config import Config
+from harness.support.text import count, unknown
 
 PARAMS, MACS, LATENCY = "params", "flops", TIMER
 
@@ -27,7 +26,7 @@ PARAMS, MACS, LATENCY = "params", "flops", TIMER
 class Facts:
     """Measures each through the runner, once, and only when it is asked for."""
 
-    def __init__(self, study: Study[SelectSettings], runner: Runner) -> None:
+    def __init__(self, study: Config[SelectSettings], runner: Runner) -> None:
         self.runner, self.settings = runner, study.settings
         (self.space,) = study.spaces.items()
         self.parts = [label for label in study.proxies if study.names[label] in study.requested]

@@ -30,9 +30,9 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.settings.values import spell_all
-from harness.study.cost_figure import WIDTH
-from harness.study.features import what_matters
+from harness.reporting.cost_figure import WIDTH
+from harness.reporting.features import what_matters
+from harness.settings.values import format_keys
 from harness.support import text
 
 NEXT = "next.txt"
@@ -178,7 +178,7 @@ def _method(session: Session) -> Facts:
     origin = f"listed in {listed.name}" if listed else f"drawn with seed {settings.seed}"
     method = {
         "Space": f"{session.name}, version {session.space.version}: "
-        f"{spell_all(session.space.identity())}",
+        f"{format_keys(session.space.identity())}",
         "Limits": text.listed(limit.words(limit.most) for limit in pool.limits) or "none",
         "Pool": f"{len(pool.drawn):,} {origin}, of which {len(pool.start):,} keep to the limits."
         + ("" if listed else " Mutations of the best so far join them."),

@@ -17,10 +17,11 @@ from harness.commands.select.settings import SelectSettings
 from harness.commands.select.trainers import is_users_file, trainer_of
 from harness.contracts import InputError
 from harness.evaluate.runner import Runner
-from harness.plan import fitting, truth
+from harness.plan import notes as fitting
+from harness.plan import truth
 from harness.plan.model import DataFacts
-from harness.settings.study import PLACEMENT_KEYS, Study
-from harness.support.console import tell
+from harness.settings.config import PLACEMENT_KEYS, Config
+from harness.support.console import log
 from harness.support.text import count, duration
 
 USERS_BATCH = 5
@@ -30,7 +31,7 @@ COMMAND = "python -m harness select"
 class Session:
     """Alternates between the strategy, which picks, and the trainer, which answers."""
 
-    def __init__(self, study: Study[SelectSettings], runner: Runner) -> None:
+    def __init__(self, study: Config[SelectSettings], runner: Runner) -> None:
         self.settings, self.trainer = study.settings, trainer_of(study, runner)
         ((self.name, space),) = study.spaces.items()
         self.space = truth.at_table_size(space, self.trainer.table, study.asked.get(self.name, {}))
@@ -100,7 +101,7 @@ class Session:
             done, budget = len(self.results), self.settings.trainings
             left = (budget - done) * self.trainer.seconds_each()
             rest = f" The rest take about {duration(left)} on one worker." if left else ""
-            tell(f"Trained {done:,} of {budget:,}. The best has {best:.4g}.{rest}")
+            log(f"Trained {done:,} of {budget:,}. The best has {best:.4g}.{rest}")
 
     def _picks(self) -> pd.DataFrame:
         texts = [pick.architecture for pick in self.picks]

@@ -9,14 +9,14 @@ from typing import Any
 
 from harness.commands.select.settings import MAX_TRAININGS, SelectSettings
 from harness.contracts import InputError, Space, Table
-from harness.evaluate.collect import Row, accuracies, count_crashes
 from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row, accuracies, count_crashes
+from harness.experiment.study import reference_request
 from harness.plan.model import DataFacts
-from harness.plan.truth import find_table, source_of
-from harness.settings.models import TRUTH_KEYWORDS, table_names
-from harness.settings.study import Study
-from harness.settings.values import spell_all
-from harness.study.requests import reference_request
+from harness.plan.truth import find_tables, source_of
+from harness.settings.config import Config
+from harness.settings.truth import TruthSource
+from harness.settings.values import format_keys
 from harness.support.text import count
 from harness.tables.user_files import read_results
 
@@ -69,11 +69,11 @@ class Replay(Trainer):
 class ThisMachine(Trainer):
     """The reference, trained through the runner."""
 
-    def __init__(self, study: Study[SelectSettings], runner: Runner) -> None:
+    def __init__(self, study: Config[SelectSettings], runner: Runner) -> None:
         self.study, self.runner = study, runner
         self.rows: list[Row] = []
         metric, seeds = DataFacts.of(runner.dataset).metric, study.settings.truth_repeats
-        recipe = spell_all(study.reference.identity())
+        recipe = format_keys(study.reference.identity())
         super().__init__(metric, f"{metric}, from {count(seeds, 'training')} with {recipe}")
 
     def train(self, architectures: Sequence[str]) -> dict[str, float]:
@@ -117,14 +117,13 @@ class UsersResults(Trainer):
 
 def is_users_file(truth: str) -> bool:
     """Whether `truth=` names a file of results that may grow. A JSON table is complete."""
-    is_word = truth in TRUTH_KEYWORDS or bool(table_names(truth))
-    return not is_word and Path(truth).suffix.lower() != ".json"
+    return TruthSource.parse(truth).can_grow
 
 
-def trainer_of(study: Study[SelectSettings], runner: Runner) -> Trainer:
+def trainer_of(study: Config[SelectSettings], runner: Runner) -> Trainer:
     """The one that `truth=` means."""
     truth, ((name, space),) = study.settings.truth, study.spaces.items()
     if is_users_file(truth):
         return UsersResults(Path(truth).expanduser(), space)
-    table, notes = find_table(truth, name, space, DataFacts.of(runner.dataset), study.truth)
-    return Replay(table, notes) if table else ThisMachine(study, runner)
+    tables, notes = find_tables(study.truth, name, space, DataFacts.of(runner.dataset))
+    return Replay(tables[0], notes) if tables else ThisMachine(study, runner)

@@ -11,9 +11,9 @@ from harness.commands.simulate.experiment import Experiment
 from harness.commands.simulate.report import publish, verdict
 from harness.commands.simulate.result import SimulationResult
 from harness.commands.simulate.settings import SimulateSettings
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
-from harness.settings.folders import default_folder
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
+from harness.settings.config import default_folder
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import conclude

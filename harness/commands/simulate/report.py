@@ -28,7 +28,7 @@ from harness.render.document import (
     write_csv,
     write_report,
 )
-from harness.settings.values import spell
+from harness.settings.values import format_value
 from harness.support import text
 from harness.support.optional import pygmo
 
@@ -196,5 +196,5 @@ def _method(settings: SimulateSettings) -> Iterator[Block]:
     changed = settings.model_dump(exclude_defaults=True, exclude={"workers", "out"})
     if settings.preset == "paper":  # where the default number of repeats is another
         changed["repeats"] = settings.repeats
-    keys = [f"{key}={spell(value)}" for key, value in changed.items()]
+    keys = [f"{key}={format_value(value)}" for key, value in changed.items()]
     yield Code(shlex.join(["python", "-m", "harness", "simulate", *keys]))

@@ -11,8 +11,8 @@ from harness.commands.settings import ExportSettings
 from harness.commands.store.studies import read_saved
 from harness.contracts import InputError
 from harness.evaluate.store import Store, open_existing
-from harness.plan.output import contents as record
-from harness.plan.output.folder import check_writable
+from harness.plan import folder as record
+from harness.plan.folder import check_writable
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import say

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.contracts import InputError
+from harness.plan.folder import Contents, read_contents
 from harness.plan.model import FILE_NAME, Plan
-from harness.plan.output.contents import Contents, read_contents
 from harness.settings.models import DEFAULT_STORE
 
 

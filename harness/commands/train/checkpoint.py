@@ -11,7 +11,7 @@ from harness.commands.train.job import SOURCE
 from harness.commands.train.saving import save_with
 from harness.contracts import InputError
 from harness.plan.code.snapshot import NO_FILE
-from harness.settings.values import spell
+from harness.settings.values import format_value
 
 FORMAT = 1
 NAME = "checkpoint.pt"
@@ -49,7 +49,7 @@ def load(out: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
         saved[SOURCE] = identity.get(SOURCE)
     for key in (*identity, *saved):
         if (before := saved.get(key)) != (now := identity.get(key)):
-            change = f"has {key}={spell(before)}, and this run has {spell(now)}"
+            change = f"has {key}={format_value(before)}, and this run has {format_value(now)}"
             raise refusal(REASONS.get(key, change))
     return state
 

@@ -13,12 +13,11 @@ import numpy as np
 from harness.commands.train.settings import CROP_SIDES, JobSettings, TrainSettings, recipe_of
 from harness.contracts import InputError, Proxy, Space
 from harness.data.catalogue import with_named_data
+from harness.plan.folder import Folder
 from harness.plan.keys import Identity
-from harness.plan.output.folder import Folder
-from harness.settings.folders import default_folder
+from harness.settings.config import SIZE, default_folder
 from harness.settings.resolving import resolve
 from harness.settings.sources import gather
-from harness.settings.study import SIZE
 from harness.support.text import shorten
 from harness.tables.user_files import read_architectures
 

@@ -15,10 +15,9 @@ from harness.commands.train.record import independent_images, r2_interval
 from harness.commands.train.source import Source
 from harness.contracts import Blueprint, Data, InputError, Unsupported
 from harness.evaluate.devices import software
-from harness.evaluate.workers.layout import lay_out
 from harness.evaluate.workers.networks import standardised
-from harness.evaluate.workers.pooling import correct_pooling
 from harness.evaluate.workers.size_limit import TooLarge, parameter_limit
+from harness.evaluate.workers.torch_faults import correct_pooling, lay_out
 from harness.settings.values import revise
 from proxies.reference import Reference
 from proxies.shared.anatomy import count_macs

@@ -22,7 +22,7 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import canvas, styled
-from harness.settings.values import spell
+from harness.settings.values import format_value
 from harness.support.text import count, duration, span
 
 TOP = 5
@@ -54,7 +54,7 @@ def publish(run: Trained) -> None:
     for name, value in results.items():
         summary |= {name: value, f"{name}_interval": run.interval(value, name)}
     (run.out / "train.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
-    words = [f"{key}={shlex.quote(spell(value))}" for key, value in run.settings.items()]
+    words = [f"{key}={shlex.quote(format_value(value))}" for key, value in run.settings.items()]
     notes = CLASS_NOTES if run.class_names else REGRESSION_NOTES
     blocks: list[Block] = [
         Verdict(verdict(run)),

@@ -23,8 +23,8 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate.withdrawn import may_be_wrong
 from harness.evaluate.workers.evaluator import using_kernels
 from harness.plan.checks import check_inputs
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
 from harness.support.console import Console, say
 from harness.support.text import duration
 
@@ -82,7 +82,7 @@ def _source(job: Job, ranks: Ranks) -> Source:
 
 def _complete(loop: Loop, folder: Folder) -> Trained:
     job, source, leads, out = loop.job, loop.source, loop.ranks.leads, folder.path
-    tell = partial(say, console=Console(stderr=True, quiet=not leads))
+    log = partial(say, console=Console(stderr=True, quiet=not leads))
     identity = job.identity(source.fingerprint)
     if state := checkpoint.load(out, identity):
         loop.restore(state)
@@ -103,28 +103,28 @@ def _complete(loop: Loop, folder: Folder) -> Trained:
         warning=MAY_BE_WRONG if in_doubt else "",
     )
     if run.warning:
-        tell(run.warning)
-    tell(
+        log(run.warning)
+    log(
         f"Training {run.params:,} parameters on {run.train_images:,} {run.noun}s "
         f"({loop.ranks.hardware}). {len(loop.curve)} of {loop.recipe.epochs} epochs are in {out}."
     )
     if loop.trainer.recipe.precision != loop.recipe.precision:
-        tell("This GPU only emulates bfloat16, so it trains in float32.")
+        log("This GPU only emulates bfloat16, so it trains in float32.")
     try:
         while not loop.finished:
             loop.run_epoch()
             if leads:
                 checkpoint.save(out, identity, **loop.state())
                 write_curve(pd.DataFrame(loop.curve), out)
-            tell(_progress(loop))
+            log(_progress(loop))
     except (KeyboardInterrupt, FloatingPointError):
         if leads and loop.curve:
             _save(folder, loop, replace(run, curve=pd.DataFrame(loop.curve)))
-            tell(f"Partial report: {out / 'report.html'}")
+            log(f"Partial report: {out / 'report.html'}")
         raise
     run = replace(run, curve=pd.DataFrame(loop.curve))
     if leads:
-        run = replace(run, export_failure=_export(loop, out, tell))
+        run = replace(run, export_failure=_export(loop, out, log))
         run = _save(folder, loop, run)
     return run
 
@@ -146,13 +146,13 @@ def _progress(loop: Loop) -> str:
     ) + ("" if loop.finished else f", about {left} left")
 
 
-def _export(loop: Loop, out: Path, tell: Callable[[str], None]) -> str:
+def _export(loop: Loop, out: Path, log: Callable[[str], None]) -> str:
     """Save the network, and return why `torch.export` failed, if it did."""
     bare = loop.build()
     export.save_weights(loop.network, bare, out)
     if not loop.job.settings.export:
         return ""
-    tell("Exporting the network.")
+    log("Exporting the network.")
     try:
         export.save_program(bare, loop.source, out)
     except InputError:  # the file can't be written

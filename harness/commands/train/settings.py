@@ -8,8 +8,8 @@ from pydantic import Field, create_model
 from harness import registry
 from harness.contracts import InputError, Proxy
 from harness.registry import REFERENCE
+from harness.settings.config import SIZE, Config
 from harness.settings.models import MAX_WORKERS, RunnerSettings
-from harness.settings.study import SIZE, Study
 from harness.settings.values import validate
 
 Reference = registry.references().load(REFERENCE)
@@ -96,7 +96,7 @@ _recipe_fields: dict[str, Any] = {
 TrainSettings = create_model("TrainSettings", __base__=JobSettings, **_recipe_fields)
 
 
-def recipe_of(study: Study[TrainSettings]) -> Proxy:
+def recipe_of(study: Config[TrainSettings]) -> Proxy:
     """The named recipe under the preset, with the user's changes and the network's size."""
     settings, ((name, space),) = study.settings, study.spaces.items()
     defaults = {"precision": "bfloat16", **RECIPES[settings.recipe, settings.preset]}

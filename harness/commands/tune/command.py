@@ -15,18 +15,17 @@ from harness.contracts import Proxy
 from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.devices import mixed_hardware_notes
 from harness.evaluate.runner import Runner
+from harness.experiment.held_out import HeldOutStudy
 from harness.plan.checks import check_early
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder
 from harness.plan.model import row_labels
-from harness.plan.output.definition import Definition
-from harness.plan.output.folder import Folder
-from harness.plan.output.resuming import as_started
 from harness.render.document import write_csv
+from harness.reporting.result import Result, publish
+from harness.reporting.terminal import show
 from harness.settings.resolving import resolve
 from harness.settings.sources import write_study
-from harness.study.held_out import HeldOutStudy
-from harness.study.result import Result, publish
-from harness.study.terminal import show
-from harness.support.console import Console, say, tell
+from harness.support.console import Console, log, say
 
 BEST = "best.toml"
 
@@ -42,7 +41,7 @@ class TuneResult(Result):
 
 def tune(file: str | Path | None = None, /, **keys: Any) -> TuneResult:
     """Tune one proxy on one space, and write the reports. The keywords are as for `run`."""
-    study = as_started(resolve(TuneSettings, file, with_named_data(keys)))
+    study = resolve(TuneSettings, file, with_named_data(keys))
     settings, name = study.settings, study.only_proxy()
     check_early(study)
     folder = Folder.of(study, "tune", ignoring={"trials"})
@@ -53,13 +52,13 @@ def tune(file: str | Path | None = None, /, **keys: Any) -> TuneResult:
         seen, unseen = holdout.checked_split("tuning", count)
         with folder.claimed(Definition.of_plan(holdout.plan, ignoring={"trials"})):
             trials = Trials(holdout, name, seen, settings.max_seconds, folder.path)
-            tell(f"Tuning {name} on {len(seen)} architectures, with {len(unseen)} held out.")
+            log(f"Tuning {name} on {len(seen)} architectures, with {len(unseen)} held out.")
             try:
                 trials.run(settings.trials)
                 both = holdout.study.with_proxy(_tuned(name), name, trials.best())
                 evidence = holdout.held_out(both, unseen, folder.path / BEST)
             except KeyboardInterrupt:
-                tell("The finished trials are stored. The same command resumes.")
+                log("The finished trials are stored. The same command resumes.")
                 raise
             runner.stop()
             folder.uses(

@@ -13,7 +13,7 @@ from harness.commands.tune.trials import setting_column
 from harness.contracts import Proxy, Range
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
-from harness.settings.values import spell, spell_all
+from harness.settings.values import format_keys, format_value
 from harness.support import text
 
 MAX_ALONE = 4
@@ -108,7 +108,7 @@ def _front(tuning: Tuning) -> Table:
                 Cell(str(trial["trial"]), trial["trial"]),
                 Cell.number(trial["spearman"]),
                 Cell.duration(trial["seconds"]),
-                spell_all({key: _short(value) for key, value in values.items()}),
+                format_keys({key: _short(value) for key, value in values.items()}),
             ]
         )
     caption = f"The Pareto front, on the tuning architectures (n = {tuning.architectures:,})."
@@ -136,4 +136,4 @@ def _plot(tuning: Tuning) -> Figure:
 
 
 def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else spell(value)
+    return f"{value:.3g}" if isinstance(value, float) else format_value(value)

@@ -18,9 +18,9 @@ from harness.commands.tune.journal import FILE_NAME, open_journal
 from harness.contracts import InputError, Proxy, Range
 from harness.evaluate.devices import distinct
 from harness.evaluate.withdrawn import is_exposed, may_be_wrong
-from harness.settings.values import revise, spell, spell_all
-from harness.study.held_out import HeldOutStudy
-from harness.support.console import tell
+from harness.experiment.held_out import HeldOutStudy
+from harness.settings.values import format_keys, format_value, revise
+from harness.support.console import log
 from harness.support.text import duration
 
 FORMAT = 1
@@ -72,7 +72,7 @@ class Trials:
             )
             self.study = open_study(study_name=f"{name}-{self._digest()}")
             if any(map(self._may_be_wrong, self._measured())):
-                tell("Starting again, since earlier trials on a GPU may have had wrong gradients.")
+                log("Starting again, since earlier trials on a GPU may have had wrong gradients.")
                 self.study = open_study(study_name=f"{self.study.study_name}-corrected")
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
@@ -92,7 +92,7 @@ class Trials:
             trial = self.study.ask(self.distributions)
             outcome = self._try(trial)
             shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
-            tell(f"Trial {done + 1}/{total}: {outcome} ({spell_all(shown)})")
+            log(f"Trial {done + 1}/{total}: {outcome} ({format_keys(shown)})")
 
     def frame(self) -> pd.DataFrame:
         """`trials.csv`. Its correlations are on the tuning architectures, and so flatter."""
@@ -259,7 +259,9 @@ def _distribution(values: Range | Sequence[Any]) -> optuna.distributions.BaseDis
     try:
         if not isinstance(values, Range):
             # The journal holds plain values, so a list is written as it would be typed.
-            choices = [spell(each) if isinstance(each, list | tuple) else each for each in values]
+            choices = [
+                format_value(each) if isinstance(each, list | tuple) else each for each in values
+            ]
             return kinds.CategoricalDistribution(choices)
         if isinstance(values.low, int) and isinstance(values.high, int):
             return kinds.IntDistribution(values.low, values.high, log=values.log)

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 
 from harness.evaluate.tasks import Outcome, Task, crash, score_count
-from harness.evaluate.workers.parcel import Parcel, pack
+from harness.evaluate.workers.payload import Parcel, pack
 
 
 class Workers(ABC):

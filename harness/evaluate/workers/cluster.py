@@ -10,21 +10,36 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import distributed
+from filelock import FileLock, Timeout
 
 from harness.contracts import InputError
 from harness.data.dataset import Dataset
 from harness.evaluate.tasks import Outcome, Task, crash, score_count
 from harness.evaluate.workers.base import OtherProcesses
-from harness.evaluate.workers.parcel import Parcel
+from harness.evaluate.workers.payload import Parcel
 from harness.evaluate.workers.pool import Pool
-from harness.evaluate.workers.seats import free_seats
 from harness.plan.code.modules import built_in_sources
 from harness.settings.models import RunnerSettings
+
+
+def free_seats(command: str, held: ExitStack) -> Iterator[int]:
+    """The lowest numbers that the command's other workers lack.
+
+    Each is taken until `held` closes or the process dies, when a new worker can have it.
+    """
+    for seat in count():
+        lock = FileLock(Path(gettempdir(), f"{command}-{seat}.lock"), thread_local=False)
+        with suppress(Timeout):
+            held.enter_context(lock.acquire(blocking=False))
+            yield seat
+
 
 CONNECT_SECONDS = 10
 

@@ -13,12 +13,11 @@ from harness.data.dataset import Dataset
 from harness.data.spare import Spare
 from harness.evaluate.devices import exercise, hardware, software
 from harness.evaluate.tasks import Outcome, Task
-from harness.evaluate.workers.importing import importing
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
 from harness.evaluate.workers.measure import measure
-from harness.evaluate.workers.networks import blank_data, builder
-from harness.evaluate.workers.output_count import OutputCount
-from harness.evaluate.workers.pooling import correct_pooling
+from harness.evaluate.workers.networks import OutputCount, blank_data, builder
+from harness.evaluate.workers.payload import importing
+from harness.evaluate.workers.torch_faults import correct_pooling
 from harness.support.context import holding
 
 

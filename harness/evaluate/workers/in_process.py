@@ -15,8 +15,8 @@ from harness.evaluate.tasks import Outcome, Task, crash, score_count
 from harness.evaluate.workers.base import Workers
 from harness.evaluate.workers.evaluator import Evaluator
 from harness.evaluate.workers.isolation import Patches
-from harness.evaluate.workers.loaded import check_not_edited, loaded_state, may_differ
 from harness.evaluate.workers.measure import describe
+from harness.evaluate.workers.payload import check_not_edited, loaded_state, may_differ
 from harness.settings.models import RunnerSettings
 from harness.support.generators import borrowed_generators
 

@@ -1,7 +1,8 @@
 """Making the networks that proxies ask for."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,14 +17,88 @@ from harness.contracts import (
     Proxy,
     Space,
     Split,
+    Unsupported,
     layer_copies,
 )
-from harness.evaluate.workers.layout import lay_out
-from harness.evaluate.workers.outputs import returning_logits
-from harness.evaluate.workers.pooling import correct_pooling
 from harness.evaluate.workers.size_limit import parameter_limit
+from harness.evaluate.workers.torch_faults import correct_pooling, lay_out
 from harness.registry import is_built_in
 from harness.support.context import holding
+
+MAIN_NAMES = ("logits", "out", "output")
+
+
+def returning_logits(network: nn.Module, classes: int, auxiliary: bool) -> nn.Module:
+    """The network, made to return a tensor in place of a tuple, a dictionary or a record."""
+    if isinstance(network, torch.jit.ScriptModule):
+        forward: Any = network.forward
+        if isinstance(forward.schema.returns[0].type, torch.TensorType):
+            return network
+        network = nn.Sequential(network)  # it takes no hooks
+    network.register_forward_hook(partial(_logits, classes, auxiliary))
+    return network
+
+
+def _logits(
+    classes: int, auxiliary: bool, network: nn.Module, _: object, output: Any
+) -> Tensor | tuple[Tensor, ...]:
+    if isinstance(output, Tensor):
+        return output
+    tensors = dict(_named_tensors(output))
+    named = [tensors[name] for name in MAIN_NAMES if name in tensors][:1]
+    fitting = [x for x in tensors.values() if x.dim() and x.shape[1:].numel() == classes]
+    candidates = named or fitting or list(tensors.values())
+    # Among outputs of one shape, the first is the main one and the rest are auxiliary.
+    if not candidates or any(x.shape != candidates[0].shape for x in candidates):
+        shapes = ", ".join(str(tuple(x.shape)) for x in tensors.values()) or "no tensor"
+        raise Unsupported(
+            f"can't tell the logits in the network's {type(output).__name__} ({shapes}); "
+            "return them alone, or in a dictionary under `logits`"
+        )
+    main = candidates[0]
+    others = [x for x in tensors.values() if x is not main and x.shape == main.shape]
+    return (main, *others) if auxiliary and network.training and others else main
+
+
+def _named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        if value.is_floating_point():
+            yield name, value
+        return
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    elif isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    for key, item in value.items() if isinstance(value, Mapping) else ():
+        yield from _named_tensors(item, f"{name}.{key}" if name else str(key))
+
+
+class OutputCount:
+    """A builder that listens to its networks' passes, and so costs no pass of its own."""
+
+    def __init__(self, build: Builder, data: Data) -> None:
+        self.build, self.expected = build, data.classes
+        self.counts: list[int] = []
+
+    def __call__(self, **changes: Any) -> nn.Module:
+        network = self.build(**changes)
+        if not getattr(network, "plain_layers", False):
+            network.register_forward_hook(partial(_note_first, self.counts))
+        return network
+
+    @property
+    def mismatch(self) -> int | None:
+        """The outputs for one input, if a network has run and they are not the data's."""
+        return next((count for count in self.counts if count != self.expected), None)
+
+
+def _note_first(counts: list[int], network: nn.Module, inputs: Any, output: Any) -> None:
+    """A later pass may be without the head."""
+    if not counts and isinstance(output, Tensor):
+        counts.append(output.shape[1:].numel())
+
 
 OTHER_PRECISIONS = {torch.float16, torch.bfloat16, torch.float64}
 

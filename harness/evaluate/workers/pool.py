@@ -19,9 +19,9 @@ from harness.evaluate.devices import count_gpus, exercise, matching
 from harness.evaluate.tasks import Outcome, crash
 from harness.evaluate.workers import process
 from harness.evaluate.workers.base import OtherProcesses
-from harness.evaluate.workers.parcel import Parcel
+from harness.evaluate.workers.payload import Parcel
 from harness.settings.models import RunnerSettings
-from harness.support.console import tell
+from harness.support.console import log
 
 WARM_UP_SECONDS = 300
 """The least that a time limit allows for imports and compilation."""
@@ -167,7 +167,7 @@ class Pool(OtherProcesses):
                 # It would fail the whole queue in the time that the others take for one task.
                 if not (retired := self._retire(slot)):
                     raise InputError(f"{error}. The finished results are stored.") from None
-                tell(f"Going on with the other workers, since {error}.")
+                log(f"Going on with the other workers, since {error}.")
             finally:
                 if not retired:
                     self.idle.put(slot)

@@ -16,8 +16,7 @@ from joblib.externals.loky import process_executor
 from harness.data.dataset import Dataset
 from harness.evaluate.tasks import Outcome, Task, crash
 from harness.evaluate.workers import guard
-from harness.evaluate.workers.importing import importing
-from harness.evaluate.workers.parcel import Parcel
+from harness.evaluate.workers.payload import Parcel, importing
 
 if TYPE_CHECKING:
     from harness.evaluate.workers.evaluator import Evaluator

@@ -1,0 +1,133 @@
+"""The row of a study's report that shows what a few full trainings would buy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import pandas as pd
+
+from harness import registry
+from harness.analyse.evidence import Evidence
+from harness.calibration.learning import Learner
+from harness.contracts import InputError, Table
+from harness.evaluate import scores as collect
+from harness.evaluate.store import Store
+from harness.evaluate.tasks import Request
+from harness.experiment.study import ground_truth
+from harness.plan.keys import Identify
+from harness.plan.model import MAX_LEARNT, Plan, ProxyPlan, SpacePlan
+from harness.plan.sample import families, is_file, shuffled
+from harness.registry import COMBINED, STRUCTURE
+from harness.render import document
+from harness.render.document import Block, Cell, Heading
+from harness.settings.config import Config
+from harness.settings.models import RunSettings
+from harness.support import text
+
+TRAININGS = 50
+
+
+def add_to_plan(plan: Plan, study: Config[RunSettings], identify: Identify) -> list[Request]:
+    """Plan the row for each space with enough ground truth, and ask for its features."""
+    structure, requests = registry.proxies().load(STRUCTURE)(), []
+    for name, space in plan.spaces.items():
+        if is_file(study.settings.architectures) and len(space.architectures) > MAX_LEARNT:
+            # The start of a list that is sorted by accuracy would have a narrow range.
+            space.learnt_order = shuffled(space.architectures, space.lineage, study.settings.seed)
+        sample, space.structure = space.learnt_sample(), None
+        has_truth = space.table or plan.reference
+        if has_truth and len(sample) >= 2 * TRAININGS and not study.settings.budget:
+            space.structure = ProxyPlan.of(identify(STRUCTURE, structure), structure)
+            plugins = (name, study.spaces[name]), (STRUCTURE, structure)
+            requests.append(Request(*plugins, sample, plan.seeds))
+    return requests
+
+
+def rows(plan: Plan, store: Store, evidence: Evidence) -> pd.DataFrame:
+    """The contents of `learnt.csv`. An unfinished study has no rows."""
+    found = []
+    for name, space in plan.spaces.items():
+        if space.structure is None:
+            continue
+        references = collect.reference_rows(plan, store, space)
+        for heading, truth in ground_truth(plan, name, references).items():
+            if figures := _out_of_fold(plan, store, evidence, space, heading, truth):
+                found.append({"space": heading} | figures)
+    return pd.DataFrame(found)
+
+
+def blocks(found: pd.DataFrame) -> Iterator[Block]:
+    """The row of each space, apart from the proxies that need no training."""
+    if found.empty:
+        return
+    cells: list[list[str | Cell]] = [
+        [
+            row["space"],
+            Cell.estimate(row, "spearman"),
+            Cell.number(row["n"], ","),
+            Cell.duration(row["seconds"]),
+            _training_cost(row["trainings"], row["training_seconds"]),
+        ]
+        for row in found.to_dict("records")
+    ]
+    yield Heading(f"What {TRAININGS} trained architectures would buy")
+    yield document.Table(
+        ["Space", "Spearman", "n", "Cost", "Trained first"],
+        cells,
+        "A predictor learns from the networks' wiring and the scores of the proxies that cover "
+        f"this sample. Each architecture is predicted by one that has seen {TRAININGS} others. "
+        "To make your own, use `calibrate`. To spend trainings on finding the best network, use "
+        "`select`. A time for training comes from the ground truth's own hardware.",
+    )
+
+
+def _training_cost(trainings: int, seconds: float | None) -> str:
+    runs = text.count(trainings, "full training")
+    return runs if pd.isna(seconds) else f"{runs}, {text.duration(seconds)}"
+
+
+def _out_of_fold(
+    plan: Plan, store: Store, evidence: Evidence, space: SpacePlan, heading: str, table: Table
+) -> dict[str, object]:
+    sample = [each for each in space.learnt_sample() if each in table.accuracy]
+    folds = _folds(shuffled(sample, space.lineage, evidence.seed), space)
+    if space.structure is None or len(folds) < 2:
+        return {}
+    data, seeds = plan.data.fingerprint, plan.seeds
+    features = collect.score_rows(store, data, space.identity, space.structure, sample, seeds)
+    own = evidence.scores[evidence.scores.space == heading]
+    wiring = collect.scores_frame(features, space, table).assign(space=heading)
+    scores = pd.concat([own, wiring], ignore_index=True)
+    if (scores.status == "missing").any():
+        return {}
+    parts = {STRUCTURE: space.structure} | {
+        label: proxy
+        for label, proxy in plan.proxies.items()
+        if {*space.scored_by(label)} >= {*sample} and proxy.identity.name != COMBINED
+    }
+    # With no price no part is dropped, so measured times can't change the figure.
+    learner = Learner(replace(evidence, scores=scores, versus=""), parts, price=0)
+    try:
+        predicted = [
+            learner.scores(learner.fit(seen[:TRAININGS]), unseen)
+            for seen, unseen in pairwise([*folds, folds[0]])
+        ]
+    except InputError:  # the truth or every feature is constant
+        return {}
+    runs = round(TRAININGS * sum(len(table.accuracy[each]) for each in sample) / len(sample))
+    return learner.figures(pd.concat(predicted, ignore_index=True)) | {
+        "trainings": runs,
+        "training_seconds": None if table.seconds is None else runs * table.seconds,
+    }
+
+
+def _folds(sample: Sequence[str], space: SpacePlan) -> list[list[str]]:
+    """Groups of whole lineages, each with enough architectures to learn from."""
+    folds: list[list[str]] = [[]]
+    for relatives in families(sample, space.lineage):
+        if len(folds[-1]) >= TRAININGS:
+            folds.append([])
+        folds[-1] += relatives
+    if len(folds) > 1 and len(folds[-1]) < TRAININGS:
+        folds[-2:] = [folds[-2] + folds[-1]]
+    return folds

@@ -1,1 +1,0 @@
-"""Output folders, each of which holds one whole study."""

@@ -1,0 +1,1 @@
+"""A study's result: its figures, tables and wording."""

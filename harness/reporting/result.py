@@ -1,0 +1,149 @@
+"""A study's reports and tables, from its evidence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import matplotlib.figure
+import pandas as pd
+
+from harness.analyse.evidence import Evidence
+from harness.analyse.fidelity import analyse
+from harness.analyse.retention import Runs, retention
+from harness.analyse.verdict import Judgement, judge
+from harness.render.document import (
+    Block,
+    Document,
+    Fold,
+    Heading,
+    Notes,
+    Paragraph,
+    Verdict,
+    figures_of,
+    html_fragment,
+    write_csv,
+    write_latex,
+    write_report,
+)
+from harness.reporting import retention as retention_views
+from harness.reporting import sections, tables
+from harness.reporting.figures import heat_map
+from harness.reporting.verdict_file import write_verdict
+from harness.reporting.wording import verdict
+from harness.support import text
+
+MAX_PLOTTED_SPACES = 12
+
+Retained = dict[str, tuple[Runs, pd.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A published study: its tables, its conclusions and the folder that holds its reports."""
+
+    scores: pd.DataFrame = field(repr=False)
+    fidelity: pd.DataFrame = field(repr=False)
+    verdict: list[str]
+    out: Path
+    notes: list[str] = field(default_factory=list)
+    crashed: int = 0
+    """Evaluations that crashed, which the same command tries again."""
+    figures: dict[str, matplotlib.figure.Figure] = field(default_factory=dict, repr=False)
+    """The report's figures, by the names of their files."""
+    overview: Sequence[Block] = field(default=(), repr=False)
+    """The report's first screen, which the terminal and a notebook show too."""
+
+    def _repr_html_(self) -> str:
+        path = Paragraph(f"Report: {self.out / 'report.html'}")
+        return html_fragment([*self.overview, Notes(self.notes), path])
+
+
+def publish(
+    evidence: Evidence,
+    out: Path,
+    extra: Sequence[Block] = (),
+    lead: Sequence[str] = (),
+    closing: Sequence[Block] = (),
+) -> Result:
+    """Write the tables and both reports. `lead` opens the verdict, and `extra` follows it.
+
+    `closing` follows it too, and is also shown in the terminal and in a notebook.
+    """
+    fidelity, retained = analyse(evidence), _retention(evidence, out)
+    if len(retained) == 1 and fidelity["spearman"].isna().all():
+        # Without ground truth, short runs against long ones are all that the study can show.
+        lead = [*lead, *retention_views.summaries(*next(iter(retained.values())))]
+    conclusion = [*lead, *verdict(fidelity, evidence)]
+    spaces = {str(space): judge(rows) for space, rows in fidelity.groupby("space")}
+    write_csv(evidence.scores, out / "scores.csv")
+    write_csv(fidelity, out / "fidelity.csv")
+    write_verdict(spaces, evidence, out / "verdict.json")
+    write_latex(
+        tables.for_paper(fidelity, _paper_caption(evidence, fidelity)), out / "fidelity.tex"
+    )
+    overview, blocks = _layout(evidence, fidelity, spaces, retained, lead, [*closing, *extra])
+    overview += closing
+    write_report(Document(evidence.title, blocks, evidence.setting), out)
+    plots = {name: figure.plot for name, figure in figures_of(blocks).items()}
+    notes = list(evidence.notes)
+    return Result(
+        evidence.scores, fidelity, conclusion, out, notes, evidence.crashed, plots, overview
+    )
+
+
+def _layout(
+    evidence: Evidence,
+    fidelity: pd.DataFrame,
+    spaces: dict[str, Judgement],
+    retained: Retained,
+    lead: Sequence[str],
+    extra: Sequence[Block],
+) -> tuple[list[Block], list[Block]]:
+    """The blocks of the first screens, and those of the whole report."""
+    plotted = len(spaces) <= MAX_PLOTTED_SPACES
+
+    def folds(space: str) -> Iterator[Block]:
+        yield from sections.folds(evidence, spaces[space], plotted)
+        if space in retained:
+            views = retention_views.blocks(*retained[space], space)
+            yield Fold("Short runs against long ones", list(views))
+
+    if len(spaces) == 1:
+        (space,) = spaces
+        first = sections.overview(evidence, spaces[space], lead, plotted)
+        rest = [Notes(evidence.notes), *extra, *folds(space), *sections.appendix(evidence)]
+        return [first], [first, *rest]
+    overview: list[Block] = [Verdict([*lead, *verdict(fidelity, evidence)])]
+    blocks = [*overview, Notes(evidence.notes), *extra]
+    if not plotted:
+        blocks.append(Paragraph(f"Figures are drawn for up to {MAX_PLOTTED_SPACES} spaces."))
+    elif fidelity["spearman"].notna().any():
+        blocks.append(Fold("Every proxy side by side", [heat_map(fidelity)]))
+    for space, found in spaces.items():
+        own = Heading(space), sections.overview(evidence, found, [], plotted)
+        overview += own
+        blocks += [*own, *folds(space)]
+    return overview, [*blocks, Heading("About this report"), *sections.appendix(evidence)]
+
+
+def _retention(evidence: Evidence, out: Path) -> Retained:
+    """Write retention.csv, and return the runs and pairs of each space that has training runs."""
+    retained, frames = {}, []
+    for space, scores in evidence.scores.groupby("space"):
+        if runs := Runs.of(scores):
+            pairs = retention(runs, evidence.seed)
+            retained[str(space)] = runs, pairs
+            frames.append(pairs.assign(space=space)[["space", *pairs.columns]])
+    (out / "retention.csv").unlink(missing_ok=True)
+    if frames:
+        write_csv(pd.concat(frames), out / "retention.csv")
+    return retained
+
+
+def _paper_caption(evidence: Evidence, fidelity: pd.DataFrame) -> str:
+    metrics = text.listed(sorted(set(evidence.metric.values()))) or "the ground truth"
+    return (
+        f"Spearman correlation with {metrics}, with 95% intervals, on n architectures. Bold marks "
+        "the best in each space, allowing for failures and for differences in n."
+        f"{sections.lineage_note(fidelity)} {evidence.setting}"
+    ).strip()

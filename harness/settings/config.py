@@ -1,0 +1,165 @@
+"""A command's checked settings, with the plug-ins that they name."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from harness.adapters.functions import FromFunction
+from harness.adapters.models import Models
+from harness.contracts import InputError, Neutral, Plugin, Proxy, Space
+from harness.registry import BASELINES, MODELS, REFERENCE
+from harness.settings.models import RunnerSettings, StudySettings
+from harness.settings.sources import EACH, VARY
+from harness.settings.truth import TruthSource
+from harness.settings.values import format_command, format_value
+
+
+def default_folder(command: str, definition: str, *spaces: str) -> Path:
+    """Each definition has its own, so that none overwrites another."""
+    names = [name.rpartition(":")[2].lower() for name in spaces]
+    label = names if len(names) < 2 else [f"{len(names)}-spaces"]
+    digest = hashlib.sha256(definition.encode()).hexdigest()[:6]
+    return Path("runs") / "-".join([command, *label, digest])
+
+
+S = TypeVar("S", bound=RunnerSettings, covariant=True)
+
+PLACEMENT_KEYS = {"workers", "cluster", "device", "timeout", "out", "store"}
+"""Keys that say where a study runs, and not what it is."""
+COMMAND_KEYS = {*StudySettings.model_fields} - {"architectures", "out"}
+SIZE = ("layers", "channels")
+RUN = "python -m harness run"
+
+
+@dataclass(frozen=True)
+class Config(Generic[S]):
+    """A command's settings, and the plug-ins that they name. The baselines are always there."""
+
+    settings: S
+    proxies: dict[str, Proxy]
+    """By label, which is the name unless the proxy has variants."""
+    spaces: dict[str, Space[Any]]
+    reference: Proxy
+    asked: dict[str, dict[str, Any]]
+    """For each plug-in, the settings that the user gave."""
+    names: dict[str, str]
+    """The name of the proxy under each label."""
+    varied: dict[str, list[str]]
+    """For each proxy with variants, the settings that tell them apart."""
+    requested: list[str]
+    """The proxies that were asked for. The baselines count only if they were named."""
+    truth: TruthSource
+
+    def as_settings(self) -> dict[str, Any]:
+        """Every setting that defines the study, in the form that `resolve` reads."""
+        left_out = PLACEMENT_KEYS | Neutral.settings_of(self.settings)
+        settings = self.settings.model_dump(mode="json", exclude=left_out)
+        for label, proxy in self.proxies.items():
+            name = self.names[label]
+            settings.setdefault(name, proxy.model_dump(mode="json"))
+            if name in self.varied:
+                listed = settings.setdefault(VARY, {}).setdefault(name, {EACH: []})[EACH]
+                listed.append(proxy.model_dump(mode="json", include=set(self.varied[name])))
+        for name, space in self.spaces.items():
+            settings[name] = space.model_dump(
+                mode="json", exclude=None if space.resizable else set(SIZE)
+            )
+        return settings | {REFERENCE: self.reference.model_dump(mode="json")}
+
+    def given(self) -> dict[str, list[str]]:
+        """Each proxy's settings that the user chose."""
+        return {name: list(self.asked.get(name, {})) for name in self.names.values()}
+
+    def as_command(self, start: str = RUN, wanted: set[str] = COMMAND_KEYS) -> str:
+        """The command for this study, without defaults. By default it is `run`, without a size."""
+        keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
+        keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
+        saved = self.as_settings()
+        plugins = {self.names[label]: proxy for label, proxy in self.proxies.items()}
+        for name, plugin in (*plugins.items(), *self.spaces.items(), (REFERENCE, self.reference)):
+            changed = plugin.model_dump(exclude_defaults=True).keys() | plugin.paper.keys()
+            chosen = [key for key in self.asked.get(name, {}) if key in changed]
+            keys |= {f"{name}.{key}": saved[name][key] for key in chosen}
+            for key in self.varied.get(name, ()):
+                keys.pop(f"{name}.{key}", None)
+                values = (format_value(each[key]) for each in saved[VARY][name][EACH])
+                keys[f"{VARY}.{name}.{key}"] = list(dict.fromkeys(values))
+        return format_command(start, keys)
+
+    def needs_python(self) -> bool:
+        """Whether it has plug-ins or ground truth that no command can name."""
+        proxies = [(self.names[label], proxy) for label, proxy in self.proxies.items()]
+        named = (_has_name(*each) for each in (*proxies, *self.spaces.items()))
+        return self.truth.kind == "given" or not all(named)
+
+    def with_proxy(self, label: str, name: str, proxy: Proxy) -> "Config[S]":
+        """The study with one more variant, or another under this label."""
+        return replace(
+            self, proxies=self.proxies | {label: proxy}, names=self.names | {label: name}
+        )
+
+    def only_proxy(self) -> str:
+        """The name of the one proxy that was asked for."""
+        if len(self.requested) != 1:
+            count = len(self.requested)
+            raise InputError(f"this command takes one name in proxies=, but has {count}")
+        if self.varied:
+            raise InputError("this command takes one proxy, and no variants of it")
+        return self.requested[0]
+
+    def only_space(self) -> str:
+        """The name of the one space that was asked for."""
+        if len(self.spaces) != 1:
+            raise InputError(f"this command takes one name in spaces=, but has {len(self.spaces)}")
+        return next(iter(self.spaces))
+
+    def check_sizes(self) -> None:
+        """The baselines and the reference must describe one network: the space's full size."""
+        sized = {REFERENCE: self.reference} | {name: self.proxies[name] for name in BASELINES}
+        for name, proxy in sized.items():
+            if proxy.layers or proxy.channels:
+                where, space = next(iter(self.spaces.items()))
+                advice = f" Set that instead, as in {where}.layers=8 {where}.channels=16."
+                raise InputError(
+                    f"{name} always has the space's full size.{advice if space.resizable else ''}"
+                )
+
+    def within(self, spaces: Container[str]) -> "Config[S]":
+        """The study on those of its spaces that are among these."""
+        return replace(self, spaces={n: space for n, space in self.spaces.items() if n in spaces})
+
+    def out(self, command: str, ignoring: Container[str] = ()) -> Path:
+        """The output folder. Studies that differ only in the ignored keys share one."""
+        settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
+        # As in a key, a setting that was added later doesn't count while it changes nothing.
+        proxies = {self.names[label]: proxy for label, proxy in self.proxies.items()}
+        for name, plugin in (*proxies.items(), *self.spaces.items(), (REFERENCE, self.reference)):
+            if name in settings:
+                neutral = Neutral.settings_of(plugin)
+                settings[name] = {k: v for k, v in settings[name].items() if k not in neutral}
+        definition = json.dumps(settings, sort_keys=True)
+        for space in self.spaces.values():
+            if isinstance(space, Models):
+                definition += repr(sorted(space.models))
+        if self.truth.given is not None:
+            definition += repr(sorted(map(repr, self.truth.given.items())))
+        return self.settings.out or default_folder(command, definition, *self.spaces)
+
+
+def _has_name(name: str, plugin: Plugin) -> bool:
+    """Whether its name leads another process to it. A partial function's leads to the whole one."""
+    module, _, attribute = name.partition(":")
+    if isinstance(plugin, Models):
+        return name != MODELS
+    if not attribute:
+        return True
+    origin = type(plugin).function if isinstance(plugin, FromFunction) else type(plugin)
+    with suppress(AttributeError, KeyError):
+        return module != "__main__" and attrgetter(attribute)(sys.modules[module]) == origin
+    return False

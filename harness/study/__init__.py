@@ -1,1 +1,0 @@
-"""What the commands share: requests, evidence, the result and its wording."""
