@@ -19,7 +19,7 @@ def pytest_runtest_setup(item):
 def decoded_folders(monkeypatch, tmp_path_factory):
     """Keeps the tests' image folders out of the user's cache."""
     cache = tmp_path_factory.getbasetemp() / "decoded-folders"
-    monkeypatch.setattr("harness.data.folder_cache.location", lambda: cache)
+    monkeypatch.setattr("harness.data.folder.location", lambda: cache)
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from pydantic import Field
 
 from benchmarks.search_quality import mean_interval
 from harness.analyse.statistics import spearman
-from harness.calibration.forecast import Forecast
+from harness.calibration.model import Forecast
 from harness.commands.select.result import expected_best
 from harness.commands.select.session import Session
 from harness.commands.select.settings import SelectSettings

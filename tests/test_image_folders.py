@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, features
 
 from harness import InputError
-from harness.data import folder, folder_cache
+from harness.data import folder
+from harness.data import folder as folder_cache
 from harness.data.image_files import open_image
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from harness.contracts import Blueprint, InputError
-from harness.tables.user_files import read_architectures, read_truth
+from harness.tables.architectures import read_architectures, read_truth
 from spaces.darts import DARTS
 from spaces.macro import Macro
 from spaces.nasnet import NASNet

@@ -24,10 +24,9 @@ from harness.render.document import (
     write_latex,
     write_report,
 )
-from harness.reporting.cost_figure import cost
-from harness.reporting.result import publish
+from harness.reporting.figures import cost
+from harness.reporting.result import publish, show
 from harness.reporting.tables import for_paper
-from harness.reporting.terminal import show
 from harness.support.text import plain
 from tests.studies import evidence_of, noisy_study, without_figures
 

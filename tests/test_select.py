@@ -12,11 +12,11 @@ from torch import nn
 
 import harness
 from harness import InputError, Proxy, cli
-from harness.calibration.forecast import Forecast
+from harness.calibration.model import Forecast
 from harness.commands.select import report, trainers
 from harness.commands.select.result import best_so_far, expected_best
 from harness.commands.select.settings import SelectSettings
-from harness.tables.user_files import read_results
+from harness.tables.architectures import read_results
 from tests.plugins import STACKS, TRAINED, Stacks
 from tests.studies import without_figures
 

@@ -13,7 +13,7 @@ from harness.contracts import Table
 from harness.plan.model import Plan
 from harness.plan.truth import check_truth
 from harness.settings.truth import TruthSource
-from spaces.shared.classes import CIFAR10, CIFAR100
+from spaces.nb201 import NB201
 from tests.plugins import Noisy, Widths
 from tests.test_plan import DIGITS, plan
 
@@ -126,6 +126,9 @@ def test_a_file_keeps_its_name_and_a_check_without_spaces_knows_every_table(widt
 
 def test_nb201_takes_the_table_of_its_data(shared_data, monkeypatch):
     monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
-    for name, classes in (("cifar10", CIFAR10), ("cifar100", CIFAR100)):
+    for name, classes in (
+        ("cifar10", NB201.published_data["cifar10"]),
+        ("cifar100", NB201.published_data["cifar100"]),
+    ):
         own = plan(replace(DIGITS, name=name, class_names=classes), spaces="nb201").spaces["nb201"]
         assert (own.table.data, own.mismatches) == (name, [])

@@ -1,6 +1,5 @@
 """Each proxy scores a prefix of one sample, whose size follows from its cost."""
 
-import shlex
 from pathlib import Path
 
 import pytest
@@ -101,7 +100,7 @@ def test_a_rival_joins_the_study_and_a_mistyped_one_is_refused(widths):
 def test_the_advised_command_is_the_same_study():
     line = "proxies=nwot,rwe spaces=macro preset=paper seed=3 rwe.images=2560 macro.channels=8"
     study = resolve(RunSettings, *split_arguments(f"{line} vary.nwot.batch=8,16".split()))
-    again = resolve(RunSettings, *split_arguments(shlex.split(study.as_command())[4:]))
+    again = resolve(RunSettings, None, study.as_keys())
     assert again.as_settings() == study.as_settings()
     assert plan().command == "python -m harness run proxies=all spaces=nasnet"
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import harness
 from harness import InputError, registry
-from harness.calibration.explanation import telling_features
+from harness.calibration.learning import telling_features
 from harness.contracts import Blueprint
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner

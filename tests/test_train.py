@@ -20,7 +20,7 @@ from harness.commands.train.job import make_job
 from harness.commands.train.loop import Loop
 from harness.commands.train.record import independent_images
 from harness.commands.train.stream import Streamed
-from harness.data.folder_listing import list_images
+from harness.data.folder_layout import list_images
 from harness.data.image_files import open_image
 from harness.plan import folder as folders
 from harness.plan.definition import Definition

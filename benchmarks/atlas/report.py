@@ -31,8 +31,7 @@ from harness.render.document import (
 )
 from harness.render.style import canvas, styled
 from harness.reporting import tables
-from harness.reporting.cost_figure import cost
-from harness.reporting.figures import draw_grid
+from harness.reporting.figures import cost, draw_grid
 from harness.reporting.glossary import STATISTICS
 from harness.reporting.wording import conclusions
 from harness.settings.values import format_keys

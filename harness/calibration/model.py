@@ -1,14 +1,22 @@
 """The combination: kernel ridge regression from the ranks of scores to the rank of the truth."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, model_serializer, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    model_serializer,
+    model_validator,
+)
 
 from harness.analyse.resampling import Floats
-from harness.calibration.kernel import Kernel, percentiles, quantiles
+from harness.calibration.kernel import PENALTY, Kernel, percentiles, quantiles
 
 
 class Model(BaseModel):
@@ -80,3 +88,80 @@ def choose_parts(
         if part != best and np.mean((errors(others) - whole) ** 2) < allowed:
             kept = others
     return kept
+
+
+FILE_NAME = "combined.json"
+SCORE = "score"
+"""The feature that is a part's own score. Other features are its extras."""
+
+
+class Part(BaseModel):
+    """One proxy in a combination."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    version: int
+    settings: dict[str, Any]
+    features: list[str] = Field(min_length=1)
+
+
+class Saved(BaseModel):
+    """The file's contents."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal[1, 2] = 2
+    space: str
+    data: str
+    fingerprint: str
+    size: dict[Literal["layers", "channels"], PositiveInt] = Field(min_length=2)
+    """The space's size. The parts' scores would be on another scale at any other."""
+    size_input: tuple[tuple[int, int, int], int] | None
+    """The image shape and classes at which `params` and `flops` count, if not the data's."""
+    parts: list[Part] = Field(min_length=1)
+    architectures: list[str]
+    model: Model
+
+    @model_validator(mode="after")
+    def _parts_match_model(self) -> Self:
+        if sum(len(part.features) for part in self.parts) != len(self.model.examples[0]):
+            raise ValueError("the parts and the model don't match")
+        return self
+
+
+FLOOR = 0.25
+"""The share of the examples that count as equally bad, so that a collapse can't set the scale."""
+DRAWS = 4000
+
+
+class Forecast:
+    """Predicts in the ground truth's own units, and is meant for the better architectures."""
+
+    def __init__(self, features: Floats, truth: Floats) -> None:
+        floor = np.quantile(truth, FLOOR, method="lower")
+        values = np.maximum(truth, floor)
+        self.centre = values.mean()
+        self.kernel = Kernel.chosen_for(features, percentiles(truth))
+        self.weights = self.kernel.inverse @ (values - self.centre)
+        self.variance = (values - self.centre) @ self.weights / (len(values) - 1)
+
+    def predict(self, features: Floats) -> tuple[Floats, Floats]:
+        """Each row's expected ground truth, and the standard deviation of that expectation."""
+        ranks, likeness = self._placed(features)
+        explained = np.sum(likeness @ self.kernel.inverse * likeness, axis=1)
+        spread = np.sqrt(self.variance * np.maximum(self.kernel.of_each(ranks) - explained, 0))
+        return self.centre + likeness @ self.weights, spread
+
+    def draw(self, features: Floats, rng: np.random.Generator) -> Floats:
+        """Outcomes x rows: what training them all might give, with a training's own noise."""
+        ranks, likeness = self._placed(features)
+        prior = self.kernel.between(ranks, ranks) + PENALTY * np.eye(len(ranks))
+        posterior = prior - likeness @ self.kernel.inverse @ likeness.T
+        # The variance is applied last, since it is 0 where most examples tie for the best.
+        noise = rng.multivariate_normal(np.zeros(len(ranks)), posterior, DRAWS, method="cholesky")
+        return np.asarray(self.centre + likeness @ self.weights + np.sqrt(self.variance) * noise)
+
+    def _placed(self, features: Floats) -> tuple[Floats, Floats]:
+        ranks = quantiles(features, self.kernel.examples)
+        return ranks, self.kernel.between(ranks, self.kernel.ranks)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, PrivateAttr
 
 from harness import registry
-from harness.calibration.saved import SCORE, Part, Saved
+from harness.calibration.model import SCORE, Part, Saved
 from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts

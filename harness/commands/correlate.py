@@ -13,8 +13,7 @@ from harness.contracts import InputError
 from harness.plan.definition import Definition
 from harness.plan.folder import OUTPUTS, Folder
 from harness.registry import KINDS
-from harness.reporting.result import Result, publish
-from harness.reporting.terminal import show
+from harness.reporting.result import Result, publish, show
 from harness.settings.config import default_folder
 from harness.settings.sources import gather
 from harness.settings.values import validate

@@ -11,8 +11,7 @@ from harness.experiment.saving import save_study
 from harness.plan.definition import Definition
 from harness.plan.folder import Folder
 from harness.plan.model import Plan, study_file
-from harness.reporting.result import Result
-from harness.reporting.terminal import show
+from harness.reporting.result import Result, show
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import Console, log

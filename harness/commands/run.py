@@ -22,8 +22,7 @@ from harness.plan.folder import Folder
 from harness.plan.model import FILE_NAME, DataFacts, Plan, SpacePlan
 from harness.plan.planner import make_plan
 from harness.plan.truth import trained_table_name
-from harness.reporting.result import Result
-from harness.reporting.terminal import show
+from harness.reporting.result import Result, show
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
 from harness.support.console import Console, log

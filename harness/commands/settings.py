@@ -22,7 +22,7 @@ class CorrelateSettings(Settings):
         (), description="Columns to judge (empty: the numeric ones that can be proxies)"
     )
     architecture: str | None = Field(
-        None, description="The column that identifies a network (none: found by its name)"
+        None, description="The column that identifies a network, or row (none: found by its name)"
     )
     lower_is_better: bool | None = Field(
         None, description="The direction of a truth that is no error or loss (none: by its name)"

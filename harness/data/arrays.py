@@ -3,8 +3,8 @@
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,160 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.contracts import InputError
-from harness.data.dataset import TEST_SHARE, TRAIN_SHARE, Dataset, Images, check_memory, fingerprint
-from harness.data.inputs import read_inputs, scale_for
-from harness.data.targets import read_targets
+from harness.data.dataset import (
+    TEST_SHARE,
+    TRAIN_SHARE,
+    Dataset,
+    Images,
+    Scale,
+    check_memory,
+    fingerprint,
+)
 from harness.support.text import count, listed, shorten
+
+MAX_COLOURS = 4
+"""An axis that is longer is a side of the image, and one that isn't may be its channels."""
+MAX_VOCABULARY = 10_000_000
+USABLE_MAGNITUDES = (0.01, 10)
+"""Floats whose largest channel has a root mean square in this range count as prepared."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Values as a `Dataset` keeps them."""
+
+    values: NDArray[Any]
+    are_images: bool = False
+    vocabulary: int | None = None
+
+
+def read_inputs(x: NDArray[Any]) -> Inputs:
+    """The type decides: bytes are images, other whole numbers token ids, and the rest floats."""
+    x = x[:, None] if x.ndim == 1 else x
+    if x.dtype == np.uint8:
+        return Inputs(_channels_last(x), are_images=True)
+    if x.dtype.kind in "iu":
+        check_memory("x, as int64,", 8 * x.size)
+        return Inputs(x.astype(np.int64), vocabulary=_vocabulary(x))
+    check_memory("x, as float32,", 4 * x.size)
+    x = x.astype(np.float32, copy=False)
+    if x.ndim == 4 and min(x.shape[2:]) > MAX_COLOURS:
+        return Inputs(x.transpose(0, 2, 3, 1), are_images=True)
+    return Inputs(x)
+
+
+def scale_for(values: NDArray[Any], are_images: bool) -> Scale | None:
+    """Floats in raw units are standardised. Prepared ones may rely on their values, as on zeros."""
+    if values.dtype != np.float32:
+        return None
+    channels = np.moveaxis(values, -1 if are_images else 1, 0)
+    largest = max(np.sqrt(np.square(each, dtype=np.float64).mean()) for each in channels)
+    low, high = USABLE_MAGNITUDES
+    return None if low <= largest <= high else Scale.of(values, -1 if are_images else 1)
+
+
+def _channels_last(x: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    if x.ndim == 3 and min(x.shape[1:]) > MAX_COLOURS:
+        return x[..., None]
+    shape = "x".join(["N", *map(str, x.shape[1:])])
+    if x.ndim != 4:
+        raise InputError(
+            f"x is uint8, which means images, but its shape is {shape}. Use int64 for token ids, "
+            "or float32 for measurements."
+        )
+    channels_first, channels_last = x.shape[1] <= MAX_COLOURS, x.shape[3] <= MAX_COLOURS
+    if channels_first == channels_last:
+        raise InputError(
+            f"x has the shape {shape}, so its channels could come first or last. "
+            "Give it as float32, with the channels first."
+        )
+    return x if channels_last else x.transpose(0, 2, 3, 1)
+
+
+def _vocabulary(x: NDArray[Any]) -> int:
+    low, high = int(x.min()), int(x.max())
+    if low < 0 or high >= MAX_VOCABULARY:
+        raise InputError(
+            f"x holds whole numbers, which means token ids from 0 to {MAX_VOCABULARY - 1:,}, but "
+            f"it has {low if low < 0 else high:,}. Use float32 for measurements."
+        )
+    return high + 1
+
+
+FEW_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Labels as a `Dataset` keeps them."""
+
+    train: NDArray[Any]
+    test: NDArray[Any]
+    notes: tuple[str, ...]
+    class_names: tuple[str, ...] = ()
+    scale: Scale | None = None
+
+
+def read_targets(train: NDArray[Any], test: NDArray[Any], seen: int) -> Targets:
+    """Floats mean regression. Only the first `seen` rows, on which proxies train, set its scale."""
+    train, test = train.reshape(len(train), -1), test.reshape(len(test), -1)
+    if train.dtype.kind == "f":
+        return _quantities(train.astype(np.float64), test.astype(np.float64), seen)
+    if train.shape[1] > 1:
+        raise InputError(
+            f"y has {train.shape[1]:,} labels in each row, and classification takes one. "
+            "If it is one-hot, use y.argmax(1). For regression, use floats."
+        )
+    return _classes(train[:, 0], test[:, 0])
+
+
+def _classes(train: NDArray[Any], test: NDArray[Any]) -> Targets:
+    values, numbers = np.unique(np.concatenate([train, test]), return_inverse=True)
+    names = tuple(
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+        for value in values.tolist()
+    )
+    train, test = np.split(numbers.astype(np.int64), [len(train)])
+    if len(names) > len(numbers) / 2:
+        raise InputError(
+            f"y has {len(names):,} classes in {len(numbers):,} rows. For regression, use floats."
+        )
+    if len(np.unique(train)) < 2:
+        raise InputError(f"the training rows have one class, {shorten(names[train[0]], 40)}")
+    notes = []
+    if len(unseen := np.setdiff1d(test, train)):
+        share = np.isin(test, unseen).mean()
+        notes.append(
+            f"{share:.1%} of the test rows have a class that no training row has, such as "
+            f"{shorten(names[unseen[0]], 40)}."
+        )
+    if len(np.unique(test)) < 2:
+        notes.append("All the test rows have one class, so test accuracy says little.")
+    return Targets(train, test, tuple(notes), class_names=names)
+
+
+def _quantities(train: NDArray[np.float64], test: NDArray[np.float64], seen: int) -> Targets:
+    for part, rows in (("training", train[:seen]), ("validation", train[seen:]), ("test", test)):
+        if len(constant := np.flatnonzero(np.ptp(rows, axis=0) == 0)):
+            which = f"column {constant[0]} of y" if rows.shape[1] > 1 else "y"
+            raise InputError(f"{which} has one value in all the {part} rows, so R² is undefined")
+    scale = Scale.of(train[:seen], axis=1)
+    scaled = [((rows - scale.mean) / scale.std).astype(np.float32) for rows in (train, test)]
+    notes = tuple(_doubts(np.concatenate([train, test])))
+    return Targets(scaled[0], scaled[1], notes, scale=scale)
+
+
+def _doubts(targets: NDArray[np.float64]) -> Iterator[str]:
+    values = np.unique(targets)
+    is_whole = (values == values.round()).all()
+    counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    if is_whole and (len(values) <= FEW_VALUES or counts_up):
+        cure = "y.astype(int)" if targets.shape[1] == 1 else "y.argmax(1)"
+        yield (
+            f"Warning: y holds floats, which means regression, but they are {len(values):,} "
+            f"different whole numbers. If they stand for classes, use {cure}."
+        )
+
 
 NAMES = ("x", "y", "x_test", "y_test")
 MIN_ROWS = 20

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from harness.contracts import Data, InputError, Split
 from harness.support.text import count
@@ -178,3 +180,59 @@ def check_memory(what: str, needed: int, advice: str = "Use a random subset.") -
             f"{what} would take {needed / 1e9:.1f} GB, and the limit here is "
             f"{limit / 1e9:.1f} GB. {advice}"
         )
+
+
+def resized(dataset: Dataset, side: int) -> Dataset:
+    """The central square of each image at this size, just as an image folder would give it."""
+    if not dataset.has_images:
+        raise InputError(
+            f"image_size applies to images, and {dataset.name} has {dataset.describe_inputs()}"
+        )
+    channels, height, width = dataset.shape
+    if height == width == side:
+        return dataset
+    values = channels * side**2 * (len(dataset.train) + len(dataset.test))
+    check_memory(
+        f"{dataset.name} at {side}x{side}",
+        values * dataset.train.pixels.itemsize,
+        "Choose a smaller image_size=.",
+    )
+    train, test = (Images(_fit(p.pixels, side), p.labels) for p in (dataset.train, dataset.test))
+    return replace(
+        dataset,
+        train=train,
+        test=test,
+        description=f"{dataset.description}, resized to {side}x{side}",
+        fingerprint=f"{dataset.fingerprint}-{side}x{side}",
+        notes=(*dataset.notes, f"The images are resized from {width}x{height} to {side}x{side}."),
+    )
+
+
+def _fit(pixels: NDArray[Any], side: int) -> NDArray[Any]:
+    count, _, _, channels = pixels.shape
+    is_rgb = channels == 3 and pixels.dtype == np.uint8  # Pillow takes the rest a channel at a time
+    fitted = np.empty((count, side, side, channels), pixels.dtype)
+    for source, target in zip(pixels, fitted, strict=True):
+        for channel in [slice(None)] if is_rgb else range(channels):
+            image = Image.fromarray(source[:, :, channel])
+            target[:, :, channel] = np.asarray(ImageOps.fit(image, (side, side)))
+    return fitted
+
+
+class Spare:
+    """The same memory is filled each time, since new pages cost ten times as much."""
+
+    def __init__(self) -> None:
+        self.memory: Data | None = None
+
+    def filled(self, data: Data) -> Data:
+        """A copy, which holds until the next call."""
+        if self.memory is None or self.memory.train.pixels.shape != data.train.pixels.shape:
+            self.memory = deepcopy(data)
+        train, valid = self.memory.train, self.memory.valid
+        return replace(data, train=_refill(train, data.train), valid=_refill(valid, data.valid))
+
+
+def _refill(spare: Split, split: Split) -> Split:
+    pairs = zip(vars(spare).values(), vars(split).values(), strict=True)
+    return type(split)(*(target.copy_(source).detach() for target, source in pairs))

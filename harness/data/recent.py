@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from harness.data.catalogue import DESCRIPTIONS, load_dataset
-from harness.data.spare import Spare
+from harness.data.dataset import Spare
 
 WATCHED_FILES = 2000
 """Looking at every image of a large folder would take longer than many proxies do."""

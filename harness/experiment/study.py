@@ -21,7 +21,7 @@ from harness.reporting.method import method_of
 from harness.reporting.origins import origin_of
 from harness.settings.config import RUN, Config
 from harness.settings.models import SampleSettings, StudySettings
-from harness.settings.values import validate
+from harness.settings.values import format_command, validate
 from harness.support.files import save_json
 
 TIMER = "latency"
@@ -148,8 +148,8 @@ def _evidence(
         crashed=crashed,
         versus=plan.versus,
         chance={name: chance for name, chance in chances.items() if chance is not None},
-        command="" if plan.from_python else plan.command or f"{RUN} study.json",
-        from_python=plan.from_python,
+        command=format_command(RUN, plan.keys) if plan.keys else "",
+        from_python=not plan.keys,
         fixed_counts={name: s.fixed_count for name, s in spaces.items() if s.fixed_count},
         available={name: s.available for name, s in spaces.items() if s.available},
         origins={heading: origin_of(plan, space) for heading, space in spaces.items()},

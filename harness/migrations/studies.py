@@ -1,5 +1,6 @@
 """Reference tables, and `study.json`, which holds some."""
 
+import shlex
 from typing import Any
 
 
@@ -9,7 +10,9 @@ def upgrade_table(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_study(study: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had older tables, and called the user's own data a folder."""
+    """Version 1 had older tables, a command in place of its keys, and another name for a field."""
+    words = [] if study.pop("from_python", False) else shlex.split(study.pop("command", ""))
+    study["keys"] = dict(word.split("=", 1) for word in words if "=" in word)
     study["data"]["is_users"] = study["data"].pop("is_folder")
     for space in study["spaces"].values():
         space["table"] = upgrade_table(space["table"]) if space.get("table") else None

@@ -13,8 +13,8 @@ from harness.settings.models import (
     RunSettings,
     StudySettings,
 )
-from harness.tables.text_tables import read_lines
-from harness.tables.user_files import read_architectures
+from harness.tables.architectures import read_architectures
+from harness.tables.formats import read_lines
 
 MAX_EVALUATIONS = 2_000_000
 

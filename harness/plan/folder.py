@@ -71,7 +71,7 @@ OUTPUTS = {
     ),
     "simulate": Outputs(
         "simulation",
-        (*_REPORTS, "simulation.csv", "advice.csv", "changes.csv"),
+        (*_REPORTS, "simulation.csv"),
         markers=("simulation.csv", "report.html"),
     ),
     "correlate": Outputs(

@@ -164,10 +164,8 @@ class Plan(BaseModel):
     reference: ProxyPlan | None = None
     reference_seeds: list[int] = []
     notes: list[str] = []
-    command: str = ""
-    """The command for the same study at another size."""
-    from_python: bool = False
-    """Whether it has plug-ins or ground truth that no command can name."""
+    keys: dict[str, str] = {}
+    """What to type for the same study at another size. Empty if no command can name it."""
     versus: str = ""
     store_from_out: str = ""
     """Relative, so that `report` finds the store from any folder, and after both have moved."""

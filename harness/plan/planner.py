@@ -73,8 +73,7 @@ def make_plan(
         reference=reference if trains else None,
         reference_seeds=list(range(settings.truth_repeats)) if trains else [],
         notes=notes,
-        command=study.as_command(),
-        from_python=study.needs_python(),
+        keys=study.as_keys(),
     )
     plan.versus = _rival_row(settings.versus, plan.proxies) if settings.versus else ""
     return plan, study

@@ -14,7 +14,7 @@ from harness.contracts import InputError, Space, Table
 from harness.plan.sizes import MAX_UNDER_BUDGET
 from harness.settings.models import MAX_ARCHITECTURES, StudySettings
 from harness.settings.truth import TruthSource
-from harness.tables.user_files import read_architectures
+from harness.tables.architectures import read_architectures
 
 PATIENCE = 5000
 """Draws in a row that bring nothing new, after which a space counts as exhausted."""

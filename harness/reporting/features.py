@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.calibration.explanation import TellingFeature
+from harness.calibration.learning import TellingFeature
 from harness.render.document import Block, Cell, Heading, Paragraph, Table
 
 

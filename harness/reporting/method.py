@@ -58,6 +58,6 @@ def _space_facts(plan: Plan, space: SpacePlan, table: Table | None) -> dict[str,
         "Ground truth": table.metric + (f" on {table.data}" if table.data else ""),
         "Recipe": table.recipe,
         "Credit": table.credit,
-        "Rebuilt by": "" if plan.reference and plan.from_python else table.command,
+        "Rebuilt by": "" if plan.reference and not plan.keys else table.command,
     }
     return {label: text for label, text in facts.items() if text}

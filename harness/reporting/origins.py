@@ -38,7 +38,7 @@ def _recipe(plan: Plan, name: str, table_command: str) -> dict[str, str]:
     """The keys of a table's command that make this study train as the table was trained."""
     if not table_command.startswith(RUN):
         return {}
-    recipe, chosen = {}, arguments_of(plan.command)[1]
+    recipe, chosen = {}, plan.keys
     for key, value in arguments_of(table_command)[1].items():
         owner, _, setting = key.rpartition(".")
         current = format_value(plan.settings.get(owner, {}).get(setting, value))

@@ -18,7 +18,7 @@ from harness.render.document import (
     Paragraph,
     Verdict,
 )
-from harness.reporting import cost_figure, figures, tables, wording
+from harness.reporting import figures, tables, wording
 from harness.reporting.glossary import GLOSSARY, STATISTICS
 
 MAX_LEADING_INTERVALS = 15
@@ -32,11 +32,11 @@ def overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted:
         ranges = tables.score_ranges(_scores(evidence, space))
         return Overview([*blocks, ranges] if ranges.rows else blocks)
     if plotted and _shows_cost(found):
-        blocks.append(cost_figure.cost(found, space))
+        blocks.append(figures.cost(found, space))
     elif plotted:
         name = "Intervals" if _shows_every_interval(found) else "Leading intervals"
         leaders = found.ranked.head(MAX_LEADING_INTERVALS)
-        blocks.append(figures.forest(leaders, f"{name} {space}", cost_figure.WIDTH))
+        blocks.append(figures.forest(leaders, f"{name} {space}", figures.OVERVIEW_WIDTH))
     return Overview([*blocks, tables.leading(found, evidence.versus)])
 
 
@@ -90,7 +90,7 @@ def _scores(evidence: Evidence, space: str) -> pd.DataFrame:
 
 
 def _shows_cost(found: Judgement) -> bool:
-    return not cost_figure.priced(found.ranked).empty
+    return not figures.priced(found.ranked).empty
 
 
 def _shows_every_interval(found: Judgement) -> bool:

@@ -17,7 +17,7 @@ from harness.registry import BASELINES, MODELS, REFERENCE
 from harness.settings.models import RunnerSettings, StudySettings
 from harness.settings.sources import EACH, VARY
 from harness.settings.truth import TruthSource
-from harness.settings.values import format_command, format_value
+from harness.settings.values import format_value
 
 
 def default_folder(command: str, definition: str, *spaces: str) -> Path:
@@ -76,8 +76,10 @@ class Config(Generic[S]):
         """Each proxy's settings that the user chose."""
         return {name: list(self.asked.get(name, {})) for name in self.names.values()}
 
-    def as_command(self, start: str = RUN, wanted: set[str] = COMMAND_KEYS) -> str:
-        """The command for this study, without defaults. By default it is `run`, without a size."""
+    def as_keys(self, wanted: set[str] = COMMAND_KEYS) -> dict[str, str]:
+        """The keys to type, without defaults. There are none if only Python can give some part."""
+        if self._needs_python():
+            return {}
         keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
         keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
         saved = self.as_settings()
@@ -90,10 +92,9 @@ class Config(Generic[S]):
                 keys.pop(f"{name}.{key}", None)
                 values = (format_value(each[key]) for each in saved[VARY][name][EACH])
                 keys[f"{VARY}.{name}.{key}"] = list(dict.fromkeys(values))
-        return format_command(start, keys)
+        return {key: format_value(value) for key, value in keys.items()}
 
-    def needs_python(self) -> bool:
-        """Whether it has plug-ins or ground truth that no command can name."""
+    def _needs_python(self) -> bool:
         proxies = [(self.names[label], proxy) for label, proxy in self.proxies.items()]
         named = (_has_name(*each) for each in (*proxies, *self.spaces.items()))
         return self.truth.kind == "given" or not all(named)

@@ -60,6 +60,9 @@ class RunnerSettings(Settings):
     image_size: int | None = Field(
         None, ge=8, le=1024, description="Resize the images to this (none: their commonest size)"
     )
+    mirror: Annotated[bool, Neutral(False)] = Field(
+        False, description="Your own images keep their labels when mirrored, so flip= may apply"
+    )
     preset: Literal["quick", "paper"] = Field(
         "quick", description="A laptop's budget, or the papers' settings"
     )
@@ -79,6 +82,9 @@ class RunnerSettings(Settings):
     )
     kernels: Annotated[bool, Neutral(True)] = Field(
         True, description="Use the fast CPU kernels (false: plain torch, to rule them out)"
+    )
+    trained_weights: Annotated[bool, Neutral(False)] = Field(
+        False, description="Score your networks with the weights that they have (false: fresh ones)"
     )
     out: UserPath | None = Field(None, description="Output folder (none: a new one under runs/)")
     store: UserPath = Field(DEFAULT_STORE, description="The file of stored results")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,169 @@ import numpy as np
 
 from harness.contracts import InputError
 from harness.support.text import plain, shorten
-from harness.tables import text_tables
-from harness.tables.cells import quote, unquote
-from harness.tables.sheet import Row, Sheet, listing
-from harness.tables.text_tables import MAX_TITLE_LINES, HeaderRole, read_text_table
+from harness.tables.cells import quote, readings, unquote
+from harness.tables.sheet import Row, Sheet, count_rows, listing
+
+MAX_BYTES = 100_000_000
+MAX_TITLE_LINES = 50
+SEPARATORS = "\t;,|"
+
+HeaderRole = Callable[[str], str | None]
+"""What a name would stand for in a header, such as "architecture", or None."""
+
+
+def read_lines(path: Path) -> list[str]:
+    """A text file's lines."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f'{path} is not UTF-8 text: in a spreadsheet, save it as "CSV UTF-8"')
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+    return text.split("\n")
+
+
+def read_text_table(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) -> Sheet:
+    """Read the table under the line whose names have the most roles.
+
+    The column whose role is "architecture" may hold unquoted separators, if `is_whole` accepts
+    the text that results.
+    """
+    lines = read_lines(path)
+    if re.match(r'\[?\{"', "".join("".join(lines[:3]).split())):
+        raise InputError(
+            f"{path.name} is JSON. Save it as CSV, or as JSON lines with one object for each row "
+            "and a name that ends in .jsonl"
+        )
+    start, separator = _find_header(path, lines, role)
+    records = _records(path, lines, start, separator)
+    header = _trimmed([" ".join(unquote(cell).split()) for cell in next(records)[1]])
+    sheet = Sheet(plain(path.name), header, [], separator)
+    if not any(map(role, header)):
+        return sheet
+    unquoted = next((at for at, name in enumerate(header) if role(name) == "architecture"), None)
+    comments = []
+    for number, record in records:
+        line, cells = lines[number - 1], [unquote(cell) for cell in record]
+        if not any(cells) or _trimmed(cells) == header or line.startswith("```"):
+            continue
+        if line.lstrip().startswith("#") and not (readings(cells[0]) or cells[0] == "#N/A"):
+            comments.append(number)
+            continue
+        if len(_trimmed(cells)) > len(header):
+            joined = _rejoin(line, record, separator, len(header), unquoted, is_whole)
+            if joined is None:
+                raise InputError(
+                    f"{path.name}, line {number}: {len(_trimmed(cells))} cells, but the header on "
+                    f"line {start + 1} has {len(header)}. Check the architecture, and put quotes "
+                    f"around any cell that holds {separator!r}"
+                )
+            cells = joined
+        sheet.rows.append((number, (cells + [""] * len(header))[: len(header)]))
+    if comments:
+        sheet.notes.append(f"{path.name}: skipped as # comments: {count_rows(comments, 'line')}.")
+    return sheet
+
+
+def _find_header(path: Path, lines: list[str], role: HeaderRole) -> tuple[int, str]:
+    """The header's position among the lines, and its separator."""
+    filled = (at for at, line in enumerate(lines) if line.strip(SEPARATORS + ' "'))
+    top = list(islice(filled, MAX_TITLE_LINES))
+    if not top:
+        raise InputError(f"{path.name} is empty")
+
+    def cells(at: int, separator: str) -> list[str]:
+        try:
+            record = next(
+                csv.reader(lines[at : at + 3], delimiter=separator, skipinitialspace=True)
+            )
+        except csv.Error:
+            return []
+        return [cell for cell in map(unquote, record) if cell]
+
+    def likelihood(choice: tuple[int, str]) -> tuple[int, ...]:
+        """The signs that a line is the header, the strongest first."""
+        at, separator = choice
+        names, below = cells(at, separator), [line for line in top if line > at]
+        roles = {role(name) for name in names[:1000]} - {None}
+        return (
+            len(roles) if len(names) > 1 else 0,
+            not lines[at].startswith("# "),
+            not any(map(readings, names)),
+            bool(below) and any(map(readings, cells(below[0], separator))),
+            len(names),
+        )
+
+    start, separator = max(((at, mark) for at in top for mark in SEPARATORS), key=likelihood)
+    names = cells(start, separator)
+    if len(names) < 2 or all(map(readings, names[1:])):
+        raise InputError(
+            f"{path.name} needs a header of two or more names, such as architecture,accuracy, "
+            "separated by commas, semicolons or tabs"
+        )
+    for at in top[: top.index(start)]:
+        above = cells(at, separator)
+        fractional = any(len(readings(cell)) == 1 for cell in above)
+        if len(above) >= len(names) and fractional and not lines[at].startswith("#"):
+            raise InputError(
+                f"{path.name}, line {at + 1}: this looks like a row, but the header is below it, "
+                f"on line {start + 1}. Move the header up, or start the line with #"
+            )
+    return start, separator
+
+
+def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[Row]:
+    reader = csv.reader(
+        (line + "\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True
+    )
+    done = start
+    try:
+        for record in reader:
+            end = start + reader.line_num
+            if end > done + 1:
+                # A quote that is never closed would swallow the rows after it in silence.
+                list(csv.reader(lines[done:end], reader.dialect, strict=True))
+            yield done + 1, record
+            done = end
+    except csv.Error:
+        raise InputError(
+            f"{path.name}, line {done + 1}: a quote is not closed, or a cell is far too long"
+        ) from None
+
+
+def _rejoin(
+    line: str,
+    record: list[str],
+    separator: str,
+    width: int,
+    column: int | None,
+    is_whole: Callable[[str], bool],
+) -> list[str] | None:
+    """Give a row's surplus cells back to the column that was typed without quotes."""
+    if column is None:
+        return None
+    # The line's own pieces keep the quotes and spaces that belong to the architecture.
+    pieces = line.split(separator)
+    pieces = pieces if len(pieces) == len(record) else record
+    cells = [unquote(cell) for cell in record]
+    least = len(_trimmed(cells)) - width
+    for surplus in range(least, least + width):
+        end = column + surplus + 1
+        if is_whole(text := unquote(separator.join(pieces[column:end]))):
+            return [*cells[:column], text, *cells[end:]]
+    return None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """The cells without the empty ones at their end."""
+    filled = [position for position, cell in enumerate(cells) if cell]
+    return cells[: filled[-1] + 1] if filled else []
+
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +237,7 @@ def _read_with_pandas(path: Path) -> Any:
 
     description, reader, options = READERS[path.suffix.lower()]
     try:
-        if path.stat().st_size <= text_tables.MAX_BYTES:
+        if path.stat().st_size <= MAX_BYTES:
             return getattr(pd, reader)(path, **options)
     except ImportError as error:
         advice = "Run: pip install pyarrow" if description == "Parquet" else plain(error)
@@ -85,7 +246,7 @@ def _read_with_pandas(path: Path) -> Any:
         raise InputError(
             f"cannot read {path} as {description}: {shorten(str(error), 200)}"
         ) from None
-    raise InputError(f"{path} is larger than the limit of {text_tables.MAX_BYTES // 10**6} MB")
+    raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
 
 
 def _from_workbook(

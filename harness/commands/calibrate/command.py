@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 
 from harness.analyse.evidence import Evidence
-from harness.calibration.explanation import in_words, telling_features
-from harness.calibration.learning import Fit, Learner
+from harness.calibration.learning import Fit, Learner, in_words, telling_features
+from harness.calibration.model import FILE_NAME, Part, Saved
 from harness.calibration.proxy import Combined
-from harness.calibration.saved import FILE_NAME, Part, Saved
 from harness.commands.calibrate import report as views
 from harness.commands.calibrate.settings import CalibrateSettings
 from harness.contracts import InputError
@@ -24,8 +23,7 @@ from harness.plan.folder import Folder
 from harness.plan.model import ProxyPlan
 from harness.registry import BASELINES, COMBINED, KINDS
 from harness.render.document import write_csv
-from harness.reporting.result import Result, publish
-from harness.reporting.terminal import show
+from harness.reporting.result import Result, publish, show
 from harness.settings.resolving import resolve
 from harness.settings.sources import write_study
 from harness.support.console import Console, log, say

@@ -8,7 +8,7 @@ from matplotlib.ticker import NullLocator
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
-from harness.calibration.explanation import TellingFeature
+from harness.calibration.learning import TellingFeature
 from harness.registry import COMBINED
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled

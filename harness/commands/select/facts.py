@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from harness.analyse.resampling import Floats
-from harness.calibration.explanation import in_words
-from harness.calibration.saved import SCORE
+from harness.calibration.learning import in_words
+from harness.calibration.model import SCORE
 from harness.commands.select.settings import SelectSettings
 from harness.contracts import InputError, PopulationProxy, Space
 from harness.data.downloads import fetch

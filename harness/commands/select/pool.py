@@ -11,7 +11,7 @@ import numpy as np
 from harness.commands.select.facts import LATENCY, MACS, PARAMS, Facts
 from harness.contracts import InputError, Table
 from harness.plan import sample
-from harness.tables.user_files import read_architectures
+from harness.tables.architectures import read_architectures
 
 MUTATIONS = 40
 """Tries for each parent."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from harness.calibration.explanation import telling_features
+from harness.calibration.learning import telling_features
 from harness.commands.select.facts import LATENCY
 from harness.commands.select.result import Selection
 from harness.commands.select.session import Session
@@ -30,8 +30,8 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.reporting.cost_figure import WIDTH
 from harness.reporting.features import what_matters
+from harness.reporting.figures import OVERVIEW_WIDTH
 from harness.settings.values import format_keys
 from harness.support import text
 
@@ -138,7 +138,7 @@ def _spec(found: Selection) -> str:
 
 @styled()
 def _progress(found: Selection, metric: str) -> Figure:
-    plot, curve = canvas(3.2, WIDTH), found.curve.set_index("trainings")
+    plot, curve = canvas(3.2, OVERVIEW_WIDTH), found.curve.set_index("trainings")
     axes = plot.subplots()
     for column, values in curve.items():
         label, colour, style = _LINES[str(column)]

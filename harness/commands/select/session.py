@@ -21,6 +21,7 @@ from harness.plan import notes as fitting
 from harness.plan import truth
 from harness.plan.model import DataFacts
 from harness.settings.config import PLACEMENT_KEYS, Config
+from harness.settings.values import format_command
 from harness.support.console import log
 from harness.support.text import count, duration
 
@@ -38,7 +39,8 @@ class Session:
         self.facts = Facts(replace(study, spaces={self.name: self.space}), runner)
         self.pool = Pool(self.facts, self.trainer.table)
         keys = {*SelectSettings.model_fields} - PLACEMENT_KEYS
-        self.command = "" if study.needs_python() else study.as_command(COMMAND, keys)
+        typed = study.as_keys(keys)
+        self.command = format_command(COMMAND, typed) if typed else ""
         self.picks: list[Pick] = []
         self.results: dict[str, float] = {}
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from harness.analyse.intervals import Estimate
-from harness.calibration.forecast import Forecast
+from harness.calibration.model import Forecast
 from harness.commands.select.pool import Pool
 
 LARGEST, OPENING = 3, 5

@@ -18,7 +18,7 @@ from harness.settings.config import Config
 from harness.settings.truth import TruthSource
 from harness.settings.values import format_keys
 from harness.support.text import count
-from harness.tables.user_files import read_results
+from harness.tables.architectures import read_results
 
 
 class Trainer(ABC):

@@ -19,7 +19,7 @@ from harness.settings.config import SIZE, default_folder
 from harness.settings.resolving import resolve
 from harness.settings.sources import gather
 from harness.support.text import shorten
-from harness.tables.user_files import read_architectures
+from harness.tables.architectures import read_architectures
 
 ALIASES = {"architecture": "architectures", "space": "spaces"}
 SOURCE = "space source"

@@ -17,7 +17,7 @@ from harness.commands.train.job import derived_seed
 from harness.commands.train.settings import JobSettings
 from harness.commands.train.source import Batch, Source
 from harness.contracts import InputError
-from harness.data.folder_listing import Listing, list_images
+from harness.data.folder_layout import Listing, list_images
 from harness.data.image_files import open_image
 
 # ImageNet's channel statistics and test crop, as torchvision and DARTS use them.

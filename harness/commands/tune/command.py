@@ -21,8 +21,7 @@ from harness.plan.definition import Definition
 from harness.plan.folder import Folder
 from harness.plan.model import row_labels
 from harness.render.document import write_csv
-from harness.reporting.result import Result, publish
-from harness.reporting.terminal import show
+from harness.reporting.result import Result, publish, show
 from harness.settings.resolving import resolve
 from harness.settings.sources import write_study
 from harness.support.console import Console, log, say

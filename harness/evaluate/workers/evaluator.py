@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from harness.contracts import Data, cpu_kernels
-from harness.data.dataset import Dataset
-from harness.data.spare import Spare
+from harness.data.dataset import Dataset, Spare
 from harness.evaluate.devices import exercise, hardware, software
 from harness.evaluate.tasks import Outcome, Task
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
