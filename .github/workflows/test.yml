@@ -27,6 +27,7 @@ jobs:
           path: test-data
           # These files pin the downloads. `tox -e data` keeps whatever the cache restores.
           key: test-data-${{ hashFiles('tests/real_data.py', 'spaces/*.py') }}
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends texlive-latex-recommended
       - run: pip install tox
       - run: tox -e data
       - run: tox
