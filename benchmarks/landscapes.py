@@ -17,7 +17,7 @@ from harness.contracts import Blueprint, InputError, Space
 from harness.data.downloads import fetch
 from harness.support.text import listed
 from spaces import nbmacro
-from spaces.shared.nb101 import notation
+from spaces.shared import nb101_graph
 
 CHECKED_CELLS = 8
 
@@ -74,7 +74,7 @@ def nb101_macs(space: Space[Any]) -> dict[str, float]:
     @cache
     def terms(wiring: str) -> tuple[int, list[int]]:
         """What every cell of this wiring costs, and what a 1x1 convolution adds at each vertex."""
-        cell = notation.read(wiring.replace("*", "conv1x1"))
+        cell = nb101_graph.read(wiring.replace("*", "conv1x1"))
         inputs, fixed, each = space.channels, 0, np.zeros(cell.output - 1, int)
         for stack, _ in product(range(STACKS), range(space.layers // STACKS)):
             outputs, pixels = space.channels * 2**stack, (32 // 2**stack) ** 2

@@ -33,10 +33,10 @@ from harness.render.style import BLUE, GREY, canvas, styled
 from harness.settings.values import validate
 from harness.support import text
 from spaces.nb201 import EDGES, NB201, OPERATIONS
-from spaces.shared.variation import Genes
+from spaces.shared.base import Genes
+from spaces.shared.graphs import live_links
 
 NONE = OPERATIONS.index("none")
-INPUT, OUTPUT = 0, 3
 Z = 1.96
 SEARCHES = {
     "forecast": "Rastrigin with uniform noise of the proxy's tau",
@@ -47,18 +47,9 @@ SEARCHES = {
 
 def pruned(cell: Genes) -> Genes:
     """The cell without the edges that lie on no path from its input to its output."""
-    edges = [edge for edge, gene in zip(EDGES, cell, strict=True) if gene != NONE]
-    fed, used = {INPUT}, {OUTPUT}
-    for source, target in edges:
-        if source in fed:
-            fed.add(target)
-    for source, target in reversed(edges):
-        if target in used:
-            used.add(source)
-    return tuple(
-        gene if source in fed and target in used else NONE
-        for (source, target), gene in zip(EDGES, cell, strict=True)
-    )
+    genes = dict(zip(EDGES, cell, strict=True))
+    live = live_links([edge for edge in EDGES if genes[edge] != NONE], output=3)
+    return tuple(genes[edge] if edge in live else NONE for edge in EDGES)
 
 
 def whole_space(published: pd.DataFrame) -> pd.DataFrame:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, InputError, RemoteFile, Table
-from spaces.shared.cells import CellSpace
-from spaces.shared.genotype import CellSpec, Edges, Genotype, read_genotype
-from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file
+from spaces.shared.base import Genes
+from spaces.shared.cells import CellSpace, CellSpec, Genotype, NamedEdges, read_genotype
+from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file, unpickle
 from spaces.shared.text import clean
-from spaces.shared.variation import Genes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,6 +26,10 @@ GENOTYPES = github_file(
     "Plots/data/modified_search_space/214genotypes.pkl",
     "b8c9d3fec713ba58001166c21d4c23b2d5d3eb5028ca9414438ae047a8a77410",
 )
+NUMPY_SCALARS = {
+    "numpy.dtype": np.dtype,
+    "numpy.core.multiarray.scalar": lambda dtype, raw: np.frombuffer(raw, dtype).item(),
+}
 
 
 class DARTS(CellSpace):
@@ -83,10 +85,8 @@ class DARTS(CellSpace):
         return CellNetwork(self.genotype(genome), blueprint, self.increment, self.squeeze_excite)
 
     def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
-        with fetch(GENOTYPES).open("rb") as file:
-            runs = _ScalarUnpickler(file).load()
         accuracy: dict[str, list[float]] = {}
-        for text, percent in runs:
+        for text, percent in unpickle(fetch(GENOTYPES).read_bytes(), NUMPY_SCALARS):
             accuracy.setdefault(self.format(self.parse(text)), []).append(percent)
         return accuracy_table(
             "darts",
@@ -97,7 +97,7 @@ class DARTS(CellSpace):
             "from github.com/antoyang/NAS-Benchmark (GPL-3.0)",
         )
 
-    def _naslib_edges(self, text: str) -> Edges:
+    def _naslib_edges(self, text: str) -> NamedEdges:
         """NASLib's compact form, whose operations have our numbers. Empty for any other text."""
         cell = rf"\((\(\d,\d\),?){{{2 * self.nodes}}}\)"
         compact = "".join(text.split()).replace("[", "(").replace("]", ")")
@@ -120,19 +120,8 @@ class DARTS(CellSpace):
         return tuple(genes)
 
 
-def _named_edges(text: str) -> Edges:
+def _named_edges(text: str) -> NamedEdges:
     """Tokens such as sep_conv_3x3:0. Empty for any other text."""
     tokens = re.findall(r"[^\s,;|]+", text)
     matches = [match for token in tokens if (match := re.fullmatch(r"(\w+):([0-9])", token))]
     return tuple((match[1], int(match[2])) for match in matches if len(matches) == len(tokens))
-
-
-class _ScalarUnpickler(pickle.Unpickler):
-    """Loads plain data and NumPy scalars, and nothing that could run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("numpy", "dtype"):
-            return np.dtype
-        if (module, name) == ("numpy.core.multiarray", "scalar"):
-            return lambda dtype, raw: np.frombuffer(raw, dtype).item()
-        raise InputError(f"{GENOTYPES.name} asks for {module}.{name}, which is not plain data")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from numpy.random import Generator
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, InputError, Space
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, InputError
 from spaces.shared import neat
+from spaces.shared.base import ImageSpace, tables_of
 from spaces.shared.neat import Gene, Graph
 from spaces.shared.text import clean
 
@@ -22,12 +22,12 @@ NODE = re.compile(r"(\d{1,3}(?:\+\d{1,3})*)>(.+)")
 GENE = re.compile(r"f(\d{1,4})k(\d)d(\d(?:\.\d\d?)?)s(\d(?:\.\d\d?)?)(p?)")
 
 
-class DeepNEAT(Space[Graph]):
+class DeepNEAT(ImageSpace[Graph]):
     """DeepNEAT: lineages of growing graphs of modules, as in 0>f64k3d0.25s1.10p 0+1>out."""
 
-    needs_images = True
     paper = {"channels": 32}
-    shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("deepneat-*.json")))
+    shipped_tables = tables_of("deepneat")
+    unscored = ("layers", "generations", "stride")
 
     layers: int = Field(1, ge=1, le=MAX_LAYERS, description="Unused: the genome sets the depth")
     channels: int = Field(
@@ -37,10 +37,6 @@ class DeepNEAT(Space[Graph]):
     stride: int = Field(
         1, ge=1, le=MAX_GENERATIONS, description="Keep every k-th generation, back from the last"
     )
-
-    def identity(self) -> dict[str, Any]:
-        unused = "layers", "generations", "stride"
-        return {name: value for name, value in super().identity().items() if name not in unused}
 
     def lineage(self, rng: Generator) -> dict[int, Graph]:
         graphs = [Graph()]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 from itertools import permutations
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, InputError, Neutral
+from spaces.shared.base import CategoricalSpace, Genes, tables_of
+from spaces.shared.graphs import Link, complete_graph
 from spaces.shared.text import clean
-from spaces.shared.variation import CategoricalSpace, Genes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,7 +25,8 @@ class Macro(CategoricalSpace):
     """Genetic CNN: three phases of freely wired 3x3 convolutions, as bits such as 1-01-001-0."""
 
     paper = {"channels": 64}
-    shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("macro-*.json")))
+    shipped_tables = tables_of("macro")
+    unscored = ("layers",)
 
     layers: int = Field(PHASES, ge=1, le=MAX_LAYERS, description="Unused: the depth is fixed")
     nodes: int = Field(4, ge=2, le=MAX_NODES, description="Nodes in each phase")
@@ -39,11 +40,8 @@ class Macro(CategoricalSpace):
         1, ge=0, le=1, description="Padding of the first convolution (NSGA-Net: 0)"
     )
 
-    def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in super().identity().items() if name != "layers"}
-
     def choices(self) -> Genes:
-        return (2,) * PHASES * (len(_pairs(self.nodes)) + 1)
+        return (2,) * PHASES * (len(complete_graph(self.nodes)) + 1)
 
     def format(self, genome: Genes) -> str:
         notation = "-".join("{}" * count for count in (*range(1, self.nodes), 1))
@@ -86,13 +84,8 @@ def _phases(genome: Genes) -> list[Genes]:
     return [genome[start : start + size] for start in range(0, len(genome), size)]
 
 
-def _pairs(nodes: int) -> list[tuple[int, int]]:
-    """The (source, target) of each connection bit."""
-    return [(source, target) for target in range(nodes) for source in range(target)]
-
-
-def _links(phase: Genes, nodes: int) -> list[tuple[int, int]]:
-    return [pair for pair, bit in zip(_pairs(nodes), phase[:-1], strict=True) if bit]
+def _links(phase: Genes, nodes: int) -> list[Link]:
+    return [pair for pair, bit in zip(complete_graph(nodes), phase[:-1], strict=True) if bit]
 
 
 def _wiring(phase: Genes, nodes: int) -> list[Genes]:
@@ -108,7 +101,7 @@ def _wiring(phase: Genes, nodes: int) -> list[Genes]:
 @lru_cache(maxsize=4096)
 def _canonical(phase: Genes, nodes: int) -> Genes:
     """One spelling for all phases that differ only in the numbering of nodes."""
-    links, pairs = _links(phase, nodes), _pairs(nodes)
+    links, pairs = _links(phase, nodes), complete_graph(nodes)
     if not links:
         return (0,) * len(phase)
     renumbered = (

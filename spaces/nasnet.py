@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, InputError
-from spaces.shared.cells import CellSpace
-from spaces.shared.genotype import read_genotype
+from spaces.shared.base import Genes, tables_of
+from spaces.shared.cells import CellSpace, read_genotype
 from spaces.shared.text import clean
-from spaces.shared.variation import Genes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,7 +32,7 @@ class NASNet(CellSpace):
     )
     nodes = 5
     paper = {"layers": 20, "channels": 34}
-    shipped_tables = tuple(sorted(Path(__file__).with_name("tables").glob("nasnet-*.json")))
+    shipped_tables = tables_of("nasnet")
 
     layers: int = Field(5, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
     # So narrow that capacity limits accuracy on digits. At 8, seeds differ as much as cells do.

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, RemoteFile, Table
-from spaces.shared.classes import CIFAR10, CIFAR100
-from spaces.shared.published import accuracy_table, github_file
-from spaces.shared.text import clean
-from spaces.shared.variation import CategoricalSpace, Genes
+from spaces.shared.base import CategoricalSpace, Genes
+from spaces.shared.graphs import complete_graph
+from spaces.shared.published import CIFAR10, CIFAR100, accuracy_table, github_file
+from spaces.shared.text import clean, operation_number
 
 if TYPE_CHECKING:
     from torch import nn
 
 OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_3x3")
-EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
+EDGES = complete_graph(4)
 NOTATION = "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|"
 PATTERN = re.compile(r"(\w+)".join(map(re.escape, NOTATION.split("{}"))))
 NASLIB_OPERATIONS = ("skip_connect", "none", "nor_conv_3x3", "nor_conv_1x1", "avg_pool_3x3")
@@ -82,12 +82,7 @@ class NB201(CategoricalSpace):
                 f"expected a cell of the form {NOTATION.replace('{}', 'op')}, "
                 "or NASLib's six numbers from 0 to 4, such as (2, 0, 3, 1, 4, 2)"
             )
-        for name in match.groups():
-            if name not in OPERATIONS:
-                raise InputError(
-                    f"unknown operation {name!r}; this space has {', '.join(OPERATIONS)}"
-                )
-        return tuple(map(OPERATIONS.index, match.groups()))
+        return tuple(operation_number(name, OPERATIONS) for name in match.groups())
 
     def build(self, genome: Genes, blueprint: Blueprint) -> nn.Module:
         from spaces.networks.nb201 import network
@@ -104,21 +99,23 @@ class NB201(CategoricalSpace):
         }
 
     def published_table(self, fetch: Callable[[RemoteFile], Path], data: str = "cifar10") -> Table:
-        # The first file's own accuracies come from training on half of the data.
-        cells = _column(fetch(CELLS), "file id", "arch str")
-        percents = _column(fetch(ACCURACIES[data]), "index", "accuracy")
+        with fetch(CELLS).open(encoding="utf-8", newline="") as file:
+            cells = {row["file id"]: row for row in csv.DictReader(file)}
+        with fetch(ACCURACIES[data]).open(encoding="utf-8", newline="") as file:
+            tests = {row["index"]: row["accuracy"] for row in csv.DictReader(file)}
+        accuracy = {row["arch str"]: [float(tests[index])] for index, row in cells.items()}
+        # The benchmark's search protocol: runs on half of CIFAR-10, validated on the other half.
+        validation = {
+            row["arch str"]: [float(row["validation accuracy"])] for row in cells.values()
+        }
         return accuracy_table(
             "nb201",
             NB201(),
-            {cell: [float(percents[index])] for index, cell in cells.items()},
+            accuracy,
             recipe="5 cells a stage, 16 channels, 200 epochs, the mean over the published seeds",
             credit="Dong and Yang (2020), NAS-Bench-201; cells from "
             "github.com/Zhenhan-Huang/NASGraph-Public (Apache-2.0), accuracies from "
             "github.com/NiccoloCavagnero/FreeREA (MIT)",
             data=data,
+            validation=validation if data == "cifar10" else {},
         )
-
-
-def _column(path: Path, key: str, value: str) -> dict[str, str]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return {row[key]: row[value] for row in csv.DictReader(file)}

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -19,9 +19,9 @@ from harness.contracts import (
     RemoteFile,
     Table,
 )
+from spaces.shared.base import CategoricalSpace, Genes
 from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file
 from spaces.shared.text import clean
-from spaces.shared.variation import CategoricalSpace, Genes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -43,11 +43,10 @@ class NBMacro(CategoricalSpace):
 
     published_input = (3, 32, 32), 10
     published_data = ON_CIFAR10
+    unscored = ("layers",)
+
     layers: int = Field(DIGITS, ge=1, le=MAX_LAYERS, description="Unused: the depth is fixed")
     channels: int = Field(32, ge=1, le=MAX_CHANNELS, description="Width of the full-size stem")
-
-    def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in super().identity().items() if name != "layers"}
 
     def choices(self) -> Genes:
         return (len(BLOCKS),) * DIGITS
@@ -71,9 +70,9 @@ class NBMacro(CategoricalSpace):
         return tuple(map(int, code))
 
     def build(self, genome: Genes, blueprint: Blueprint) -> nn.Module:
-        from spaces.networks.nbmacro import network
+        from spaces.networks.mobile import nbmacro_network
 
-        return network([genome[stage] for stage in STAGES], blueprint)
+        return nbmacro_network([genome[stage] for stage in STAGES], blueprint)
 
     def diagram(self, genome: Genes) -> dict[str, list[Edge]]:
         return {

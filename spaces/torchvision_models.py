@@ -57,7 +57,7 @@ class Torchvision(Space[str]):
     def build(self, genome: str, blueprint: Blueprint) -> nn.Module:
         from torchvision.models import get_model
 
-        from spaces.networks.fitted import Fitted
+        from spaces.networks.operations import Fitted
 
         if len(blueprint.shape) != 3 or blueprint.shape[0] not in (1, 3):
             raise Unsupported("torchvision's models take only grey or RGB images")

@@ -14,8 +14,7 @@ import torch
 from harness.contracts import Blueprint, InputError
 from spaces.nb101 import NB101
 from spaces.shared import derived
-from spaces.shared.nb101 import order
-from spaces.shared.nb101.md5 import hex_digests
+from spaces.shared import nb101_order as order
 
 SPACE = NB101()
 BEST_AS_PUBLISHED = """api.ModelSpec(
@@ -92,7 +91,7 @@ def test_digests_are_md5_on_either_side_of_a_blocks_end():
     for length in (0, 1, 55, 56, 63, 64, 119, 120, 252):
         messages = np.random.default_rng(0).integers(256, size=(37, length), dtype=np.uint8)
         expected = [hashlib.md5(row.tobytes()).hexdigest().encode() for row in messages]
-        assert hex_digests(messages).tolist() == expected
+        assert order.hex_digests(messages).tolist() == expected
 
 
 def test_the_pickle_may_hold_only_a_table(tmp_path):

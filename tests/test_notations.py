@@ -12,15 +12,14 @@ from harness import InputError, registry
 from spaces.darts import DARTS
 from spaces.deepneat import DeepNEAT
 from spaces.macro import Macro
-from spaces.mnasnet import MnasNet
+from spaces.mnasnet import KEYS, MnasNet, stages_of
 from spaces.nasnet import NASNet
 from spaces.nb101 import NB101
 from spaces.nb201 import NB201
 from spaces.nbmacro import STAGES, NBMacro
 from spaces.shared import neat
 from spaces.shared.cells import CellSpace
-from spaces.shared.nb101.cell import OPERATIONS, Cell
-from spaces.shared.stages import KEYS, stages_of
+from spaces.shared.nb101_graph import OPERATIONS, CellGraph
 
 SPACES = {name: registry.spaces().load(name)() for name in registry.spaces().targets}
 pytestmark = pytest.mark.filterwarnings("ignore:invalid (escape sequence|decimal literal)")
@@ -114,7 +113,7 @@ def renumbered_vertices(cell, rng):
     inner = shuffled_order({vertex: cell.sources(vertex) for vertex in range(1, cell.output)}, rng)
     number = [0, *inner, cell.output].index
     edges = frozenset((number(source), number(target)) for source, target in cell.edges)
-    return Cell(tuple(cell.labels[vertex - 1] for vertex in inner), edges)
+    return CellGraph(tuple(cell.labels[vertex - 1] for vertex in inner), edges)
 
 
 def with_identities_moved(genes, rng):

@@ -13,7 +13,7 @@ from spaces.macro import Macro
 from spaces.nasnet import NASNet
 from spaces.nb201 import NB201
 from spaces.nbmacro import NBMacro
-from spaces.shared.genotype import Genotype
+from spaces.shared.cells import Genotype
 from tests.test_spaces_cells import CELL, DARTS_V2
 
 BLUEPRINT = Blueprint((3, 9, 9), 4, 3, 4)

@@ -107,7 +107,13 @@ def test_tables_are_canonical_and_describe_the_published_size(space, count, seed
 def test_tables_give_the_published_accuracies(fetch):
     darts = np.array(list(DARTS().published_table(fetch).accuracy.values()))
     assert (darts.mean().round(2), darts.std().round(2)) == (97.03, 0.23)
-    cells = NB201().published_table(fetch).accuracy
+    table = NB201().published_table(fetch)
+    cells, validation = table.accuracy, table.validation
+    assert list(validation) == list(cells)
+    assert (round(validation[FIRST_CELL][0], 2), round(max(validation.values())[0], 2)) == (
+        81.98,
+        91.61,
+    )
     assert max(cells, key=cells.get) == BEST_CELL
     assert round(cells[BEST_CELL][0], 2) == 94.37
 
@@ -117,6 +123,7 @@ def test_nb201s_other_tables_give_the_published_accuracies(data, best, fetch):
     table, usual = NB201().published_table(fetch, data), NB201().published_table(fetch)
     assert (table.data, list(table.accuracy)) == (data, list(usual.accuracy))
     assert round(max(table.accuracy.values())[0], 2) == best
+    assert not table.validation
 
 
 def test_nbmacro_codes_share_a_text_exactly_when_they_share_their_runs(shared_data, fetch):

@@ -36,7 +36,7 @@ class Network(nn.Module):
         return logits
 
 
-class Chain(Network):
+class SequentialNetwork(Network):
     """A stem, stages that each read the one before, and a tail that gives `width` features."""
 
     def __init__(

@@ -14,7 +14,7 @@ from spaces.networks.operations import (
     imagenet_stem,
     relu_conv_bn,
 )
-from spaces.shared.genotype import CellSpec, Genotype
+from spaces.shared.cells import CellSpec, Genotype
 
 SQUEEZE = 16
 
@@ -31,7 +31,7 @@ def _gate(width: int) -> nn.Sequential:
     )
 
 
-class Cell(nn.Module):
+class NASNetCell(nn.Module):
     """Each node adds two operations on earlier nodes; the output nodes are concatenated."""
 
     def __init__(
@@ -125,7 +125,9 @@ class CellNetwork(Network):
             if reduces and increment is None:
                 channels *= 2
             spec = genotype.reduce if reduces else genotype.normal
-            cell = Cell(spec, (widths[-2], widths[-1]), channels, reduces, follows_reduction, gated)
+            cell = NASNetCell(
+                spec, (widths[-2], widths[-1]), channels, reduces, follows_reduction, gated
+            )
             self.cells.append(cell)
             widths.append(cell.width)
             follows_reduction = reduces

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from harness.contracts import Blueprint
-from spaces.networks.base import Chain
+from spaces.networks.base import SequentialNetwork
 from spaces.networks.operations import conv_bn, stem
 
-Wiring = Sequence[Sequence[int]]
+PhaseSources = Sequence[Sequence[int]]
 """The sources of each node, then of the output. Source 0 is the phase's input."""
 
 
 class Phase(nn.Module):
     """Nodes of 3x3 convolution, BatchNorm and ReLU. Several sources meet in a 1x1 convolution."""
 
-    def __init__(self, wiring: Wiring, entry: nn.Module, width: int) -> None:
+    def __init__(self, wiring: PhaseSources, entry: nn.Module, width: int) -> None:
         super().__init__()
         self.wiring = wiring
         self.entry = entry
@@ -39,8 +39,8 @@ class Phase(nn.Module):
 
 
 def network(
-    phases: Sequence[Wiring], blueprint: Blueprint, increment: int | None, padding: int
-) -> Chain:
+    phases: Sequence[PhaseSources], blueprint: Blueprint, increment: int | None, padding: int
+) -> SequentialNetwork:
     """The network whose phases have these wirings. Each adds `increment` channels, or doubles."""
     width = blueprint.channels
     first = (
@@ -56,4 +56,4 @@ def network(
             entry.append(nn.Conv2d(width, width + added, 1, bias=False))
         width += added
         stages.append(Phase(wiring, entry, width))
-    return Chain(first, stages, nn.Identity(), width, blueprint.classes)
+    return SequentialNetwork(first, stages, nn.Identity(), width, blueprint.classes)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from harness.contracts import Blueprint
-from spaces.networks.base import Chain
+from spaces.networks.base import SequentialNetwork
 from spaces.networks.operations import conv_bn_relu, stem, total
-from spaces.shared.nb101.cell import OPERATIONS, Cell
+from spaces.shared.nb101_graph import OPERATIONS, CellGraph
 
 STACKS = 3
 LAYERS: dict[str, Callable[[int], nn.Module]] = {
@@ -21,7 +21,7 @@ LAYERS: dict[str, Callable[[int], nn.Module]] = {
 class Vertex(nn.Module):
     """Sums its inputs and applies its operation. The cell's input is projected, and others cut."""
 
-    def __init__(self, cell: Cell, vertex: int, widths: list[int]) -> None:
+    def __init__(self, cell: CellGraph, vertex: int, widths: list[int]) -> None:
         super().__init__()
         sources, self.width = cell.sources(vertex), widths[vertex]
         self.is_wider = {source: widths[source] > self.width for source in sources if source}
@@ -39,10 +39,10 @@ class Vertex(nn.Module):
         return output
 
 
-class CellModule(nn.Module):
+class NB101Cell(nn.Module):
     """Concatenates the vertices that feed the output, and adds the projected input if it does."""
 
-    def __init__(self, cell: Cell, inputs: int, outputs: int) -> None:
+    def __init__(self, cell: CellGraph, inputs: int, outputs: int) -> None:
         super().__init__()
         widths = vertex_widths(cell, inputs, outputs)
         self.vertices = nn.ModuleList(Vertex(cell, each, widths) for each in range(1, cell.output))
@@ -61,7 +61,7 @@ class CellModule(nn.Module):
         return total(terms)
 
 
-def network(cell: Cell, blueprint: Blueprint) -> Chain:
+def network(cell: CellGraph, blueprint: Blueprint) -> SequentialNetwork:
     """The network of a cell in its canonical numbering."""
     first, width = stem(blueprint).append(nn.ReLU()), blueprint.channels
     # Every vertex that is concatenated needs a channel.
@@ -70,15 +70,15 @@ def network(cell: Cell, blueprint: Blueprint) -> Chain:
     for stack in range(STACKS):
         outputs = max(blueprint.channels * 2**stack, narrowest)
         for index in range(max(blueprint.layers // STACKS, 1)):
-            block: nn.Module = CellModule(cell, width, outputs)
+            block: nn.Module = NB101Cell(cell, width, outputs)
             if stack > 0 and index == 0:
                 block = nn.Sequential(nn.MaxPool2d(2, ceil_mode=True), block)
             blocks.append(block)
             width = outputs
-    return Chain(first, blocks, nn.Identity(), width, blueprint.classes)
+    return SequentialNetwork(first, blocks, nn.Identity(), width, blueprint.classes)
 
 
-def vertex_widths(cell: Cell, inputs: int, outputs: int) -> list[int]:
+def vertex_widths(cell: CellGraph, inputs: int, outputs: int) -> list[int]:
     """Those that feed the output share its channels. Others match their widest reader."""
     widths = [inputs] + [0] * len(cell.labels)
     sharing = [source for source in cell.sources(cell.output) if source]

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from torch import Tensor, nn
 
 from harness.contracts import Blueprint
-from spaces.networks.base import Chain
+from spaces.networks.base import SequentialNetwork
 from spaces.networks.copies import copied
 from spaces.networks.operations import Zero, relu_conv_bn, stem, total
+from spaces.shared.graphs import Link, complete_graph, live_links
 
 OPERATIONS: dict[str, Callable[[int], nn.Module]] = {
     "none": lambda _: Zero(),
@@ -18,8 +19,7 @@ OPERATIONS: dict[str, Callable[[int], nn.Module]] = {
     "avg_pool_3x3": lambda _: nn.AvgPool2d(3, 1, 1, count_include_pad=False),
 }
 
-Edge = tuple[int, int]
-EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
+EDGES = complete_graph(4)
 """Each one's source and target node, in the order of an architecture's operations."""
 
 
@@ -29,7 +29,7 @@ class Cell(nn.Module):
     def __init__(self, operations: Sequence[str], channels: int) -> None:
         super().__init__()
         self.edges = nn.ModuleList(OPERATIONS[name](channels) for name in operations)
-        self.running: Collection[Edge] = EDGES
+        self.running: Collection[Link] = EDGES
 
     def forward(self, x: Tensor) -> Tensor:
         nodes, edges = {0: x}, dict(zip(EDGES, self.edges, strict=True))
@@ -43,14 +43,7 @@ class Cell(nn.Module):
         """Run only the edges on a path from the input to the output."""
         pairs = zip(EDGES, self.edges, strict=True)
         uncut = [edge for edge, operation in pairs if not isinstance(operation, Zero)]
-        fed, read = {0}, {3}
-        for source, target in uncut:
-            if source in fed:
-                fed.add(target)
-        for source, target in reversed(uncut):
-            if target in read:
-                read.add(source)
-        self.running = tuple((a, b) for a, b in uncut if a in fed and b in read)
+        self.running = live_links(uncut, output=3)
         try:
             yield
         finally:
@@ -77,7 +70,7 @@ class Reduction(nn.Module):
 _reduction = copied(Reduction)
 
 
-def network(operations: Sequence[str], blueprint: Blueprint) -> Chain:
+def network(operations: Sequence[str], blueprint: Blueprint) -> SequentialNetwork:
     """The network of the cell whose six edges are `operations`."""
     cells, width = max((blueprint.layers - 2) // 3, 1), blueprint.channels
     first = stem(blueprint)
@@ -88,4 +81,4 @@ def network(operations: Sequence[str], blueprint: Blueprint) -> Chain:
             width *= 2
         stages += [Cell(operations, width) for _ in range(cells)]
     tail = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU())
-    return Chain(first, stages, tail, width, blueprint.classes)
+    return SequentialNetwork(first, stages, tail, width, blueprint.classes)

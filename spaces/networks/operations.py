@@ -119,3 +119,16 @@ CELL_OPERATIONS: dict[str, Callable[[int, int], nn.Module]] = {
     "none": lambda _, stride: Zero() if stride == 1 else nn.Sequential(nn.MaxPool2d(1, 2), Zero()),
 }
 """Makers of an operation from its channels and stride, under DARTS's names."""
+
+
+class Fitted(nn.Module):
+    """A network for RGB images of one size, on grey ones or those of another size."""
+
+    def __init__(self, network: nn.Module, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        resized = nn.functional.interpolate(images, self.size, mode="bilinear")
+        logits: Tensor = self.network(resized.expand(-1, 3, -1, -1))
+        return logits

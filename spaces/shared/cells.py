@@ -1,25 +1,58 @@
-"""What the cell-based spaces share: genes of (operation, input, operation, input) for each node."""
+"""What NASNet and DARTS share: `Genotype(...)` text, and the genes of their two cells."""
 
+import ast
+import operator
+import re
+import sys
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import permutations
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from numpy.random import Generator
 from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, Edge, InputError, Neutral
-from spaces.shared.genotype import CellSpec, Genotype
-from spaces.shared.variation import Genes, IntegerSpace
+from spaces.shared.base import Genes, IntegerSpace
+from spaces.shared.text import clean, operation_number
 
 NO_OPERATION = "none"
 ALIASES = {"zero": NO_OPERATION}  # NASLib's name
+FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
+ERRORS = ValueError, SyntaxError, TypeError, LookupError, OverflowError, RecursionError, MemoryError
+"""What Python's parser and `literal_eval` raise, and what a literal of the wrong shape does."""
 
-Cell = tuple[Genes, Genes]
+NamedEdges = tuple[tuple[str, int], ...]
+CellGenes = tuple[Genes, Genes]
 """The genes of a cell's edges, and the nodes that it concatenates."""
 
 
+@dataclass(frozen=True)
+class CellSpec:
+    """Two (operation, input) edges for each node. Nodes 0 and 1 are the cell's inputs."""
+
+    edges: NamedEdges
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Genotype:
+    """The two cells of a network."""
+
+    normal: CellSpec
+    reduce: CellSpec
+
+    def __str__(self) -> str:
+        cells = (
+            f"{name}={list(cell.edges)}, {name}_concat={list(cell.outputs)}"
+            for name, cell in (("normal", self.normal), ("reduce", self.reduce))
+        )
+        return f"Genotype({', '.join(cells)})"
+
+
 class CellSpace(IntegerSpace):
-    """A normal cell's genes, then a reduction cell's.
+    """A normal cell's genes, then a reduction cell's: (operation, input) for each edge.
 
     Text can describe more than is ever sampled. The operation after the space's last is `none`.
     If a cell has its own concat list, the genome ends with one more gene for each cell: a bit
@@ -116,15 +149,14 @@ class CellSpace(IntegerSpace):
         names = (*self.operations, NO_OPERATION)
         genes: list[int] = []
         for edge, (spelling, source) in enumerate(cell.edges):
-            if (name := ALIASES.get(spelling, spelling)) not in names:
-                raise InputError(f"unknown operation {name!r}; this space has {', '.join(names)}")
+            operation = operation_number(ALIASES.get(spelling, spelling), names)
             node = edge // 2 + 2
             if not 0 <= source < node:
                 raise InputError(
                     f"node {node} of the {title} cell has input {source}, "
                     f"but can only read nodes 0 to {node - 1}"
                 )
-            genes += [names.index(name), source]
+            genes += [operation, source]
         return tuple(genes)
 
     def _split(self, genome: Genes) -> tuple[Genes, Genes]:
@@ -132,7 +164,7 @@ class CellSpace(IntegerSpace):
         length = 8 * self.nodes
         return genome[:length], genome[length:] or (0, 0)
 
-    def _cells(self, genome: Genes) -> list[Cell]:
+    def _cells(self, genome: Genes) -> list[CellGenes]:
         edges, concats = self._split(genome)
         halves = edges[: len(edges) // 2], edges[len(edges) // 2 :]
         cells = []
@@ -144,7 +176,7 @@ class CellSpace(IntegerSpace):
             cells.append((genes, tuple(outputs)))
         return cells
 
-    def _genome(self, cells: list[Cell]) -> Genes:
+    def _genome(self, cells: list[CellGenes]) -> Genes:
         concats = tuple(
             0 if outputs == self.outputs(genes[1::2]) else sum(1 << node for node in outputs)
             for genes, outputs in cells
@@ -171,7 +203,7 @@ def _check_concat(title: str, cell: CellSpec) -> None:
         raise InputError(f"{stated}, and no edge reads node {min(unused)}, so it would go unused")
 
 
-def _canonical_cell(genes: Genes, outputs: Genes) -> Cell:
+def _canonical_cell(genes: Genes, outputs: Genes) -> CellGenes:
     nodes = {start // 4 + 2: genes[start : start + 4] for start in range(0, len(genes), 4)}
     spellings = []
     for order in permutations(nodes):
@@ -186,3 +218,57 @@ def _canonical_cell(genes: Genes, outputs: Genes) -> Cell:
             spellings.append((spelling, sorted(number[node] for node in outputs)))
     edges, concat = min(spellings)
     return tuple(gene for source, operation in edges for gene in (operation, source)), tuple(concat)
+
+
+def read_genotype(text: str) -> Genotype:
+    """Read the text without running it. Anything up to `Genotype(`, such as a name, is skipped."""
+    text = clean(text)
+    try:
+        call = ast.parse(
+            "genotype(" + re.split(r"genotype\s*\(", text, maxsplit=1)[1], mode="eval"
+        ).body
+        if not isinstance(call, ast.Call):
+            raise ValueError
+        given: dict[str | None, ast.expr] = dict(zip(FIELDS, call.args, strict=False))
+        given |= {keyword.arg: keyword.value for keyword in call.keywords}
+        return Genotype(
+            *(
+                CellSpec(_edges(ast.literal_eval(given[cell])), _nodes(given[f"{cell}_concat"]))
+                for cell in ("normal", "reduce")
+            )
+        )
+    except ERRORS:
+        raise InputError(
+            "expected Genotype(normal=[('sep_conv_3x3', 0), ...], normal_concat=[...], "
+            "reduce=[...], reduce_concat=[...]), with literal values"
+        ) from None
+
+
+def _edges(items: Sequence[Any]) -> NamedEdges:
+    """Some tools list the edges flat, and others group them by node."""
+    flat = [edge for item in items for edge in ([item] if isinstance(item[0], str) else item)]
+    if not all(isinstance(name, str) and type(source) is int for name, source in flat):
+        raise TypeError
+    return tuple((name.strip(), _node(source)) for name, source in flat)
+
+
+def _nodes(expression: ast.expr) -> tuple[int, ...]:
+    """Their order only permutes the cell's output channels, and so makes no other network."""
+    return tuple(sorted(map(_node, _numbers(expression))))
+
+
+def _numbers(expression: ast.expr) -> Iterable[Any]:
+    match expression:
+        case ast.Call(ast.Name("range") | ast.Attribute(attr="arange"), bounds, []):
+            return range(*map(ast.literal_eval, bounds))[:100]
+        case ast.Call(ast.Name("list" | "tuple"), [inner], []) | ast.List([ast.Starred(inner)]):
+            return _numbers(inner)
+    return list(ast.literal_eval(expression))
+
+
+def _node(value: Any) -> int:
+    """A message may have to show the number, and Python refuses to print a huge one."""
+    number = operator.index(value)
+    if abs(number) > sys.maxsize:
+        raise OverflowError
+    return number

@@ -3,9 +3,15 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+T = TypeVar("T")
 
 
 def location() -> Path:
@@ -31,6 +37,15 @@ def cached(name: str, sha256: str, compute: Callable[[], bytes]) -> bytes:
     with suppress(OSError):
         _write_whole(path, zlib.compress(contents, level=1))
     return contents
+
+
+def with_progress(items: Sequence[T], description: str) -> Iterable[T]:
+    """The items, with a bar on a terminal, and otherwise with one line for the log."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        return track(items, description, console=console, transient=True)
+    console.print(f"{description}.", markup=False, highlight=False, soft_wrap=True)
+    return items
 
 
 def _write_whole(path: Path, contents: bytes) -> None:

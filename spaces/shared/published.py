@@ -1,9 +1,25 @@
 """What the published tables share."""
 
+import pickle
+from collections.abc import Mapping
+from io import BytesIO
 from typing import Any
 
-from harness.contracts import RemoteFile, Space, Table
-from spaces.shared.classes import CIFAR10
+from harness.contracts import InputError, RemoteFile, Space, Table
+
+# A folder of images is recognised as a benchmark's data by its class names.
+CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_CIFAR100 = """
+    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus
+    butterfly camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch
+    crab crocodile cup dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo
+    keyboard lamp lawn_mower leopard lion lizard lobster man maple_tree motorcycle mountain
+    mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree plain
+    plate poppy porcupine possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk
+    skyscraper snail snake spider squirrel streetcar sunflower sweet_pepper table tank telephone
+    television tiger tractor train trout tulip turtle wardrobe whale willow_tree wolf woman worm
+"""
+CIFAR100 = tuple(_CIFAR100.split())
 
 ON_CIFAR10 = {"cifar10": CIFAR10}
 """The `published_data` of most benchmarks."""
@@ -15,16 +31,27 @@ def github_file(repository: str, commit: str, path: str, sha256: str, name: str 
     return RemoteFile(name or path.rpartition("/")[2], url, sha256)
 
 
+def unpickle(contents: bytes, stand_ins: Mapping[str, Any]) -> Any:
+    """Read a pickle without running it: each name in it gives its stand-in, or is refused."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if (wanted := f"{module}.{name}") not in stand_ins:
+                raise InputError(f"a published table asks for {wanted}, which is not plain data")
+            return stand_ins[wanted]
+
+    return Unpickler(BytesIO(contents)).load()
+
+
 def accuracy_table(
     name: str,
     space: Space[Any],
     accuracy: dict[str, list[float]],
-    recipe: str,
-    credit: str,
     data: str = "cifar10",
     metric: str = "test accuracy (%)",
+    **more: Any,
 ) -> Table:
-    """Accuracies of `space`, whose settings are the published size."""
+    """Accuracies of `space`, whose settings are the published size, with more fields."""
     return Table(
         accuracy=accuracy,
         metric=metric,
@@ -33,6 +60,5 @@ def accuracy_table(
         space=name,
         space_version=space.version,
         space_settings=space.identity(),
-        recipe=recipe,
-        credit=credit,
+        **more,
     )

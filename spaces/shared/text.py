@@ -1,7 +1,8 @@
-"""The first step of reading any architecture."""
+"""What the notations of all spaces share."""
 
 import re
 import string
+from collections.abc import Sequence
 
 from harness.contracts import InputError
 
@@ -22,6 +23,13 @@ def clean(text: str) -> str:
         raise InputError(f"an architecture may have at most {MAX_TEXT:,} characters")
     value = _ASSIGNMENT.sub("", _trimmed(text).lower())
     return _trimmed(_WRAPPED_VALUE.sub(r"\1", value))
+
+
+def operation_number(name: str, operations: Sequence[str]) -> int:
+    """The place of an operation among the space's."""
+    if name not in operations:
+        raise InputError(f"unknown operation {name!r}; this space has {', '.join(operations)}")
+    return operations.index(name)
 
 
 def _trimmed(text: str) -> str:

@@ -5,23 +5,30 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import product
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from spaces.shared.nb101.cell import (
+from spaces.shared.derived import with_progress
+from spaces.shared.nb101_graph import (
     MAX_VERTICES,
     OPERATIONS,
-    Cell,
-    Edges,
+    CellGraph,
+    Wiring,
     canonical,
     lowest_numberings,
+    template,
     wirings,
 )
-from spaces.shared.nb101.md5 import hex_digests
-from spaces.shared.nb101.notation import template
-from spaces.shared.progress import with_progress
 
 INPUT_LABEL, OUTPUT_LABEL = -1, -2
+
+# The constants of MD5 (RFC 1321).
+_START = np.array([0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476], np.uint32)
+_SINES = (np.abs(np.sin(np.arange(1, 65))) * 2**32).astype(np.uint32)
+_SHIFTS = np.array([[7, 12, 17, 22], [5, 9, 14, 20], [4, 11, 16, 23], [6, 10, 15, 21]], np.uint32)
+_WORDS = (np.outer([1, 5, 3, 7], np.arange(16)) + np.array([[0], [1], [5], [0]])) % 16
+"""The word of a block that each step of each round adds."""
 
 Hashes = NDArray[np.bytes_]
 
@@ -39,9 +46,9 @@ def ordered_texts() -> list[str]:
     return [texts[row] for row in np.concatenate(hashes).argsort().tolist()]
 
 
-def graph_hashes(edges: Edges, labellings: Sequence[tuple[int, ...]]) -> Hashes:
+def graph_hashes(edges: Wiring, labellings: Sequence[tuple[int, ...]]) -> Hashes:
     """The benchmark's hash of the graph with these edges, under each labelling."""
-    cell = Cell(labellings[0], edges)
+    cell = CellGraph(labellings[0], edges)
     links = [(cell.sources(vertex), cell.targets(vertex)) for vertex in range(cell.output + 1)]
     labels = zip(*((INPUT_LABEL, *each, OUTPUT_LABEL) for each in labellings), strict=True)
     hashes = np.column_stack(
@@ -64,12 +71,12 @@ def graph_hashes(edges: Edges, labellings: Sequence[tuple[int, ...]]) -> Hashes:
     return _joined_hash(b"['", first, *(part for own in rest for part in (b"', '", own)), b"']")
 
 
-def _distinct_labellings(edges: Edges) -> list[tuple[int, ...]]:
+def _distinct_labellings(edges: Wiring) -> list[tuple[int, ...]]:
     orders = lowest_numberings(edges)[1]
     every = product(range(len(OPERATIONS)), repeat=len(orders[0]))
     if len(orders) == 1:
         return list(every)
-    return [labels for labels in every if canonical(Cell(labels, edges)).labels == labels]
+    return [labels for labels in every if canonical(CellGraph(labels, edges)).labels == labels]
 
 
 @cache
@@ -84,3 +91,41 @@ def _joined_hash(*parts: Hashes | bytes) -> Hashes:
     pieces = [part * count if isinstance(part, bytes) else part.tobytes() for part in parts]
     columns = [np.frombuffer(piece, np.uint8).reshape(count, -1) for piece in pieces if piece]
     return hex_digests(np.concatenate(columns, axis=1))
+
+
+def hex_digests(messages: NDArray[np.uint8]) -> Hashes:
+    """Each row's MD5 digest. The order takes 24 million, so they are computed many at once."""
+    count, length = messages.shape
+    padding = b"\x80" + bytes((55 - length) % 64) + (8 * length).to_bytes(8, "little")
+    padded = np.empty((count, length + len(padding)), np.uint8)
+    padded[:, :length], padded[:, length:] = messages, np.frombuffer(padding, np.uint8)
+    state = np.repeat(_START[:, None], count, axis=1)
+    for block in np.ascontiguousarray(padded.view("<u4").T, np.uint32).reshape(-1, 16, count):
+        state += _mixed(state.copy(), block)
+    return np.frombuffer(state.T.astype("<u4").tobytes().hex().encode(), "S32")
+
+
+@numba.njit(error_model="numpy")
+def _mixed(state: NDArray[np.uint32], block: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """The 64 steps on one block. Messages lie side by side, so the inner loop is vectorised."""
+    for step in range(64):
+        stage = step // 16
+        a, b, c, d = (
+            state[-step % 4],
+            state[(1 - step) % 4],
+            state[(2 - step) % 4],
+            state[(3 - step) % 4],
+        )
+        word, sine, shift = block[_WORDS[stage, step % 16]], _SINES[step], _SHIFTS[stage, step % 4]
+        for i in range(len(word)):
+            if stage == 0:
+                mix = (b[i] & c[i]) | (~b[i] & d[i])
+            elif stage == 1:
+                mix = (d[i] & b[i]) | (~d[i] & c[i])
+            elif stage == 2:
+                mix = b[i] ^ c[i] ^ d[i]
+            else:
+                mix = c[i] ^ (b[i] | ~d[i])
+            total = np.uint32(a[i] + mix + sine + word[i])
+            a[i] = b[i] + np.uint32(total << shift | total >> np.uint32(32 - shift))
+    return state

@@ -1,21 +1,33 @@
-"""Sampling, crossover and mutation for genomes that are vectors of small integers."""
+"""The bases of the built-in spaces, with the variation of genomes that are vectors of integers."""
 
 from abc import abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from harness.contracts import Space
+from harness.contracts import Genome, Space
 
 Genes = tuple[int, ...]
 
 MUTATION_ETA = 3  # NSGA-Net's distribution index
 
 
-class IntegerSpace(Space[Genes]):
-    """A space in which gene i is any of `range(choices()[i])`."""
+class ImageSpace(Space[Genome]):
+    """A space of convolutional networks."""
 
     needs_images = True
+
+    unscored: ClassVar[tuple[str, ...]] = ()
+    """Settings that change no network, and so stay out of the result keys."""
+
+    def identity(self) -> dict[str, Any]:
+        return {key: value for key, value in super().identity().items() if key not in self.unscored}
+
+
+class IntegerSpace(ImageSpace[Genes]):
+    """A space in which gene i is any of `range(choices()[i])`."""
 
     @abstractmethod
     def choices(self) -> Genes:
@@ -51,3 +63,8 @@ class CategoricalSpace(IntegerSpace):
         count = self.choices()[position]
         gene = (genome[position] + int(rng.integers(1, count))) % count
         return (*genome[:position], gene, *genome[position + 1 :])
+
+
+def tables_of(space: str) -> tuple[Path, ...]:
+    """The space's files in `tables/`."""
+    return tuple(sorted(Path(__file__).parents[1].glob(f"tables/{space}-*.json")))

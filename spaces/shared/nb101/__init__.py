@@ -1,1 +1,0 @@
-"""The parts of the NAS-Bench-101 space."""
