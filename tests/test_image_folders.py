@@ -10,7 +10,6 @@ from PIL import Image, features
 
 from harness import InputError
 from harness.data import folder
-from harness.data import folder as folder_cache
 from harness.data.image_files import open_image
 
 
@@ -186,8 +185,8 @@ def test_placeholders_do_not_set_the_size(tmp_path):
 def decoded(tmp_path, monkeypatch):
     """Caches even a small folder, and notes each file that is decoded."""
     paths = []
-    monkeypatch.setattr(folder_cache, "location", lambda: tmp_path / "cache")
-    monkeypatch.setattr(folder_cache, "MIN_SOURCE_BYTES", 0)
+    monkeypatch.setattr(folder, "location", lambda: tmp_path / "cache")
+    monkeypatch.setattr(folder, "MIN_SOURCE_BYTES", 0)
     monkeypatch.setattr(folder, "open_image", lambda path: paths.append(path) or open_image(path))
     return paths
 
@@ -204,7 +203,7 @@ def test_a_second_load_decodes_nothing(tmp_path, decoded, capsys, monkeypatch):
         assert np.array_equal(old.pixels, new.pixels) and np.array_equal(old.labels, new.labels)
     assert folder.load(root, 4).train.pixels.shape[1:3] == (4, 4)
     decoded.clear()
-    monkeypatch.setattr(folder_cache, "FORMAT", folder_cache.FORMAT + 1)
+    monkeypatch.setattr(folder, "CACHE_FORMAT", folder.CACHE_FORMAT + 1)
     folder.load(root)
     assert decoded
 
@@ -252,7 +251,7 @@ def test_the_cache_drops_the_folder_that_was_used_longest_ago(tmp_path, decoded,
     folder.load(first)
     folder.load(second)
     files = list((tmp_path / "cache").iterdir())
-    monkeypatch.setattr(folder_cache, "MAX_BYTES", sum(file.stat().st_size for file in files))
+    monkeypatch.setattr(folder, "MAX_CACHE_BYTES", sum(file.stat().st_size for file in files))
     for file in files:
         os.utime(file, (0, 0))
     folder.load(first)

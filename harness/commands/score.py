@@ -125,7 +125,9 @@ def _row(proxy: Proxy, network: Any, loaded: Loaded, context: RunnerSettings) ->
         using_kernels(context.kernels),
     ):
         data = (
-            loaded.data if registry.is_built_in(type(proxy)) else loaded.spare.filled(loaded.data)
+            loaded.data
+            if registry.is_built_in(type(proxy))
+            else loaded.scratch.refresh(loaded.data)
         )
         row = dict(measure(proxy, counted, data, context.seed, gauged=False).measurements[-1])
     return row | {"other_outputs": counted.mismatch if row["status"] == "ok" else None}

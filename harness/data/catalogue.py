@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.contracts import InputError
 from harness.data import arrays, digits, folder
-from harness.data.dataset import Dataset, Images, fingerprint, resized
+from harness.data.dataset import Dataset, Examples, fingerprint, resized
 from harness.data.downloads import Unavailable, cache_folder
 from harness.support.console import log
 from harness.support.text import unknown
@@ -19,34 +19,6 @@ SOURCES = {
     "fashion-mnist": ("FashionMNIST", "Fashion-MNIST (Xiao et al., 2017)"),
 }
 """Our name, then torchvision's class and the credit."""
-
-
-def load(name: str) -> Dataset:
-    """Read the data set from the cache, downloading it the first time."""
-    from torchvision import datasets
-
-    class_name, description = SOURCES[name]
-    try:
-        parts = [
-            getattr(datasets, class_name)(cache_folder(), train=train, download=True)
-            for train in (True, False)
-        ]
-    except (OSError, RuntimeError) as error:
-        raise Unavailable(
-            f"{name} is not in {cache_folder()}, and downloading it failed with "
-            f"{type(error).__name__}. Run this once with a network, or set HARNESS_DATA to a "
-            "folder into which torchvision has downloaded it, or pass data=<an image folder>. "
-            "data=digits needs no network."
-        ) from None
-    train, test = (
-        Images(
-            np.asarray(part.data).reshape(*part.data.shape[:3], -1),
-            np.asarray(part.targets, dtype=np.int64),
-        ).shuffled()
-        for part in parts
-    )
-    classes = tuple(parts[0].classes)
-    return Dataset(name, description, train, test, classes, fingerprint(train, test))
 
 
 DESCRIPTIONS = {
@@ -60,7 +32,7 @@ def load_dataset(name: str, image_size: int | None = None) -> Dataset:
     check_name(name)
     known, path = name.lower(), Path(name).expanduser()
     if known in DESCRIPTIONS:
-        dataset = digits.load() if known == "digits" else load(known)
+        dataset = digits.load() if known == "digits" else _from_torchvision(known)
     elif path.is_dir():
         return folder.load(path, image_size)
     else:
@@ -93,3 +65,31 @@ def with_named_data(keys: Mapping[str, Any]) -> dict[str, Any]:
     from harness.data.in_memory import as_file
 
     return {**keys, "data": as_file(keys["data"])}
+
+
+def _from_torchvision(name: str) -> Dataset:
+    """Read the data set from the cache, downloading it the first time."""
+    from torchvision import datasets
+
+    class_name, description = SOURCES[name]
+    try:
+        parts = [
+            getattr(datasets, class_name)(cache_folder(), train=train, download=True)
+            for train in (True, False)
+        ]
+    except (OSError, RuntimeError) as error:
+        raise Unavailable(
+            f"{name} is not in {cache_folder()}, and downloading it failed with "
+            f"{type(error).__name__}. Run this once with a network, or set HARNESS_DATA to a "
+            "folder into which torchvision has downloaded it, or pass data=<an image folder>. "
+            "data=digits needs no network."
+        ) from None
+    train, test = (
+        Examples(
+            np.asarray(part.data).reshape(*part.data.shape[:3], -1),
+            np.asarray(part.targets, dtype=np.int64),
+        ).shuffled()
+        for part in parts
+    )
+    classes = tuple(parts[0].classes)
+    return Dataset(name, description, train, test, classes, fingerprint(train, test))

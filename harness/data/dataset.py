@@ -27,7 +27,7 @@ MEMORY_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
-class Images:
+class Examples:
     """Inputs and their labels. Images are N x H x W x C, and float targets N x outputs."""
 
     pixels: NDArray[Any]
@@ -36,10 +36,10 @@ class Images:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: slice | NDArray[np.int64]) -> Images:
-        return Images(self.pixels[index], self.labels[index])
+    def __getitem__(self, index: slice | NDArray[np.int64]) -> Examples:
+        return Examples(self.pixels[index], self.labels[index])
 
-    def shuffled(self) -> Images:
+    def shuffled(self) -> Examples:
         """A fixed random order, by the one NumPy generator whose stream never changes."""
         return self[np.random.RandomState(0).permutation(len(self))]
 
@@ -73,8 +73,8 @@ class Dataset:
 
     name: str
     description: str
-    train: Images
-    test: Images
+    train: Examples
+    test: Examples
     class_names: tuple[str, ...]
     """Empty for regression."""
     fingerprint: str
@@ -139,7 +139,7 @@ class Dataset:
             for values in (scale.mean, scale.std)
         )
 
-        def split(images: Images) -> Split:
+        def split(images: Examples) -> Split:
             pixels = torch.tensor(images.pixels, device=device)
             pixels = pixels.permute(0, 3, 1, 2) if self.has_images else pixels
             kind = TokenSplit if self.vocabulary else Split
@@ -163,7 +163,7 @@ class Dataset:
         return Scale(sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1))
 
 
-def fingerprint(*parts: Images) -> str:
+def fingerprint(*parts: Examples) -> str:
     """A hash of the inputs and labels themselves, so that moving a data set changes nothing."""
     digest = hashlib.sha256()
     for part in parts:
@@ -197,7 +197,7 @@ def resized(dataset: Dataset, side: int) -> Dataset:
         values * dataset.train.pixels.itemsize,
         "Choose a smaller image_size=.",
     )
-    train, test = (Images(_fit(p.pixels, side), p.labels) for p in (dataset.train, dataset.test))
+    train, test = (Examples(_fit(p.pixels, side), p.labels) for p in (dataset.train, dataset.test))
     return replace(
         dataset,
         train=train,
@@ -219,13 +219,13 @@ def _fit(pixels: NDArray[Any], side: int) -> NDArray[Any]:
     return fitted
 
 
-class Spare:
-    """The same memory is filled each time, since new pages cost ten times as much."""
+class ScratchCopy:
+    """Data that a user's proxy may change. New pages cost ten times as much as used ones."""
 
     def __init__(self) -> None:
         self.memory: Data | None = None
 
-    def filled(self, data: Data) -> Data:
+    def refresh(self, data: Data) -> Data:
         """A copy, which holds until the next call."""
         if self.memory is None or self.memory.train.pixels.shape != data.train.pixels.shape:
             self.memory = deepcopy(data)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.dataset import Dataset, Images
+from harness.data.dataset import Dataset, Examples
 
 # The recipe's version is the task's identity, since JPEG decoders differ in a few pixels.
 # Any change below needs a new version, and new reference tables.
@@ -35,7 +35,7 @@ def load() -> Dataset:
     batches = np.array_split(digits.images[chosen], 64)  # small enough for the processor's cache
     pixels = np.concatenate([_compose(batch, photographs, rng) for batch in batches])
     pixels.flags.writeable = False  # every caller shares them
-    images, test_count = Images(pixels, digits.target[chosen].astype(np.int64)), PARTS[-1][1]
+    images, test_count = Examples(pixels, digits.target[chosen].astype(np.int64)), PARTS[-1][1]
     return Dataset(
         name="digits",
         description=(

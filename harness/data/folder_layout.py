@@ -1,4 +1,7 @@
-"""Which of an image folder's subfolders are splits, and which are classes."""
+"""An image folder's splits, classes and files, with an account of what is passed over.
+
+It is `train/<class>/*` with `test/` or `val/` beside it, or just `<class>/*`.
+"""
 
 import os
 import re
@@ -18,6 +21,18 @@ from harness.support.console import log
 from harness.support.text import count, listed, shorten
 
 HIDDEN = (".", "__MACOSX")
+
+
+TRAIN_WORDS = ("train", "training")
+USUAL_TEST_NAMES = ("test", "val", "valid", "validation")
+TEST_WORDS = (*USUAL_TEST_NAMES, "testing", "eval", "evaluation", "dev", "holdout")
+"""In the order of their precedence."""
+_FILLER = "set|data|dataset|images|imgs|split"
+_CLASSES_HINT = "If the names are those of classes, move all the classes into a folder called train"
+MIN_IMAGES = 20
+NAMES_SHOWN = 10
+
+Labelled = list[tuple[Path, int]]
 
 
 class Tree:
@@ -94,15 +109,138 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-TRAIN_WORDS = ("train", "training")
-USUAL_TEST_NAMES = ("test", "val", "valid", "validation")
-TEST_WORDS = (*USUAL_TEST_NAMES, "testing", "eval", "evaluation", "dev", "holdout")
-"""In the order of their precedence."""
-_FILLER = "set|data|dataset|images|imgs|split"
-_CLASSES_HINT = "If the names are those of classes, move all the classes into a folder called train"
+@dataclass(frozen=True)
+class ImageList:
+    """The files of an image folder with their labels, in a fixed shuffled order."""
+
+    train: Labelled
+    test: Labelled
+    class_names: tuple[str, ...]
+    name: str
+    test_folder: str | None
+    passed_over: list[str]
+    doubts: list[str]
+
+    @property
+    def untested(self) -> list[str]:
+        """The classes that have no test image."""
+        tested = {label for _, label in self.test}
+        return [name for label, name in enumerate(self.class_names) if label not in tested]
+
+    def announce(self, size: str) -> None:
+        """Print one line on how the folder was read, and any warnings."""
+        sizes = Counter(label for _, label in self.train + self.test)
+        classes = (f"{shorten(name, 30)} {sizes[n]:,}" for n, name in enumerate(self.class_names))
+        source = f"from {self.test_folder}/" if self.test_folder else "held out"
+        log(
+            f"Image folder {self.name}: {len(sizes):,} classes ({listed(classes, NAMES_SHOWN)}); "
+            f"{len(self.train):,} training images and {len(self.test):,} test images {source}; "
+            f"{size}; passed over {', '.join(self.passed_over) or 'no files'}."
+        )
+        for doubt in self.doubts:
+            log(f"Warning: {doubt}.")
+        if untested := self.untested:
+            tested = len(sizes) - len(untested)
+            scope = "only one class" if tested == 1 else f"only {tested:,} classes"
+            log(
+                f"Warning: test accuracy covers {scope} of {len(sizes):,}, "
+                f"since no test image is of {listed(untested)}."
+            )
 
 
-def find_splits(root: Tree) -> tuple[Tree, Tree | None]:
+def list_images(folder: Path) -> ImageList:
+    """Find the images, or refuse a folder whose classes are unclear."""
+    if not os.access(folder, os.R_OK):
+        raise InputError(f"there is no permission to read {folder}")
+    root = Tree(folder)
+    train_folder, test_folder = _find_splits(root)
+    splits = [part for part in (train_folder, test_folder) if part]
+    for part in splits:
+        _check_formats(part)
+    files = _files_by_class(train_folder)
+    if len(files) < 2 or sum(map(len, files.values())) < MIN_IMAGES:
+        raise InputError(
+            f"{train_folder.path} needs at least 2 folders of images, one for each class, "
+            f"and {MIN_IMAGES} images in all"
+        )
+    train = _labelled(files, list(files))
+    if test_folder is None:
+        cut = round(TEST_SHARE * len(train))
+        train, test = train[cut:], train[:cut]
+    else:
+        test = _labelled(_test_files(test_folder, train_folder), list(files))
+    spelling = {_composed(child.name): child.name for child in train_folder.classes}
+    return ImageList(
+        train,
+        test,
+        class_names=tuple(_printable(spelling[name]) for name in files),
+        name=_printable(folder.resolve().name),
+        test_folder=test_folder.name if test_folder else None,
+        passed_over=_passed_over(root, splits),
+        doubts=doubts(root) if train_folder is root else [],
+    )
+
+
+def _check_formats(split: Tree) -> None:
+    """A class must not go missing because of its format."""
+    for child in split.subfolders:
+        if not child.images and (suffixes := sorted(UNREADABLE_SUFFIXES & child.others.keys())):
+            raise InputError(
+                f"{child.path} has only {listed(suffixes)} images, which can't be read. "
+                "Convert them to PNG or JPEG, or move that folder away"
+            )
+
+
+def _files_by_class(split: Tree) -> dict[str, list[Path]]:
+    files: dict[str, list[Path]] = {}
+    for child in split.classes:
+        files.setdefault(_composed(child.name), []).extend(child.images)
+    return files
+
+
+def _test_files(test: Tree, train: Tree) -> dict[str, list[Path]]:
+    """By the name of the training class, from which a test class's may differ in case."""
+    names = dict.fromkeys(_composed(child.name) for child in train.classes)
+    files: dict[str, list[Path]] = {}
+    for name, paths in _files_by_class(test).items():
+        alike = [name] if name in names else [n for n in names if n.casefold() == name.casefold()]
+        if len(alike) != 1:
+            raise InputError(f"{test.path} has the class {name}, which {train.path} lacks")
+        files.setdefault(alike[0], []).extend(paths)
+    return files
+
+
+def _labelled(files: dict[str, list[Path]], names: list[str]) -> Labelled:
+    pairs = [(path, label) for label, name in enumerate(names) for path in files.get(name, ())]
+    return [pairs[index] for index in np.random.RandomState(0).permutation(len(pairs)).tolist()]
+
+
+def _passed_over(root: Tree, splits: list[Tree]) -> list[str]:
+    classes = [child for split in splits for child in split.classes]
+    parents = dict.fromkeys([root, *splits])
+    used = {*splits, *classes}
+    phrases = []
+    if others := sum((child.others for child in classes), Counter[str]()):
+        kinds = listed(shorten(suffix, 12) or "no suffix" for suffix, _ in others.most_common())
+        phrases.append(f"{count(others.total(), 'file')} of other kinds ({kinds})")
+    if loose := sum(parent.loose_files for parent in parents):
+        phrases.append(f"{count(loose, 'file')} outside the classes")
+    if folders := [
+        f"{child.path.relative_to(root.path)}/"
+        for parent in parents
+        for child in parent.subfolders
+        if child not in used
+    ]:
+        phrases.append(f"{count(len(folders), 'folder')} ({listed(folders, NAMES_SHOWN)})")
+    return phrases
+
+
+def _printable(name: str) -> str:
+    """Bytes that aren't UTF-8 become escapes, so that files and reports can hold the name."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _find_splits(root: Tree) -> tuple[Tree, Tree | None]:
     """The folders of the training and the test classes. The first may be the root itself.
 
     A name alone doesn't make a split, since a train is also a vehicle: it has to hold classes.
@@ -118,14 +256,14 @@ def find_splits(root: Tree) -> tuple[Tree, Tree | None]:
     return train, next(iter(matching + usual), None)
 
 
-def composed(name: str) -> str:
+def _composed(name: str) -> str:
     """One spelling of a name, whether its accents are letters of their own, as on macOS, or not."""
     return unicodedata.normalize("NFC", name)
 
 
 def doubts(root: Tree) -> list[str]:
     """Signs that folders which were taken for classes may be splits."""
-    subfolders = [{composed(child.name) for child in part.subfolders} for part in root.classes]
+    subfolders = [{_composed(child.name) for child in part.subfolders} for part in root.classes]
     if len(shared := set.intersection(*subfolders)) > 1:
         return [
             f"every class has the subfolders {listed(sorted(shared))}. "
@@ -196,142 +334,5 @@ def _is_only(name: str, words: Sequence[str]) -> bool:
 
 
 def _share_a_class(first: Tree, second: Tree) -> bool:
-    names = {composed(child.name).casefold() for child in first.classes}
-    return any(composed(child.name).casefold() in names for child in second.classes)
-
-
-MIN_IMAGES = 20
-NAMES_SHOWN = 10
-
-Labelled = list[tuple[Path, int]]
-
-
-@dataclass(frozen=True)
-class Listing:
-    """The files of an image folder with their labels, in a fixed shuffled order."""
-
-    train: Labelled
-    test: Labelled
-    class_names: tuple[str, ...]
-    name: str
-    test_folder: str | None
-    passed_over: list[str]
-    doubts: list[str]
-
-    @property
-    def untested(self) -> list[str]:
-        """The classes that have no test image."""
-        tested = {label for _, label in self.test}
-        return [name for label, name in enumerate(self.class_names) if label not in tested]
-
-    def announce(self, size: str) -> None:
-        """Print one line on how the folder was read, and any warnings."""
-        sizes = Counter(label for _, label in self.train + self.test)
-        classes = (f"{shorten(name, 30)} {sizes[n]:,}" for n, name in enumerate(self.class_names))
-        source = f"from {self.test_folder}/" if self.test_folder else "held out"
-        log(
-            f"Image folder {self.name}: {len(sizes):,} classes ({listed(classes, NAMES_SHOWN)}); "
-            f"{len(self.train):,} training images and {len(self.test):,} test images {source}; "
-            f"{size}; passed over {', '.join(self.passed_over) or 'no files'}."
-        )
-        for doubt in self.doubts:
-            log(f"Warning: {doubt}.")
-        if untested := self.untested:
-            tested = len(sizes) - len(untested)
-            scope = "only one class" if tested == 1 else f"only {tested:,} classes"
-            log(
-                f"Warning: test accuracy covers {scope} of {len(sizes):,}, "
-                f"since no test image is of {listed(untested)}."
-            )
-
-
-def list_images(folder: Path) -> Listing:
-    """Find the images, or refuse a folder whose classes are unclear."""
-    if not os.access(folder, os.R_OK):
-        raise InputError(f"there is no permission to read {folder}")
-    root = Tree(folder)
-    train_folder, test_folder = find_splits(root)
-    splits = [part for part in (train_folder, test_folder) if part]
-    for part in splits:
-        _check_formats(part)
-    files = _files_by_class(train_folder)
-    if len(files) < 2 or sum(map(len, files.values())) < MIN_IMAGES:
-        raise InputError(
-            f"{train_folder.path} needs at least 2 folders of images, one for each class, "
-            f"and {MIN_IMAGES} images in all"
-        )
-    train = _labelled(files, list(files))
-    if test_folder is None:
-        cut = round(TEST_SHARE * len(train))
-        train, test = train[cut:], train[:cut]
-    else:
-        test = _labelled(_test_files(test_folder, train_folder), list(files))
-    spelling = {composed(child.name): child.name for child in train_folder.classes}
-    return Listing(
-        train,
-        test,
-        class_names=tuple(_printable(spelling[name]) for name in files),
-        name=_printable(folder.resolve().name),
-        test_folder=test_folder.name if test_folder else None,
-        passed_over=_passed_over(root, splits),
-        doubts=doubts(root) if train_folder is root else [],
-    )
-
-
-def _check_formats(split: Tree) -> None:
-    """A class must not go missing because of its format."""
-    for child in split.subfolders:
-        if not child.images and (suffixes := sorted(UNREADABLE_SUFFIXES & child.others.keys())):
-            raise InputError(
-                f"{child.path} has only {listed(suffixes)} images, which can't be read. "
-                "Convert them to PNG or JPEG, or move that folder away"
-            )
-
-
-def _files_by_class(split: Tree) -> dict[str, list[Path]]:
-    files: dict[str, list[Path]] = {}
-    for child in split.classes:
-        files.setdefault(composed(child.name), []).extend(child.images)
-    return files
-
-
-def _test_files(test: Tree, train: Tree) -> dict[str, list[Path]]:
-    """By the name of the training class, from which a test class's may differ in case."""
-    names = dict.fromkeys(composed(child.name) for child in train.classes)
-    files: dict[str, list[Path]] = {}
-    for name, paths in _files_by_class(test).items():
-        alike = [name] if name in names else [n for n in names if n.casefold() == name.casefold()]
-        if len(alike) != 1:
-            raise InputError(f"{test.path} has the class {name}, which {train.path} lacks")
-        files.setdefault(alike[0], []).extend(paths)
-    return files
-
-
-def _labelled(files: dict[str, list[Path]], names: list[str]) -> Labelled:
-    pairs = [(path, label) for label, name in enumerate(names) for path in files.get(name, ())]
-    return [pairs[index] for index in np.random.RandomState(0).permutation(len(pairs)).tolist()]
-
-
-def _passed_over(root: Tree, splits: list[Tree]) -> list[str]:
-    classes = [child for split in splits for child in split.classes]
-    parents = dict.fromkeys([root, *splits])
-    used = {*splits, *classes}
-    phrases = []
-    if others := sum((child.others for child in classes), Counter[str]()):
-        kinds = listed(shorten(suffix, 12) or "no suffix" for suffix, _ in others.most_common())
-        phrases.append(f"{count(others.total(), 'file')} of other kinds ({kinds})")
-    if loose := sum(parent.loose_files for parent in parents):
-        phrases.append(f"{count(loose, 'file')} outside the classes")
-    if folders := [
-        f"{child.path.relative_to(root.path)}/"
-        for parent in parents
-        for child in parent.subfolders
-        if child not in used
-    ]:
-        phrases.append(f"{count(len(folders), 'folder')} ({listed(folders, NAMES_SHOWN)})")
-    return phrases
-
-
-def _printable(name: str) -> str:
-    """Bytes that aren't UTF-8 become escapes, so that files and reports can hold the name."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    names = {_composed(child.name).casefold() for child in first.classes}
+    return any(_composed(child.name).casefold() in names for child in second.classes)

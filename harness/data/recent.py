@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from harness.data.catalogue import DESCRIPTIONS, load_dataset
-from harness.data.dataset import Spare
+from harness.data.dataset import ScratchCopy
 
 WATCHED_FILES = 2000
 """Looking at every image of a large folder would take longer than many proxies do."""
@@ -21,7 +21,7 @@ class Loaded:
         self.watched = [] if name.lower() in DESCRIPTIONS else _to_watch(Path(name).expanduser())
         self.stamps = list(map(_stamp, self.watched))  # first, so that no later change is missed
         self.data = load_dataset(name, image_size).on(device)
-        self.spare = Spare()
+        self.scratch = ScratchCopy()
 
     def is_current(self) -> bool:
         """Whether no file was added, removed or renamed, and no watched one was written to."""

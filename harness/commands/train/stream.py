@@ -17,7 +17,7 @@ from harness.commands.train.job import derived_seed
 from harness.commands.train.settings import JobSettings
 from harness.commands.train.source import Batch, Source
 from harness.contracts import InputError
-from harness.data.folder_layout import Listing, list_images
+from harness.data.folder_layout import ImageList, list_images
 from harness.data.image_files import open_image
 
 # ImageNet's channel statistics and test crop, as torchvision and DARTS use them.
@@ -35,7 +35,7 @@ Piece = tuple[int | None, list[int]]
 class Decoder(Dataset[Batch | InputError]):
     """An image's augmentation depends only on the seed, the epoch and its index."""
 
-    def __init__(self, listing: Listing, side: int, settings: JobSettings) -> None:
+    def __init__(self, listing: ImageList, side: int, settings: JobSettings) -> None:
         # Arrays: a forked worker would copy a million Python objects by counting references.
         self.train_files, self.test_files = [
             (np.array([os.fsencode(path) for path, _ in part]), torch.tensor([y for _, y in part]))
@@ -119,7 +119,7 @@ class Streamed(Source):
         return pixels, labels
 
 
-def _fingerprint(listing: Listing, folder: Path) -> str:
+def _fingerprint(listing: ImageList, folder: Path) -> str:
     """Every file's name and size, and a sample's contents: reading them all could take an hour."""
     digest = hashlib.sha256()
     for part in (listing.train, listing.test):

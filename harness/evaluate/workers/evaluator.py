@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from harness.contracts import Data, cpu_kernels
-from harness.data.dataset import Dataset, Spare
+from harness.data.dataset import Dataset, ScratchCopy
 from harness.evaluate.devices import exercise, hardware, software
 from harness.evaluate.tasks import Outcome, Task
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
@@ -31,7 +31,7 @@ class Evaluator:
     def __init__(self, dataset: Dataset, device: str, sharing: int, kernels: bool) -> None:
         self.dataset, self.device, self.kernels = dataset, torch.device(device), kernels
         self.views: dict[bool, Data] = {}
-        self.spare = Spare()
+        self.scratch = ScratchCopy()
         self.software = software(device)
         with self._standard():
             self.hardware = hardware(device)
@@ -70,7 +70,7 @@ class Evaluator:
     def _measure(self, task: Task) -> Outcome:
         data = self._data(task)
         if task.proxy_code.digest:  # the built-in proxies are tested to leave the data as it is
-            data = self.spare.filled(data)
+            data = self.scratch.refresh(data)
         # Plug-ins may draw from these global generators too.
         random.seed(task.random_seed)
         np.random.seed(task.random_seed)  # noqa: NPY002
