@@ -12,9 +12,7 @@ import pandas as pd
 
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import kendall, rank_correlation
-from harness.commands.simulate.genetic import champions
-from harness.commands.simulate.noise import NoiseScale
-from harness.commands.simulate.rastrigin import rastrigin
+from harness.commands.simulate.model import NoiseScale, champions, rastrigin
 from harness.commands.simulate.settings import MIN_TAU, SimulateSettings
 from harness.contracts import InputError
 from harness.render.document import (

@@ -99,9 +99,9 @@ COMMANDS = {
     "simulate": Command(
         "simulate.command:simulate",
         "commands.simulate.settings:SimulateSettings",
-        "[DIR | settings.toml] [key=value ...]",
-        "Simulate a search on a noisy proxy, and find the best proxy for a time budget",
-        "runs/my-study budget=2h",
+        "[settings.toml] [key=value ...]",
+        "Simulate a genetic search on a noisy proxy",
+        "taus=0.9,0.5 generations=10,100",
     ),
     "tune": Command(
         "tune.command:tune",

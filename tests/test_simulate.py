@@ -7,11 +7,9 @@ import pytest
 from scipy import stats
 
 import harness
-from harness.commands.simulate import genetic, paper
+from harness.commands.simulate import model, paper
 from harness.commands.simulate.command import present, simulate
-from harness.commands.simulate.experiment import Experiment
-from harness.commands.simulate.noise import NoiseScale, achieved_taus, noise
-from harness.commands.simulate.rastrigin import quantiles, rastrigin
+from harness.commands.simulate.model import NoiseScale, achieved_taus, noise, quantiles, rastrigin
 from harness.commands.simulate.report import verdict
 from harness.commands.simulate.settings import SimulateSettings
 from harness.contracts import InputError
@@ -62,12 +60,12 @@ def test_the_achieved_tau_is_measured():
 def test_a_search_minimises_a_table_of_any_shape(pygmo):
     table = np.random.default_rng(0).random((2, 3, 4))
     settings = SimulateSettings(repeats=5, mutation=0.5, workers=1)
-    assert (genetic.champions(table, [0], [50], settings) == table.argmin()).all()
+    assert (model.champions(table, [0], [50], settings) == table.argmin()).all()
 
 
 def test_noise_is_fixed_within_a_search_and_new_for_each_repeat(pygmo):
     settings = SimulateSettings(repeats=10, mutation=0.5, workers=1)
-    early, late = genetic.champions(np.zeros((3, 3)), [1], [30, 60], settings)[0].T
+    early, late = model.champions(np.zeros((3, 3)), [1], [30, 60], settings)[0].T
     assert (early == late).all()
     assert len(set(late)) > 2
 
@@ -76,17 +74,19 @@ def test_noise_is_fixed_within_a_search_and_new_for_each_repeat(pygmo):
 def test_workers_do_not_change_the_result_and_the_seed_does(pygmo, monkeypatch):
     def found(**settings):
         chosen = SimulateSettings(repeats=7, **settings)
-        return genetic.champions(rastrigin(3, 100), [0, 0.3], [0, 5, 20], chosen)
+        return model.champions(rastrigin(3, 100), [0, 0.3], [0, 5, 20], chosen)
 
     alone = found(workers=1)
-    monkeypatch.setattr(genetic, "EVALUATIONS_PER_JOB", 500)
+    monkeypatch.setattr(model, "EVALUATIONS_PER_JOB", 500)
     assert (found(workers=2) == alone).all()
     assert (found(workers=1, seed=1) != alone).any()
 
 
 @pytest.mark.slow
 def test_short_searches_match_the_paper(pygmo):
-    table = Experiment(SimulateSettings(generations=(10, 100), repeats=400, workers=1)).table()
+    table = model.Simulation(
+        SimulateSettings(generations=(10, 100), repeats=400, workers=1)
+    ).table()
     assert list(table["mean"]) == pytest.approx([*paper.MEANS[0], *paper.MEANS[1]], abs=0.015)
 
 
@@ -96,7 +96,7 @@ def test_only_a_cell_beyond_sampling_error_differs():
     ).assign(std=[0.075, 0.001, 0.1], std_se=0.001, achieved_tau=1.0)
     compared = paper.beside_paper(table, SimulateSettings())
     assert list(compared["mean_differs"]) == list(compared["std_differs"]) == [False, True, False]
-    assert "1 in Table 2, and 1 in Table 3" in " ".join(verdict(SimulateSettings(), compared, []))
+    assert "1 in Table 2, and 1 in Table 3" in " ".join(verdict(SimulateSettings(), compared))
     assert paper.beside_paper(table, SimulateSettings(grid=50))["paper_mean"].isna().all()
 
 
@@ -114,7 +114,6 @@ def test_the_command_writes_its_table_and_reports(pygmo, tmp_path, capsys, shape
     assert ("(paper 0.195)" in report) == is_papers
     assert ("Table 3, original at 1,000 generations" in report) == is_papers
     assert (tmp_path / "figures" / "surfaces.svg").exists()
-    assert not (tmp_path / "advice.csv").exists()
     assert "report.html" in capsys.readouterr().out
 
 
@@ -136,8 +135,7 @@ def test_the_paper_preset_gives_way_to_a_setting():
         ({"generations": 100_000, "population": 10_000}, "the limit is"),
         ({"repeats": 1}, "repeats=1"),
         ({"generation": 5}, "generations"),
-        ({"budget": "2h"}, "both a study and a budget"),
-        ({"budget": "soon"}, "Write a time"),
+        ({"budget": "2h"}, "unknown key"),
     ],
 )
 def test_bad_input_is_refused(pygmo, tmp_path, settings, message):

@@ -24,7 +24,7 @@ TYPOS = {
     "select spaces=nasnte": "nasnet",
     "tune trails=3": "trials",
     "correlate scores.csv truht=top1": "truth",
-    "simulate budgte=2h": "budget",
+    "simulate repaets=9": "repeats",
 }
 
 

@@ -1,17 +1,15 @@
 """The report of a simulation."""
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 
+import matplotlib.figure
+import numpy as np
 import pandas as pd
 
-from harness.commands.simulate import advice_report, noise, paper
-from harness.commands.simulate.advice import Advice
-from harness.commands.simulate.experiment import Experiment
-from harness.commands.simulate.figures import outcomes, surfaces, tau_label
-from harness.commands.simulate.rastrigin import BOUND
-from harness.commands.simulate.result import SimulationResult
+from harness.commands.simulate import paper
+from harness.commands.simulate.model import BOUND, CHECK_POINTS, TAU_TOLERANCE, Simulation, noise
 from harness.commands.simulate.settings import SimulateSettings
 from harness.render.document import (
     Block,
@@ -28,31 +26,36 @@ from harness.render.document import (
     write_csv,
     write_report,
 )
-from harness.settings.values import format_value
+from harness.render.style import GREY, canvas, styled
+from harness.settings.values import format_command
 from harness.support import text
 from harness.support.optional import pygmo
 
 STATISTICS = {"mean": ("Mean", "Table 2"), "std": ("Standard deviation", "Table 3")}
+MAX_SURFACES = 4
+MAX_DRAWN_POINTS = 100
 
 
-def publish(result: SimulationResult, experiment: Experiment, advice: Sequence[Advice]) -> None:
-    """Write the tables and both reports."""
-    write_csv(result.simulation, result.out / "simulation.csv")
-    if advice:
-        write_csv(result.advice, result.out / "advice.csv")
-        write_csv(result.changes, result.out / "changes.csv")
-    write_report(document(experiment, result.simulation, advice), result.out)
+def publish(simulation: Simulation, table: pd.DataFrame, out: Path) -> None:
+    """Write the table and both reports."""
+    settings = simulation.settings
+    blocks: list[Block] = [
+        Verdict(verdict(settings, table)),
+        *_outcomes(table),
+        *_quantiles(table),
+        *_noise(simulation, table),
+        *_method(settings),
+    ]
+    subtitle = f"A genetic search on a noisy Rastrigin function, with {settings.repeats:,} repeats"
+    write_csv(table, out / "simulation.csv")
+    write_report(Document("How good does a proxy have to be?", blocks, subtitle), out)
 
 
-def verdict(settings: SimulateSettings, table: pd.DataFrame, advice: Sequence[Advice]) -> list[str]:
+def verdict(settings: SimulateSettings, table: pd.DataFrame) -> list[str]:
     """The conclusions, most important first."""
-    if settings.budget is not None:
-        horizon = settings.generations[-1]
-        answers = [advice_report.conclusion(each, settings.budget, horizon) for each in advice]
-        return [*answers, advice_report.WARNING]
     last = table[table["generations"] == settings.generations[-1]]
     found = "; ".join(
-        f"{row['mean']:.3f} ± {row['mean_se']:.5f} ({tau_label(row['tau']).lower()})"
+        f"{row['mean']:.3f} ± {row['mean_se']:.5f} ({_tau_label(row['tau']).lower()})"
         for _, row in last.iterrows()
     )
     return [
@@ -62,20 +65,6 @@ def verdict(settings: SimulateSettings, table: pd.DataFrame, advice: Sequence[Ad
         *_agreement(table),
         _tau_check(table),
     ]
-
-
-def document(experiment: Experiment, table: pd.DataFrame, advice: Sequence[Advice]) -> Document:
-    """The whole report."""
-    settings = experiment.settings
-    blocks: list[Block] = [Verdict(verdict(settings, table, advice))]
-    if settings.budget is not None:
-        blocks += advice_report.blocks(advice, settings.budget, settings.generations[-1])
-    blocks += [*_outcomes(table), *_quantiles(table), *_noise(experiment, table)]
-    return Document(
-        "How good does a proxy have to be?",
-        [*blocks, *_method(settings)],
-        f"A genetic search on a noisy Rastrigin function, with {settings.repeats:,} repeats",
-    )
 
 
 def _agreement(table: pd.DataFrame) -> Iterator[str]:
@@ -95,14 +84,14 @@ def _agreement(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _cell_name(row: "pd.Series[float]") -> str:
-    return f"{tau_label(row['tau']).lower()} at {text.count(int(row['generations']), 'generation')}"
+    return (
+        f"{_tau_label(row['tau']).lower()} at {text.count(int(row['generations']), 'generation')}"
+    )
 
 
 def _tau_check(table: pd.DataFrame) -> str:
     miss = (table["achieved_tau"] - table["tau"]).abs().max()
-    warning = (
-        f" That is over {noise.TOLERANCE}: use a finer grid." if miss > noise.TOLERANCE else ""
-    )
+    warning = f" That is over {TAU_TOLERANCE}: use a finer grid." if miss > TAU_TOLERANCE else ""
     return f"On fresh points, the taus achieved miss their targets by at most {miss:.4f}.{warning}"
 
 
@@ -113,7 +102,7 @@ def _outcomes(table: pd.DataFrame) -> Iterator[Block]:
         "The search sees only the noisy function. Its best point is then scored on the original, "
         "as a share of the grid's maximum. Lower is better."
     )
-    yield Figure("outcomes", outcomes(table), "The mean, with bars of two standard errors.")
+    yield Figure("outcomes", _outcome_figure(table), "The mean, with bars of two standard errors.")
     for name, (title, source) in STATISTICS.items():
         theirs = table[f"paper_{name}"]
         beside = theirs.map(" (paper {:.3f})".format).where(theirs.notna(), "")
@@ -159,17 +148,17 @@ def _grid(
         pairs = zip(part[column], part["detail"], strict=True)
         cells = [Cell(format(value, spec), value, detail) for value, detail in pairs]
         rows.append([Cell.number(int(part["generations"].iloc[0]), ","), *cells])
-    return Table(["Generations", *map(tau_label, table["tau"].unique())], rows, caption)
+    return Table(["Generations", *map(_tau_label, table["tau"].unique())], rows, caption)
 
 
-def _noise(experiment: Experiment, table: pd.DataFrame) -> Iterator[Block]:
+def _noise(simulation: Simulation, table: pd.DataFrame) -> Iterator[Block]:
     yield Heading("The noise")
     caption = "The original and perturbed surfaces, under one draw of the noise."
-    if experiment.values.ndim > 2:
+    if simulation.values.ndim > 2:
         caption += " Variables past the second are at their best value."
-    yield Figure("surfaces", surfaces(experiment), caption)
+    yield Figure("surfaces", _surface_figure(simulation), caption)
     columns = {"tau": "Target tau", "achieved_tau": "Achieved", "noise_width": "Width of the noise"}
-    points = min(experiment.values.size, noise.CHECK_POINTS)
+    points = min(simulation.values.size, CHECK_POINTS)
     yield Table.of(
         table.drop_duplicates("tau")[list(columns)].rename(columns=columns),
         f"{_tau_check(table)} It is tau-b on {points:,} points, with noise that played no part "
@@ -196,5 +185,65 @@ def _method(settings: SimulateSettings) -> Iterator[Block]:
     changed = settings.model_dump(exclude_defaults=True, exclude={"workers", "out"})
     if settings.preset == "paper":  # where the default number of repeats is another
         changed["repeats"] = settings.repeats
-    keys = [f"{key}={format_value(value)}" for key, value in changed.items()]
-    yield Code(shlex.join(["python", "-m", "harness", "simulate", *keys]))
+    yield Code(format_command("python -m harness simulate", changed))
+
+
+def _tau_label(tau: float) -> str:
+    """The name of a level of noise."""
+    return "Original" if tau == 1 else f"tau {tau}"
+
+
+@styled()
+def _surface_figure(simulation: Simulation) -> matplotlib.figure.Figure:
+    """The first two variables, with the others at their best value, under each noise."""
+    values, settings = simulation.values, simulation.settings
+    kept = np.unique(np.linspace(0, settings.grid - 1, MAX_DRAWN_POINTS).round().astype(int))
+    x = np.linspace(-BOUND, BOUND, settings.grid)[kept]
+    axes = np.meshgrid(*[kept] * min(values.ndim, 2), indexing="ij")
+    others = np.unravel_index(values.argmin(), values.shape)[2:]
+    points = np.ravel_multi_index((*axes, *others), values.shape)
+    errors = np.reshape([noise(settings.seed, at) for at in points.ravel().tolist()], points.shape)
+    levels = np.unique(np.linspace(0, len(settings.taus) - 1, MAX_SURFACES).round().astype(int))
+    heights = [values.take(points) + simulation.widths[level] * errors for level in levels]
+    low, high = float(np.min(heights)), float(np.max(heights))
+    figure = canvas(2.1)
+    for position, (level, height) in enumerate(zip(levels, heights, strict=True), 1):
+        if values.ndim == 1:
+            plot = figure.add_subplot(1, len(levels), position, ylim=(low, high))
+            plot.plot(x, height, linewidth=0.8)
+        else:
+            plot = figure.add_subplot(1, len(levels), position, projection="3d", zlim=(low, high))
+            plot.plot_surface(
+                *np.meshgrid(x, x),
+                height,
+                rcount=len(x),
+                ccount=len(x),
+                cmap="viridis",
+                vmin=low,
+                vmax=high,
+                linewidth=0,
+                antialiased=False,
+                rasterized=True,
+            )
+            plot.set_box_aspect(None, zoom=0.88)
+            plot.tick_params(labelsize=6, pad=-3)
+            plot.locator_params(nbins=3)
+        plot.set_title(_tau_label(settings.taus[level]))
+    return figure
+
+
+@styled()
+def _outcome_figure(table: pd.DataFrame) -> matplotlib.figure.Figure:
+    """The mean outcome by tau, with a line for each number of generations."""
+    figure = canvas(2.9)
+    plot = figure.subplots()
+    for _, rows in table.groupby("generations"):
+        label = text.count(rows["generations"].iloc[0], "generation")
+        bars = plot.errorbar(rows["tau"], rows["mean"], 2 * rows["mean_se"], fmt=".-", label=label)
+        plot.plot(rows["tau"], rows["paper_mean"], "x", color=bars[0].get_color())
+    if table["paper_mean"].notna().any():
+        plot.plot([], [], "x", color=GREY, label="The paper")
+    plot.set(xlabel="Kendall's tau", ylabel="True value found (lower is better)", ylim=(0, None))
+    plot.grid(axis="y")
+    figure.legend(loc="outside right upper", ncols=1 + table["generations"].nunique() // 16)
+    return figure

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from harness.settings.models import MAX_WORKERS, Seconds, Settings, UserPath
+from harness.settings.models import MAX_WORKERS, Settings, UserPath
 
 MIN_TAU = 0.001
 MAX_GENERATIONS = 100_000
@@ -27,7 +27,7 @@ class SimulateSettings(Settings):
         (10, 100, 1000),
         min_length=1,
         max_length=50,
-        description="When to score the search. The budget advice looks no further than the last",
+        description="When to score the search",
     )
     repeats: int = Field(100, ge=2, le=10_000, description="Searches for each tau")
     dimensions: int = Field(3, ge=1, le=32, description="Variables of the Rastrigin function")
@@ -35,12 +35,6 @@ class SimulateSettings(Settings):
     population: int = Field(10, ge=2, le=10_000, description="Individuals")
     crossover: float = Field(0.9, ge=0, le=1, description="Crossover probability")
     mutation: float = Field(0.02, ge=0, le=1, description="Mutation probability of each gene")
-    study: UserPath | None = Field(
-        None, description="A finished study's folder, for advice. It may be the first argument"
-    )
-    budget: Seconds | None = Field(
-        None, description="One worker's time for a search: 90s, 30min, 2h or 7d"
-    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the noise and the searches")
     workers: int | None = Field(
         None, ge=1, le=MAX_WORKERS, description="Processes (none: one for each core)"
@@ -65,13 +59,3 @@ class SimulateSettings(Settings):
     @classmethod
     def _in_order(cls, generations: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted(set(generations)))
-
-    @model_validator(mode="after")
-    def _advice_is_complete(self) -> "SimulateSettings":
-        if (self.study is None) != (self.budget is None):
-            raise ValueError(
-                "advice needs both a study and a budget, as in: simulate runs/my-study budget=2h"
-            )
-        if self.study and not self.generations[-1]:
-            raise ValueError("advice needs at least one generation")
-        return self
