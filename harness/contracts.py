@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -134,6 +135,13 @@ class Table(BaseModel):
     """The sizes that the table had before it grew. A sample takes older rows first."""
     seconds: float | None = None
     """The mean time of one training, on the hardware that `recipe` names."""
+    reference: dict[str, Any] = {}
+    """The settings of the reference that trained it, if the harness did."""
+
+    @property
+    def ceiling(self) -> float:
+        """The most that the ground truth can be."""
+        return 100 if self.metric.endswith("(%)") else math.inf
 
 
 @dataclass(frozen=True)
@@ -346,6 +354,9 @@ class Proxy(Plugin):
 
     counts_size: ClassVar[bool] = False
     """Whether it only counts, and so takes the space's `published_input` in place of the data."""
+
+    measures_hardware: ClassVar[bool] = False
+    """Whether its score describes the machine, as a latency does, and so holds on no other."""
 
     features: ClassVar[Mapping[str, str]] = {}
     """If it has no score of its own: the extras that a predictor learns from, each in words."""
