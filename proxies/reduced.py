@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, create_model, field_validator
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data, Range
-from proxies.shared.recipe import Optimizer
-from proxies.shared.training_proxy import MAX_EPOCHS, ShortTraining
+from proxies.shared.recipe import MAX_EPOCHS, Optimizer, ShortTraining
 
 
 class Reduced(ShortTraining):

@@ -68,7 +68,7 @@ class RWE(Proxy):
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         import torch
 
-        from proxies.shared import linear_heads, random_features
+        from proxies.shared import random_features
         from proxies.shared.initialisation import initialise
 
         train, valid = data.train, data.valid
@@ -84,14 +84,14 @@ class RWE(Proxy):
         if self.head in ("leave-one-out", "fit"):
             features, labels = torch.cat([seen, unseen]), torch.cat([train.labels, valid.labels])
             left_out = self.head == "leave-one-out"
-            fit = linear_heads.explained_variance(
+            fit = random_features.explained_variance(
                 features, labels, data.classes, self.ridge, left_out
             )
             return Score(100 * fit, images=images)
         if self.head == "ridge" or data.regression:  # a vote needs classes
-            outputs = linear_heads.ridge(seen, train.labels, unseen, data.classes, self.ridge)
+            outputs = random_features.ridge(seen, train.labels, unseen, data.classes, self.ridge)
         else:
-            outputs = linear_heads.vote(seen, train.labels, unseen, data.classes, self)
+            outputs = random_features.vote(seen, train.labels, unseen, data.classes, self)
         return Score(data.metric(outputs, valid.labels), images=images)
 
     def effort(self, train_images: int) -> float:

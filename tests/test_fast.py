@@ -8,7 +8,7 @@ from torch import nn
 
 from harness.contracts import Blueprint
 from proxies import fast
-from proxies.fast.curvature import short_second_derivatives
+from proxies.fast.hvp import short_second_derivatives
 from proxies.fast.inference import traced
 from proxies.fast.network import Accelerated
 from spaces.nasnet import NASNet

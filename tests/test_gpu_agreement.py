@@ -19,7 +19,7 @@ from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.networks import builder
 from proxies.low_fidelity import LowFidelity
 from proxies.rwe import RWE
-from proxies.shared.cuda_graph import EAGER_STEPS
+from proxies.shared.cuda import EAGER_STEPS
 from proxies.shared.training import Trainer
 from tests.faulty_pooling import faulty_pooling
 

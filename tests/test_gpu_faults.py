@@ -24,7 +24,7 @@ from harness.evaluate.workers.cluster import free_seats
 from harness.evaluate.workers.torch_faults import correct_pooling, is_faulty
 from harness.settings.models import RunnerSettings
 from proxies.low_fidelity import LowFidelity
-from proxies.shared import precision
+from proxies.shared import cuda
 from proxies.shared.random_features import chunk_size
 from tests.faulty_pooling import faulty_pooling
 from tests.plugins import Backwards, Widths, width
@@ -178,12 +178,12 @@ def test_emulated_bfloat16_is_told_from_real(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     with pytest.warns(UserWarning, match="Tesla T4 only emulates"):
-        assert precision.uses_bfloat16("bfloat16", CUDA)
+        assert cuda.uses_bfloat16("bfloat16", CUDA)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     with warnings.catch_warnings(action="error"):
-        assert precision.uses_bfloat16("bfloat16", CUDA)
-    assert not precision.uses_bfloat16("bfloat16", CPU)
-    assert not precision.uses_bfloat16("float32", CUDA)
+        assert cuda.uses_bfloat16("bfloat16", CUDA)
+    assert not cuda.uses_bfloat16("bfloat16", CPU)
+    assert not cuda.uses_bfloat16("float32", CUDA)
 
 
 def test_a_gpu_takes_fewer_large_images_at_once():

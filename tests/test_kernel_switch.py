@@ -15,7 +15,7 @@ from harness import registry
 from harness.contracts import cpu_kernels
 from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.networks import builder
-from proxies.fast import curvature, inference, kernels
+from proxies.fast import hvp, inference, kernels
 from proxies.reference import Reference
 from proxies.rwe import RWE
 from spaces.nasnet import NASNet
@@ -47,7 +47,7 @@ def shortcuts(monkeypatch):
         if isinstance(value, Dispatcher) and not name.startswith("_"):
             spy_on(kernels, name)
     spy_on(inference, "Program")
-    spy_on(curvature, "curved_norm")
+    spy_on(hvp, "batch_norm_hvp")
     return called
 
 

@@ -18,11 +18,10 @@ from proxies import latency
 from proxies.low_fidelity import LowFidelity
 from proxies.reduced import SGD, Adam
 from proxies.rwe import RWE
-from proxies.shared import linear_heads, random_features
+from proxies.shared import random_features
 from proxies.shared.anatomy import count_macs
-from proxies.shared.augmentation import augment
 from proxies.shared.initialisation import initialise
-from proxies.shared.training import learning_rate
+from proxies.shared.training import augment, learning_rate
 
 pytestmark = pytest.mark.usefixtures("no_gc")
 
@@ -51,7 +50,7 @@ def test_macs_by_hand(layer, macs):
 
 
 def test_each_classifier_leaves_out_its_own_fold():
-    rows = linear_heads.training_rows(23, 5)
+    rows = random_features.training_rows(23, 5)
     for own, seen in enumerate(rows.tolist()):
         assert sorted(seen) == [row for row in range(20) if row // 4 != own]
 
@@ -60,10 +59,12 @@ def test_batched_classifiers_equal_five_trained_by_torch():
     torch.manual_seed(0)
     features, labels, settings = torch.randn(50, 6), torch.randint(3, (50,)), RWE(epochs=8)
     torch.manual_seed(1)
-    ours = linear_heads.fit(features, labels, 3, settings)
+    ours = random_features.fit(features, labels, 3, settings)
     torch.manual_seed(1)
     initial = torch.empty_like(ours).uniform_(-(6**-0.5), 6**-0.5)
-    for start, rows, result in zip(initial, linear_heads.training_rows(50, 5), ours, strict=True):
+    for start, rows, result in zip(
+        initial, random_features.training_rows(50, 5), ours, strict=True
+    ):
         weights = nn.Parameter(start.clone())
         optimizer = torch.optim.SGD([weights], lr=0.25, momentum=0.9)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
@@ -79,15 +80,15 @@ def test_batched_classifiers_equal_five_trained_by_torch():
 def test_a_majority_beats_a_confident_minority(monkeypatch):
     biases = torch.tensor([[0.1, 0.0]] * 3 + [[0.0, 50.0]] * 2)
     weights = torch.stack([torch.zeros_like(biases), biases], dim=1)
-    monkeypatch.setattr(linear_heads, "fit", lambda *_: weights)
-    assert linear_heads.vote(None, None, torch.zeros(1, 1), 2, RWE()).argmax(1).tolist() == [0]
+    monkeypatch.setattr(random_features, "fit", lambda *_: weights)
+    assert random_features.vote(None, None, torch.zeros(1, 1), 2, RWE()).argmax(1).tolist() == [0]
 
 
 def test_ridge_matches_scikit_learn():
     torch.manual_seed(0)
     seen, unseen, labels = torch.randn(80, 5) + 3, torch.randn(200, 5) + 3, torch.randint(4, (80,))
     theirs = Ridge(alpha=8).fit(seen.numpy(), nn.functional.one_hot(labels).numpy())
-    ours = linear_heads.ridge(seen, labels, unseen, 4, 0.1)
+    ours = random_features.ridge(seen, labels, unseen, 4, 0.1)
     assert ours.numpy() == pytest.approx(theirs.predict(unseen.numpy()), abs=1e-5)
 
 
@@ -195,11 +196,13 @@ def test_the_smooth_scores_equal_scikit_learns_fits():
         guess = Ridge(alpha=0.1 * 24).fit(x[others], y[others]).predict(x[row : row + 1])
         errors += ((guess - y[row]) ** 2).sum()
     expected = 1 - errors / ((y - y.mean(0)) ** 2).sum()
-    assert linear_heads.explained_variance(features, labels, 3, 0.1, True) == pytest.approx(
+    assert random_features.explained_variance(features, labels, 3, 0.1, True) == pytest.approx(
         expected
     )
     seen = r2_score(y, Ridge(alpha=0.1 * 24).fit(x, y).predict(x), multioutput="variance_weighted")
-    assert linear_heads.explained_variance(features, labels, 3, 0.1, False) == pytest.approx(seen)
+    assert random_features.explained_variance(features, labels, 3, 0.1, False) == pytest.approx(
+        seen
+    )
 
 
 def test_a_gain_scales_the_weights_and_the_default_leaves_stored_keys_alone():

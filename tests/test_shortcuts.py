@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from torch import nn
 import harness
 from harness import Proxy, registry
 from harness.contracts import Blueprint, layer_copies
-from harness.evaluate.saver import Saver
-from harness.evaluate.tasks import Measurement, Outcome
 from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.networks import builder
@@ -25,7 +22,6 @@ from proxies.zero_cost.gradients import grasp
 from proxies.zero_cost.probing import STACK_VALUES, prepare, stacks
 from spaces.nasnet import NASNet
 from spaces.nb201 import NB201
-from spaces.networks.nb201 import Cell
 
 SPACES = ["nasnet", "darts", "macro", "deepneat", "nb101", "nb201", "nbmacro", "mnasnet"]
 BLUEPRINT = Blueprint((3, 9, 12), 4, 5, 6)
@@ -65,9 +61,9 @@ def test_counting_without_computing_matches_a_trace(name):
 
 
 def test_skipping_dead_edges_changes_no_cell():
-    x, skipped = torch.randn(2, 2, 3, 3), 0
+    x, skipped, kind = torch.randn(2, 2, 3, 3), 0, type(built("nb201", "never").blocks()[0])
     for operations in itertools.product(["none", "nor_conv_1x1"], repeat=6):
-        cell = Cell(operations, 2)
+        cell = kind(operations, 2)
         expected = cell(x)
         with cell.skipping_dead_branches():
             assert torch.equal(cell(x), expected)
@@ -184,20 +180,6 @@ def test_a_large_matrix_is_stacked_before_the_next_is_made():
     assert next(stacked).shape == (1, STACK_VALUES)
     assert list(sizes) == [3, STACK_VALUES]
     assert [each.shape for each in stacked] == [(1, 3)]
-
-
-def test_results_are_stored_if_ctrl_c_interrupts_their_write():
-    stored, task = [], SimpleNamespace(space_name="space", label="proxy")
-    outcome = Outcome(measurements=[Measurement(status="ok", score=1, seconds=3600)])
-
-    def interrupted(_):
-        store.put_all = stored.extend
-        raise KeyboardInterrupt
-
-    store = SimpleNamespace(put_all=interrupted)
-    with pytest.raises(KeyboardInterrupt), Saver(store, [task] * 2) as saver:
-        saver.add(task, outcome)
-    assert stored == [(task, outcome)]
 
 
 class Constant(Proxy):

@@ -20,8 +20,7 @@ from harness.experiment import learnt
 from harness.settings.models import RunnerSettings
 from proxies.shared.anatomy import Kind, describe
 from proxies.structure import Structure
-from proxies.structure.features import features_of
-from proxies.structure.graph import live_graph
+from proxies.structure.features import features_of, live_graph
 from tests.plugins import STACKS, Stacks
 
 IMAGES = torch.zeros(2, 4, 8, 8)

@@ -11,7 +11,7 @@ from torchvision import models
 from benchmarks import validate_zero_cost
 from harness.contracts import Blueprint, Data, Split, Unsupported
 from proxies import zero_cost as zc
-from proxies.zero_cost import activations, az_nas, meco, near, zen
+from proxies.zero_cost import activations, az_nas, zen
 from proxies.zero_cost.probing import prepare
 from spaces.deepneat import DeepNEAT
 from spaces.macro import Macro
@@ -303,14 +303,16 @@ def test_meco_by_hand():
     image = torch.tensor([[1.0, 2, 3, 4], [1, 3, 2, 4]]).view(1, 2, 2, 2)
     for leaves_only, modules in ((True, 1), (False, 3)):
         specimen = prepare(nn.Sequential(nn.Identity(), nn.ReLU()), image)
-        assert meco.meco(specimen, image, leaves_only) == pytest.approx(0.2 * modules)
+        assert activations.meco(specimen, image, leaves_only) == pytest.approx(0.2 * modules)
 
 
 def test_effective_rank_by_hand():
     expected = math.exp(-(0.75 * math.log(0.75) + 0.25 * math.log(0.25)))
-    assert near.effective_rank(torch.diag(torch.tensor([3.0, -1]))) == pytest.approx(expected)
-    assert near.effective_rank(torch.ones(5, 5)) == pytest.approx(1, abs=1e-5)
-    assert near.effective_rank(torch.zeros(3, 3)) == 0
+    assert activations.effective_rank(torch.diag(torch.tensor([3.0, -1]))) == pytest.approx(
+        expected
+    )
+    assert activations.effective_rank(torch.ones(5, 5)) == pytest.approx(1, abs=1e-5)
+    assert activations.effective_rank(torch.zeros(3, 3)) == 0
 
 
 def test_near_reads_batches_until_each_layer_has_a_square_sample(tiny_data):

@@ -7,8 +7,13 @@ import torch
 from torch import nn
 
 from proxies.fast.inference import frozen
-from proxies.fast.network import Accelerated, accelerated, accelerated_if_narrow, trainable
-from proxies.fast.pooling import quicken_pooling
+from proxies.fast.network import (
+    Accelerated,
+    accelerated,
+    accelerated_if_narrow,
+    quicken_pooling,
+    trainable,
+)
 from proxies.fast.replay import ReplayedStep, suits_replay
 from proxies.fast.vectors import LANES
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.contracts import cpu_kernels
 from proxies.fast.network import suits_kernels, widest_filter
-from proxies.fast.recording import Call, recording
+from proxies.fast.steps import Call, recording
 
 MAX_PIXELS, MAX_PARAMETERS = 128 * 12 * 12, 500_000
 """In a batch, and in the network. A replay keeps every map, so past these memory costs too much."""

@@ -1,6 +1,8 @@
 """Torch's layers as steps on C x H x W x N arrays, each with its own backward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, Protocol
 
@@ -10,8 +12,42 @@ from torch import Tensor, nn
 
 from proxies.fast import kernels
 from proxies.fast.kernels import Array
-from proxies.fast.recording import copy_of, filled, run
 from proxies.fast.windows import Pair, Window, geometry, padded_map
+
+Call = Callable[[], object]
+
+_recorded: ContextVar[list[Call] | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def recording(calls: list[Call]) -> Iterator[None]:
+    """Append all that the steps do to `calls`, which repeat it on the same memory."""
+    token = _recorded.set(calls)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
+
+
+def run(function: Callable[..., object], *arguments: Any) -> None:
+    """Every write to an array passes through here, or a replay would miss it."""
+    function(*arguments)
+    if (calls := _recorded.get()) is not None:
+        calls.append(partial(function, *arguments))
+
+
+def filled(y: Array, call: Call) -> Array:
+    """The array, once the call has filled it."""
+    run(call)
+    return y
+
+
+def copy_of(view: Array) -> Array:
+    """A contiguous copy, which a replay keeps up to date."""
+    copy = np.empty(view.shape, view.dtype)
+    run(np.copyto, copy, view)
+    return copy
+
 
 Backward = Callable[[Array], Sequence[Array]]
 """From the output's gradient to those of the input and of each parameter."""
@@ -262,3 +298,39 @@ class MaxPool:
             return (dx,)
 
         return y, backward
+
+
+def is_standard(layer: Any, kind: type[nn.Module]) -> bool:
+    """Whether the layer is exactly that class, with no hook that skipping its call would miss."""
+    return type(layer) is kind and not layer._forward_hooks and _has_own_forward(layer)
+
+
+def _has_own_forward(layer: Any) -> bool:
+    return not (
+        layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+        or "forward" in vars(layer)
+    )
+
+
+def step_for(layer: Any, rectified: bool = False) -> Step | None:
+    """The step that can replace the layer's call, or None where the kernels do not cover it."""
+    return None if layer._forward_hooks else step_for_forward(layer, rectified)
+
+
+def step_for_forward(layer: Any, rectified: bool = False) -> Step | None:
+    """The step that can replace the layer's `forward`, after which its hooks still run."""
+    kind = type(layer) if _has_own_forward(layer) else None
+    if kind is nn.Conv2d:
+        depthwise = layer.groups == layer.in_channels == layer.out_channels
+        zero_padded = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+        if zero_padded and (layer.groups == 1 or depthwise):
+            return Convolution(layer, rectified)
+    if kind is nn.BatchNorm2d and (layer.bias is not None or not layer.affine):
+        return BatchNorm(layer)
+    if kind is nn.AvgPool2d and not (layer.ceil_mode or layer.divisor_override):
+        return AveragePool(layer)
+    if kind is nn.MaxPool2d and not (layer.ceil_mode or layer.return_indices):
+        return MaxPool(layer)
+    return None

@@ -195,7 +195,7 @@ class JacobCov(OneBatch):
     batch: BatchSetting = 32
 
     def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> Score:
-        from proxies.zero_cost.jacobian import jacov
+        from proxies.zero_cost.gradients import jacov
 
         return jacov(specimen, images)
 
@@ -210,7 +210,7 @@ class EPENAS(ZeroCost):
     batch: BatchSetting = 64
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        from proxies.zero_cost.jacobian import epe_nas
+        from proxies.zero_cost.gradients import epe_nas
 
         if data.regression:
             raise Unsupported("needs classes, and this is a regression")
@@ -314,7 +314,7 @@ class MeCo(ZeroCost):
     )
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        from proxies.zero_cost.meco import meco
+        from proxies.zero_cost.activations import meco
         from proxies.zero_cost.probing import gaussian
 
         specimen, image = self._specimen(build, data), data.train.images(slice(1))
@@ -340,7 +340,7 @@ class NEAR(ZeroCost):
     )
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        from proxies.zero_cost.near import near
+        from proxies.zero_cost.activations import near
 
         size = len(_first_batch(data, min(self.batch, self.images))[1])
         starts = range(0, min(self.images, len(data.train)) - size + 1, size)

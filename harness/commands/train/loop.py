@@ -22,9 +22,8 @@ from harness.settings.values import revise
 from proxies.reference import Reference
 from proxies.shared.anatomy import count_macs
 from proxies.shared.anatomy.plain import is_plain
-from proxies.shared.augmentation import augment
-from proxies.shared.precision import emulates_bfloat16
-from proxies.shared.training import EVALUATION_BATCH, Trainer, learning_rate
+from proxies.shared.cuda import emulates_bfloat16
+from proxies.shared.training import EVALUATION_BATCH, Trainer, augment, learning_rate
 
 
 class Loop:

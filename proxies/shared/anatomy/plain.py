@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from proxies.shared.anatomy.description import Description, Kind, Look, Operation, Weight
-from proxies.shared.anatomy.layout import Layout
+from proxies.shared.anatomy.description import Description, Kind, Layout, Look, Operation, Weight
 
 _KINDS: dict[type, Kind] = {
     nn.Conv2d: Kind.WEIGHTED,

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from harness.contracts import Unsupported
 from proxies.shared.anatomy.description import Description, Kind, Look, Operation
 from proxies.shared.anatomy.modes import BatchStatistics
-from proxies.shared.anatomy.packing import packed_layers
 from proxies.shared.anatomy.plain import (
     Faster,
     PlainTracer,
@@ -21,7 +20,7 @@ from proxies.shared.anatomy.plain import (
 )
 from proxies.shared.anatomy.products import count_in_kernels, is_matrix
 from proxies.shared.anatomy.tracer import Tracer
-from proxies.shared.anatomy.weights import WHOLE, distinct, layer_rows, weights_of
+from proxies.shared.anatomy.weights import WHOLE, distinct, layer_rows, packed_layers, weights_of
 
 
 def describe(

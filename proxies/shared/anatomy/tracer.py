@@ -14,8 +14,15 @@ from torch.overrides import TorchFunctionMode
 from harness.contracts import Unsupported
 from proxies.shared.anatomy import calls, formulas, products
 from proxies.shared.anatomy.calls import Call, plain_name, tensors_in
-from proxies.shared.anatomy.description import Description, Kind, Look, Operation, Weight
-from proxies.shared.anatomy.layout import Layout, follow
+from proxies.shared.anatomy.description import (
+    Description,
+    Kind,
+    Layout,
+    Look,
+    Operation,
+    Weight,
+    follow,
+)
 
 
 class _Constant(Enum):
