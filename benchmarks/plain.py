@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn, optim
 from torch.nn.functional import cross_entropy
 
-from harness.contracts import Data, Proxy, Split
+from harness.contracts import Data, Proxy, Score, Split
 from harness.evaluate.workers.evaluator import using_kernels
 from proxies.low_fidelity import LowFidelity
 from proxies.rwe import RWE
@@ -22,7 +22,7 @@ def outputs(network: nn.Module, split: Split) -> Tensor:
     return torch.cat([network(images.contiguous()) for images in batches])
 
 
-def rwe(network: nn.Module, data: Data, settings: RWE) -> float:
+def rwe(network: nn.Module, data: Data, settings: RWE) -> Score:
     """Extract features once, train the classifiers in turn, and return their vote's accuracy."""
     network.head = nn.Identity()
     seen, unseen = outputs(network, data.train), outputs(network, data.valid)
@@ -41,35 +41,39 @@ def rwe(network: nn.Module, data: Data, settings: RWE) -> float:
                 optimizer.step()
             schedule.step()
         votes.append(head(unseen).argmax(1))
-    return _accuracy(torch.stack(votes).mode(0).values, data.valid)
+    return Score(_accuracy(torch.stack(votes).mode(0).values, data.valid))
 
 
-def train(network: nn.Module, data: Data, settings: LowFidelity) -> float:
+def train(network: nn.Module, data: Data, settings: LowFidelity) -> Score:
     """Train with clipped SGD on a cosine schedule, and return the validation accuracy."""
     steps = len(data.train) // settings.batch
     parameters = list(network.parameters())
     optimizer = optim.SGD(parameters, settings.rate, 0.9, weight_decay=settings.weight_decay)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs * steps)
+    losses = []
     for _ in range(settings.epochs):
         order = torch.randperm(len(data.train), device=data.device)
         for index in order.split(settings.batch)[:steps]:
             optimizer.zero_grad()
             logits = network(data.train.images(index).contiguous())
-            cross_entropy(logits, data.train.labels[index]).backward()
+            loss = cross_entropy(logits, data.train.labels[index])
+            loss.backward()
+            losses.append(loss.detach())
             nn.utils.clip_grad_norm_(parameters, settings.clip)
             optimizer.step()
             schedule.step()
-    return _accuracy(outputs(network, data.valid).argmax(1), data.valid)
+    accuracy = _accuracy(outputs(network, data.valid).argmax(1), data.valid)
+    return Score(accuracy, extras={"training_loss_sum": float(sum(losses)) / steps})
 
 
-def zero_cost(network: nn.Module, data: Data, proxy: Proxy) -> float:
+def zero_cost(network: nn.Module, data: Data, proxy: Proxy) -> Score:
     """The proxy's own formula, on the network as written and on NCHW images."""
     train = replace(data.train, pixels=data.train.pixels.contiguous())
     # Some proxies draw their own images, in channels-last memory.
     first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     first.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     with using_kernels(False):
-        return proxy.evaluate(lambda: network, replace(data, train=train), 0).value
+        return proxy.evaluate(lambda: network, replace(data, train=train), 0)
 
 
 def _accuracy(guesses: Tensor, split: Split) -> float:

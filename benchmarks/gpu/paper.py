@@ -11,7 +11,6 @@ from benchmarks.gpu.work import TimeUp, Work
 from harness import InputError
 from harness.analyse.statistics import rank_correlation
 from harness.contracts import Proxy
-from harness.evaluate.estimate import GPU_STEPS
 from harness.evaluate.runner import Runner
 from harness.evaluate.scores import Row
 from harness.evaluate.tasks import Request
@@ -22,6 +21,7 @@ from harness.support.console import log
 from proxies.reference import Reference
 from proxies.size import Params
 
+TRIAL_STEPS = 128  # enough to outweigh capturing a CUDA graph
 TRAINING_SHARE = 0.7
 """Of a slice, for the slowest training. One that is cut off has to start again."""
 TRIAL_ARCHITECTURES = 4
@@ -122,7 +122,7 @@ def _epochs_that_fit(work: Work, runner: Runner) -> int:
     by_size = [row["architecture"] for row in sorted(counted, key=lambda row: row["score"] or 0)]
     full = work.sizes.reference
     images = min(full.images or math.inf, len(work.dataset.train))
-    trial = revise(full, epochs=1, images=min(images, GPU_STEPS * full.batch))
+    trial = revise(full, epochs=1, images=min(images, TRIAL_STEPS * full.batch))
     request = _request(work, REFERENCE, trial, by_size[-TRIAL_ARCHITECTURES:])
     epoch = max(row["seconds"] for row in _computed(work, runner, request)) * images / trial.images
     if (fitting := int(TRAINING_SHARE * 60 * work.keys.minutes / epoch)) < 1:

@@ -16,7 +16,7 @@ from benchmarks import plain
 from benchmarks.gpu.work import Sizes, Timing, Work
 from benchmarks.inputs import genomes
 from harness import InputError, registry
-from harness.contracts import Blueprint, Data, Proxy, Space
+from harness.contracts import Blueprint, Data, Proxy, Score, Space
 from harness.evaluate import devices
 from harness.evaluate.tasks import Request
 from harness.evaluate.workers.torch_faults import correct_pooling
@@ -42,7 +42,7 @@ class Race:
     name: str
     space: Space[Any]
     proxies: Sequence[Proxy]
-    baseline: Callable[..., float]
+    baseline: Callable[..., Score]
     workers: Sequence[int] = (1,)
     images: tuple[int | None, int | None] = (None, None)
     """For training and validation, since the baselines take all that they are given."""
@@ -130,7 +130,7 @@ def _plain(work: Work, race: Race, device: str) -> Iterator[Round]:
     def one_round(seed: int) -> list[float]:
         torch.manual_seed(seed)
         return [
-            race.baseline(_network(race.space, genome, proxy, data), data, proxy)
+            race.baseline(_network(race.space, genome, proxy, data), data, proxy).value
             for genome in genomes(race.space, work.sizes.timed)
             for proxy in race.proxies
         ]

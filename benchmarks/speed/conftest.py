@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from benchmarks.speed import report
-from benchmarks.speed.commands import ROOT, Checkout
+from benchmarks.speed.commands import ROOT
 
 OUT = ROOT / "runs" / "speed"
 
@@ -27,8 +27,3 @@ def record(readings):
 
     yield add
     assert [each for each in readings[first:] if not each.is_met] == []
-
-
-@pytest.fixture
-def today(tmp_path):
-    return Checkout(ROOT, tmp_path / "today")

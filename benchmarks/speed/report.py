@@ -20,12 +20,10 @@ from harness.render.document import (
     write_report,
 )
 
-RELEASE, PLAIN, GROWTH = "Against the first release", "Against plain PyTorch", "Overhead and growth"
+PLAIN, GROWTH = "Against plain PyTorch", "Overhead and growth"
 INTRODUCTIONS = {
-    RELEASE: "Each time is that of a whole command, from its start to its report, with an empty "
-    "store. The release is commit 0640661. Both sides score the same architectures.",
     PLAIN: "Each time is for 8 architectures, without starting the processes or compiling.",
-    GROWTH: "These are of today's code alone.",
+    GROWTH: "A command is timed from its start to its report, with an empty store.",
 }
 
 

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from joblib import cpu_count
 
 from benchmarks import plain
-from benchmarks.inputs import genomes, noise
+from benchmarks.inputs import genomes, large_digits
 from benchmarks.speed.report import PLAIN
 from harness import registry
 from harness.contracts import Blueprint
@@ -25,6 +24,7 @@ from spaces.nasnet import NASNet
 from spaces.nb201 import NB201
 
 NASNET, CORES, CPU = NASNet(), cpu_count(), torch.device("cpu")
+CHANCE = 10
 
 
 def build(space, genome, data, proxy, seed=0):
@@ -35,7 +35,7 @@ def build(space, genome, data, proxy, seed=0):
 
 @pytest.fixture
 def race(tmp_path, record):
-    """Time both sides and record their ratio. Returns our time and both sides' scores."""
+    """Time both sides and record their ratio. Returns our measurements and their scores."""
 
     def measure(work, target, dataset, data, proxies, baseline, space=NASNET):
         settings = RunnerSettings(device=data.device.type, store=tmp_path / "store.sqlite")
@@ -71,15 +71,24 @@ def race(tmp_path, record):
         if data.device.type == "cuda":
             detail += f" On one {outcomes[0].hardware}."
         record(PLAIN, work, plain_seconds / seconds, "x", detail, least=target)
-        ours = [each.score for each in outcomes]
-        return SimpleNamespace(seconds=seconds, ours=ours, theirs=expected)
+        return [each.measurements[-1] for each in outcomes], expected
 
     return measure
 
 
+def values(ours, theirs):
+    return np.array([each.score for each in ours]), np.array([each.value for each in theirs])
+
+
+def assert_same_losses(ours, theirs, tolerance):
+    """Both sides have the same weights and batches, but training amplifies rounding."""
+    ours, theirs = ([each.extras["training_loss_sum"] for each in side] for side in (ours, theirs))
+    assert ours == pytest.approx(theirs, rel=tolerance)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_features_match(device):
-    data = noise(80).on(torch.device(device))
+    data = large_digits(80).on(torch.device(device))
     for genome in genomes(NASNET):
         network, expected = (build(NASNET, genome, data, RWE()) for _ in range(2))
         expected.head = torch.nn.Identity()
@@ -91,19 +100,21 @@ def test_features_match(device):
 
 @pytest.mark.parametrize(
     ("device", "images", "target"),
-    [("cpu", 5000, 8), pytest.param("cuda", 50_000, 1, marks=pytest.mark.gpu)],
+    [("cpu", 5000, 8), pytest.param("cuda", 10_000, 1, marks=pytest.mark.gpu)],
 )
 def test_rwe(race, device, images, target):
-    dataset, work = noise(images), f"RWE at the paper's settings, on {images:,} images of 32x32"
+    dataset = large_digits(images)
+    work = f"RWE at the paper's settings, on {images:,} images of 32x32"
     data = dataset.on(torch.device(device))
-    result = race(work, target, dataset, data, [RWE(**RWE.paper)], plain.rwe)
-    # On noise, both sides guess, and their accuracies differ by chance.
-    assert np.allclose(result.ours, result.theirs, atol=5)
+    ours, theirs = values(*race(work, target, dataset, data, [RWE(**RWE.paper)], plain.rwe))
+    assert theirs.mean() > 2 * CHANCE
+    # The classifiers start from other weights, and leave out other folds.
+    assert ours == pytest.approx(theirs, abs=3)
 
 
 @pytest.mark.parametrize(
     ("device", "images", "target"),
-    [("cpu", 1024, 2), pytest.param("cuda", 2048, 1, marks=pytest.mark.gpu)],
+    [("cpu", 4096, 2), pytest.param("cuda", 4096, 1, marks=pytest.mark.gpu)],
 )
 def test_training_on_digits(race, device, images, target):
     dataset = load_dataset("digits")
@@ -111,22 +122,27 @@ def test_training_on_digits(race, device, images, target):
     data = dataset.on(torch.device(device))
     data = replace(data, train=data.train.first(images), valid=data.valid.first(256))
     work = f"Training 5 cells of 8 channels on {images:,} images of digits"
-    race(work, target, dataset, data, [proxy], plain.train)
+    results = race(work, target, dataset, data, [proxy], plain.train)
+    assert_same_losses(*results, tolerance=0.05)
+    ours, theirs = values(*results)
+    assert theirs.mean() > 2 * CHANCE
+    assert ours.mean() == pytest.approx(theirs.mean(), abs=5)
 
 
 def test_training_at_32x32(race):
-    dataset = noise(320)
+    dataset = large_digits(320)
     proxy = LowFidelity(layers=8, channels=16, epochs=1, shift=0)
     work = "Training 8 cells of 16 channels on 320 images of 32x32"
-    race(work, 3, dataset, dataset.on(CPU), [proxy], plain.train)
+    assert_same_losses(*race(work, 3, dataset, dataset.on(CPU), [proxy], plain.train), 0.02)
 
 
 def test_zero_cost(race):
-    dataset, names = noise(400), registry.proxies().families["zero-cost"]
+    dataset, names = large_digits(400), registry.proxies().families["zero-cost"]
     proxies = [registry.proxies().load(name)() for name in names]
     work = "Every zero-cost score on full-size nb201 networks"
-    result = race(work, 2, dataset, dataset.on(CPU), proxies, plain.zero_cost, NB201())
-    errors = np.abs(np.subtract(result.ours, result.theirs)) / (np.abs(result.theirs) + 1e-9)
+    results = race(work, 2, dataset, dataset.on(CPU), proxies, plain.zero_cost, NB201())
+    ours, theirs = values(*results)
+    errors = np.abs(ours - theirs) / (np.abs(theirs) + 1e-9)
     print({name: f"{max(row):.0e}" for name, row in zip(names, errors.reshape(-1, 8), strict=True)})
     # Rounding flips a few ReLUs, and ZiCo divides by the small differences between two gradients.
     assert errors.max() < 0.02

@@ -1,11 +1,14 @@
 """The runner's overhead and scaling, a large table, and starting up. See docs/speed.md."""
 
+import sqlite3
 import time
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.inputs import genomes, noise
+from benchmarks.inputs import genomes, large_digits
+from benchmarks.speed.commands import timed
 from benchmarks.speed.report import GROWTH
 from harness import Proxy
 from harness.evaluate.runner import Runner
@@ -24,7 +27,8 @@ class Idle(Proxy):
 
 
 def seconds_each(proxy, seeds, workers, store):
-    with Runner(noise(640), RunnerSettings(workers=workers, device="cpu", store=store)) as runner:
+    settings = RunnerSettings(workers=workers, device="cpu", store=store)
+    with Runner(large_digits(640), settings) as runner:
         named = ("nasnet", SPACE), ("timed", proxy)
         runner.evaluate([Request(*named, TEXTS, [seeds])])  # takes start-up off the clock
         start = time.perf_counter()
@@ -45,16 +49,37 @@ def test_two_workers(tmp_path, record):
     record(GROWTH, "Two workers against one, over 32 RWE evaluations", one / two, "x", least=1.8)
 
 
-def test_correlate_on_100_000_rows(tmp_path, today, record):
+def test_correlate_on_100_000_rows(tmp_path, record):
     truth, *errors = np.random.default_rng(0).normal(size=(11, 100_000))
     proxies = {f"proxy{at}": truth + at * error for at, error in enumerate(errors, 1)}
     pd.DataFrame({"accuracy": 80 + truth} | proxies).to_csv(tmp_path / "rows.csv", index=False)
-    timed = today.time(f"correlate {tmp_path}/rows.csv")
-    work, detail = "correlate on 100,000 rows and 10 proxies", f"{max(timed.megabytes):.0f} MB."
-    record(GROWTH, work, timed.seconds, " s", detail, most=120)
+    run = timed("correlate rows.csv", tmp_path)
+    work, detail = "correlate on 100,000 rows and 10 proxies", f"{max(run.megabytes):.0f} MB."
+    record(GROWTH, work, run.seconds, " s", detail, most=120)
 
 
-def test_starting_up(today, record):
+def test_starting_up(tmp_path, record):
     for work, line, status in (("run --help", "run --help", 0), ("A typo", "run proxies=nwto", 2)):
-        seconds = [today.time(line, status=status).seconds for _ in range(5)]
+        seconds = [timed(line, tmp_path, status).seconds for _ in range(5)]
         record(GROWTH, work, np.median(seconds), " s", "The median of 5.", most=1)
+
+
+def test_all_of_nb201(tmp_path, record, shared_data, monkeypatch):
+    monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
+    line = "run proxies=params spaces=nb201 architectures=all out=out"
+    first, repeat = timed(line, tmp_path), timed(line, tmp_path)
+    with closing(sqlite3.connect(tmp_path / "runs" / "store.sqlite")) as store:
+        query = "SELECT strftime('%s', created) + 0 FROM results WHERE proxy = ? ORDER BY rowid"
+        times = [row[0] for row in store.execute(query, ["flops"])]
+    assert len(times) == 5**6
+
+    work, size = "params and flops on all of nb201", (tmp_path / "out/report.html").stat().st_size
+    early, late = (np.median(part) for part in np.array_split(first.megabytes, 5)[1::2])
+    detail = f"{early:,.0f} MB in the run's second fifth, and {late:,.0f} MB in its fourth."
+    record(GROWTH, f"{work}: growth of memory", late / early, "x", detail, most=1.1)
+    _, start, middle, _, end = np.quantile(times, np.linspace(0, 1, 5))
+    slowing = (end - middle) / 2 / (middle - start)
+    detail = "The pace of flops in its second half, against its second quarter."
+    record(GROWTH, f"{work}: slowing", slowing, "x", detail, most=1.2)
+    record(GROWTH, f"{work}: a repeat", repeat.seconds, " s", most=30)
+    record(GROWTH, f"{work}: report.html", size / 1e6, " MB", most=10)
