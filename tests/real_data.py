@@ -9,10 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-import pooch
 
 from harness.contracts import RemoteFile
-from harness.data.downloads import TIMEOUT_SECONDS
+from harness.data import downloads
 from spaces import darts, mnasnet, nb101, nb201, nbmacro
 from spaces.shared.published import github_file
 
@@ -60,13 +59,11 @@ NASLIB_OPERATIONS = (
 
 def download(file, folder):
     """The file's path in `folder`. One that is there already, with the right hash, is kept."""
-    print(f"Getting {file.name}", flush=True)
     known_hash = f"sha256:{file.sha256}" if file.sha256 else None
-    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
     try:
-        return Path(pooch.retrieve(file.url, known_hash, file.name, folder, None, downloader))
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: could not get {file.url}: {error}")
+        return downloads.download(file.url, known_hash, Path(folder, file.name))
+    except downloads.Unavailable as error:
+        sys.exit(f"error: {error}")
 
 
 def repack_images(archive, target):
@@ -124,7 +121,6 @@ def main(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.real_data", description=__doc__)
     parser.add_argument("folder", type=Path, help="where to put the data")
     folder = parser.parse_args(arguments).folder.expanduser().resolve()
-    pooch.get_logger().setLevel("WARNING")
     fill(folder)
     print(f"The data is in {folder}. The tests read HARNESS_TEST_DATA, or else test-data/.")
 

@@ -16,11 +16,13 @@ from harness.data import dataset as datasets
 from harness.data import folder
 from harness.data.catalogue import load_dataset
 from harness.data.in_memory import as_file
+from spaces.shared.published import CIFAR100
 
 CPU, ROWS = torch.device("cpu"), 60
 RNG = np.random.default_rng(0)
 X, QUANTITY, CLASS = RNG.normal(size=(ROWS, 2, 9)), RNG.normal(size=ROWS), np.arange(ROWS) % 3
 PIXELS = RNG.integers(256, size=(ROWS, 10, 12, 3), dtype=np.uint8)
+FRAME = pd.DataFrame(X[:, 0])
 
 
 @pytest.fixture(autouse=True)
@@ -241,8 +243,8 @@ def test_a_built_in_data_set_has_other_keys_only_at_another_size():
 
 
 class Items(Dataset):
-    def __init__(self, item=lambda index: (torch.tensor(X[index]), int(CLASS[index]))):
-        self.item, self.reads = item, 0
+    def __init__(self, item=lambda index: (torch.tensor(X[index]), int(CLASS[index])), **classes):
+        self.item, self.reads, self.class_to_idx = item, 0, classes
 
     def __len__(self):
         return ROWS
@@ -288,6 +290,18 @@ def test_a_data_frame_with_text_labels():
     assert (dataset.shape, dataset.class_names) == ((2,), ("a", "b", "c"))
 
 
+def test_a_test_frames_columns_are_matched_by_name():
+    x, y = pd.DataFrame(X[:, 0, :3], columns=[*"abc"]), pd.DataFrame(X[:, 1, :2], columns=[*"uv"])
+    assert as_file((x, y, x[[*"cab"]], y[[*"vu"]])) == as_file((x, y, x, y))
+
+
+def test_own_images_are_mirrored_only_with_known_classes(load):
+    assert not load(x=PIXELS, y=CLASS).on(CPU).mirror
+    assert load(x=np.tile(PIXELS, (4, 1, 1, 1)), y=np.resize(CIFAR100, 4 * ROWS)).on(CPU).mirror
+    with pytest.raises(InputError, match="your own images"):
+        load_dataset("digits", mirror=True)
+
+
 def test_arrays_that_are_changed_in_place_are_other_data():
     x = X.copy()
     before = as_file((x, CLASS))
@@ -309,11 +323,23 @@ def test_a_deleted_file_is_written_again():
 
 def test_a_dataset_is_read_once_unless_it_changes():
     items = Items()
-    first, items.reads = as_file(items), 0
+    first, reads = as_file(items), items.reads
     assert as_file(items) == first
-    assert items.reads < ROWS
+    assert items.reads - reads < ROWS
     items.item = lambda index: (-X[index], CLASS[index])
     assert as_file(items) != first
+
+
+def test_an_edit_of_one_item_of_a_dataset_is_noticed(tmp_path):
+    x = X.copy()
+    for index, row in enumerate(X):
+        np.save(tmp_path / f"{index}.npy", row)
+    in_memory = Items(lambda index: (x[index], CLASS[index]))
+    on_disk = Items(lambda index: (np.load(tmp_path / f"{index}.npy"), CLASS[index]))
+    assert as_file(in_memory) == as_file(on_disk) == as_file((X, CLASS))
+    x[1] += 1
+    np.save(tmp_path / "1.npy", x[1])
+    assert as_file(in_memory) == as_file(on_disk) == as_file((x, CLASS))
 
 
 def test_random_transforms_give_the_same_data_and_leave_the_generators_alone():
@@ -348,6 +374,9 @@ def test_a_dataset_of_pillow_images():
         (Items(lambda index: ({"x": X[index]}, 0)), "is a dict"),
         (Items(lambda index: (X[0, 0, : index % 2 + 1], 0)), r"shapes, such as \(1,\) and \(2,\)"),
         (Stream(0), "empty"),
+        ((FRAME, CLASS, FRAME.rename(columns={0: "w"}), CLASS), "has the columns 0 and w"),
+        ((FRAME[::-1], pd.Series(CLASS)), "the same index in another order"),
+        ((Items(cat=0, dog=1), Items(dog=0)), "number the class 'dog' differently"),
     ],
 )
 def test_bad_data_from_python_gets_one_clear_error_and_leaves_no_file(data, cause, tmp_path):

@@ -1,13 +1,19 @@
+import gzip
 import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from importlib.util import module_from_spec
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import requests
 import torchvision
 from PIL import Image
+from urllib3.exceptions import MaxRetryError
 
 from harness import InputError
 from harness.contracts import RemoteFile
@@ -18,64 +24,118 @@ from harness.data.downloads import fetch
 CONTENT = b"architecture,accuracy\n" * 50
 
 
+class Handler(SimpleHTTPRequestHandler):
+    """Serves a folder, once it has had each fault that the server still lists."""
+
+    def do_GET(self):
+        self.server.requests += 1
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if fault is None:
+            super().do_GET()
+        elif fault != "hang up":
+            self.send_response(200 if isinstance(fault, str) else fault)
+            self.send_header("Retry-After", "9")
+            if fault == "cut":
+                self.send_header("Content-Length", str(len(CONTENT)))
+            self.end_headers()
+            self.wfile.write(CONTENT[:100])
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves its folder on loopback, with an empty cache."""
-    served = tmp_path / "served"
-    served.mkdir()
+    """Serves its `folder` at its `address` on loopback, with an empty cache and no waiting."""
+    (served := tmp_path / "served").mkdir()
     monkeypatch.setenv("HARNESS_DATA", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    http = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served))
+    http = HTTPServer(("127.0.0.1", 0), partial(Handler, directory=served))
+    http.folder, http.address = served, f"http://127.0.0.1:{http.server_port}/"
+    http.faults, http.pauses, http.requests = [], [], 0
+    monkeypatch.setattr("harness.data.downloads.time", SimpleNamespace(sleep=http.pauses.append))
     threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
-    yield served, f"http://127.0.0.1:{http.server_port}/"
+    yield http
     http.shutdown()
     http.server_close()
 
 
-def remote(address):
-    return RemoteFile("table.csv", address + "table.csv", hashlib.sha256(CONTENT).hexdigest())
-
-
-def test_a_file_is_downloaded_once(server):
-    served, address = server
-    (served / "table.csv").write_bytes(CONTENT)
-    assert fetch(remote(address)).read_bytes() == CONTENT
-    (served / "table.csv").unlink()
-    assert fetch(remote(address)).read_bytes() == CONTENT
-
-
-@pytest.mark.parametrize("body", [CONTENT[:100], b"<html>Sign in</html>", None])
-def test_a_bad_download_leaves_nothing_and_says_where_to_put_the_file(body, server, tmp_path):
-    served, address = server
+def remote(server, body=CONTENT):
     if body:
-        (served / "table.csv").write_bytes(body)
-    with pytest.raises(InputError, match="checksum" if body else "HTTPError") as error:
-        fetch(remote(address))
+        (server.folder / "table.csv").write_bytes(body)
+    sha256 = hashlib.sha256(CONTENT).hexdigest()
+    return RemoteFile("table.csv", server.address + "table.csv", sha256)
+
+
+def test_a_file_is_downloaded_once_and_others_may_read_it(server):
+    path = fetch(remote(server))
+    assert fetch(remote(server)).read_bytes() == CONTENT
+    assert server.requests == 1
+    assert path.stat().st_mode == (server.folder / "table.csv").stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("faults", "pauses"), [([429, 503], [9, 9]), (["cut", "hang up", "no length"], [1, 2, 4])]
+)
+def test_a_busy_server_or_a_cut_download_is_tried_again(server, faults, pauses):
+    server.faults += faults
+    assert fetch(remote(server)).read_bytes() == CONTENT
+    assert server.pauses == pauses
+
+
+@pytest.mark.parametrize(
+    ("body", "cause", "requests"), [(b"<html>Sign in</html>", "checksum", 4), (None, "404", 1)]
+)
+def test_a_bad_download_leaves_nothing_and_says_where_to_put_the_file(
+    body, cause, requests, server, tmp_path
+):
+    with pytest.raises(InputError, match=cause) as error:
+        fetch(remote(server, body))
     assert str(tmp_path / "cache" / "table.csv") in str(error.value)
-    assert not list((tmp_path / "cache").iterdir())
+    assert (server.requests, list((tmp_path / "cache").iterdir())) == (requests, [])
 
 
-def test_a_failed_torchvision_download_says_what_to_do(server, monkeypatch):
-    monkeypatch.setattr(torchvision.datasets.CIFAR10, "url", server[1] + "absent.tar.gz")
+@pytest.mark.parametrize(
+    "error",
+    [
+        requests.exceptions.InvalidSchema("Missing dependencies for SOCKS support."),
+        requests.ConnectionError(MaxRetryError(None, "/table.csv", OSError("unreachable"))),
+    ],
+)
+def test_a_download_that_cannot_start_gives_its_own_cause_at_once(server, monkeypatch, error):
+    monkeypatch.setattr(requests, "get", Mock(side_effect=error))
+    with pytest.raises(InputError, match=r"SOCKS support|unreachable"):
+        fetch(remote(server))
+    assert not server.pauses
+
+
+def test_a_failed_download_of_images_says_what_to_do(server, monkeypatch):
+    monkeypatch.setattr(torchvision.datasets.CIFAR10, "url", server.address + "absent.tar.gz")
     with pytest.raises(InputError, match=r"HARNESS_DATA.*image folder"):
         load_dataset("cifar10")
 
 
-def test_fashion_mnist_is_read_from_torchvisions_files(tmp_path, monkeypatch):
-    raw = tmp_path / "FashionMNIST" / "raw"
-    raw.mkdir(parents=True)
+def test_fashion_mnist_is_downloaded_once_and_mended_if_it_is_half_unpacked(
+    server, tmp_path, monkeypatch
+):
+    resources = []
     for prefix, count in (("train", 30), ("t10k", 10)):
         labels = np.arange(count, dtype=np.uint8) % 10
-        for name, array in (
-            ("images-idx3", np.tile(labels, (28, 28, 1)).T),
-            ("labels-idx1", labels),
-        ):
+        images = np.tile(labels, (28, 28, 1)).T
+        for name, array in (("images-idx3", images), ("labels-idx1", labels)):
             header = np.array([0x800 + array.ndim, *array.shape], ">i4").tobytes()
-            (raw / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
-    monkeypatch.setenv("HARNESS_DATA", str(tmp_path))
-    dataset = load_dataset("Fashion-MNIST")
-    assert dataset.train.pixels.shape == (30, 28, 28, 1)
+            file, packed = f"{prefix}-{name}-ubyte.gz", gzip.compress(header + array.tobytes())
+            (server.folder / file).write_bytes(packed)
+            resources.append((file, hashlib.md5(packed).hexdigest()))
+    monkeypatch.setattr(torchvision.datasets.FashionMNIST, "mirrors", [server.address])
+    monkeypatch.setattr(torchvision.datasets.FashionMNIST, "resources", resources)
+    server.faults.append(429)
+    with ThreadPoolExecutor() as threads:
+        dataset, other = threads.map(load_dataset, ["Fashion-MNIST"] * 2)
+    assert (dataset.train.pixels.shape, dataset.mirror) == ((30, 28, 28, 1), True)
     assert (dataset.train.pixels[:, 5, 5, 0] == dataset.train.labels).all()
+    unpacked = tmp_path / "cache/FashionMNIST/raw/train-images-idx3-ubyte"
+    for length in (0, 100):
+        unpacked.write_bytes(unpacked.read_bytes()[:length])
+        assert load_dataset("fashion-mnist").fingerprint == other.fingerprint == dataset.fingerprint
+    assert server.requests == 1 + len(resources)
 
 
 def test_the_embedded_task_is_known_by_its_recipe_and_splits_by_source_digit():
@@ -148,7 +208,7 @@ def test_a_folder_too_large_for_memory_is_refused(tmp_path, monkeypatch):
 def test_real_cifar_images(cifar_folder):
     dataset = load_dataset(str(cifar_folder))
     assert dataset.train.pixels.shape == (1000, 32, 32, 3)
-    assert dataset.class_names[:2] == ("airplane", "automobile")
+    assert (dataset.class_names[:2], dataset.mirror) == (("airplane", "automobile"), True)
     assert len(set(dataset.train.labels[:64])) == 10
 
 

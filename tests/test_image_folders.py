@@ -10,7 +10,10 @@ from PIL import Image, features
 
 from harness import InputError
 from harness.data import folder
+from harness.data.catalogue import load_dataset
 from harness.data.image_files import open_image
+from harness.data.recent import recent
+from spaces.shared.published import CIFAR10
 
 
 def write(root, *folders, images=10, suffix=".png"):
@@ -93,6 +96,11 @@ def test_classes_may_be_named_like_splits(tmp_path, folders):
         (("fit/a", "fit/b", "testing/a", "testing/b"), "none called train"),
         (("train1/a", "train1/b", "train2/a", "train2/b", "test/a"), "train1 and train2"),
         (("train/a", "train/b", "test/c"), "has the class c"),
+        (("cat", "dog", "test"), "none called train"),
+        (("cat", "dog", "Val_images"), "none called train"),
+        (("cat/train", "cat/test", "dog/train", "dog/test"), "as in train/cat and test/cat"),
+        (("cat", "dog", "dog/validation"), "would be trained on"),
+        (("lernen/a", "lernen/b", "prüfen/a", "prüfen/b"), "has the subfolders a and b"),
     ],
 )
 def test_an_unclear_layout_is_refused(tmp_path, folders, message):
@@ -100,9 +108,33 @@ def test_an_unclear_layout_is_refused(tmp_path, folders, message):
         folder.load(write(tmp_path, *folders))
 
 
-def test_unknown_names_for_splits_get_a_warning(tmp_path, capsys):
-    folder.load(write(tmp_path, "lernen/a", "lernen/b", "prüfen/a", "prüfen/b"))
-    assert "Warning: every class has the subfolders a and b" in capsys.readouterr().err
+def test_classes_inside_train_may_have_any_names(tmp_path):
+    write(tmp_path / "train", "cat/day", "cat/night", "dog/day", "dog/night", "test")
+    assert folder.load(tmp_path).class_names == ("cat", "dog", "test")
+
+
+@pytest.mark.parametrize(
+    ("classes", "keys", "mirror"),
+    [
+        (("b", "d"), {}, False),
+        (("b", "d"), {"mirror": True}, True),
+        (("n01440764", "n01443537"), {}, True),
+        (CIFAR10, {}, True),
+    ],
+)
+def test_images_are_mirrored_only_where_that_keeps_the_label(tmp_path, classes, keys, mirror):
+    data = load_dataset(str(write(tmp_path, *classes)), **keys)
+    assert (data.on("cpu").mirror, data.withholds_mirror) == (mirror, not mirror)
+
+
+def test_an_edit_of_any_one_file_in_a_large_folder_is_noticed(tmp_path):
+    write(tmp_path, "a", "b")
+    for number in range(2001):
+        (tmp_path / f"a/{number}.txt").hardlink_to(tmp_path / "b/9.png")
+    for index in range(4):
+        before = recent(str(tmp_path), None, "cpu")
+        shutil.copyfile(tmp_path / "b/0.png", tmp_path / f"a/{index}.png")
+        assert recent(str(tmp_path), None, "cpu") is not before
 
 
 def test_an_unlabelled_test_folder_is_passed_over(tmp_path, capsys):

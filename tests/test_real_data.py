@@ -31,10 +31,10 @@ def archive(files):
 @pytest.fixture
 def served(server, monkeypatch):  # noqa: F811
     """Sends every download to the local server, and expects the made-up file's hash."""
-    folder, address = server
+    folder, address = server.folder, server.address
     darts = {"idx": "7", "val_accuracy": 90.5, "nwot": {"score": 3.5, "time": 0.1}}
     texts = {file.name: "unread" for file in real_data.TABLES} | {
-        nb201.CELLS.name: f"file id,arch str\n0,{CELL}\n1,{OTHER_CELL}\n",
+        nb201.CELLS.name: f"file id,arch str,validation accuracy\n0,{CELL},1\n1,{OTHER_CELL},2\n",
         nb201.ACCURACIES["cifar10"].name: "index,accuracy\n0,50.0\n1,60.0\n",
         real_data.NB201_SCORES.name: f"net,net_str,nwot\nb,{OTHER_CELL},2.5\na,{CELL},1.5\n",
         real_data.DARTS_SCORES.name: json.dumps({"cifar10": {str([PAIRS, PAIRS[::-1]]): darts}}),
@@ -75,7 +75,7 @@ def test_the_folder_has_what_the_tests_read(served, tmp_path, capsys):
 def test_a_failed_download_is_named_and_a_second_try_gets_only_the_rest(served, tmp_path):
     data, last = tmp_path / "data", served / real_data.DARTS_SCORES.name
     last.rename(tmp_path / "hidden")
-    with pytest.raises(SystemExit, match=f"could not get .*{last.name}"):
+    with pytest.raises(SystemExit, match=f"{last.name} is missing"):
         real_data.main([str(data)])
     assert [file.name for file in data.glob("published/*")] == ["nb201-zero-cost.csv"]
 
@@ -88,6 +88,6 @@ def test_a_failed_download_is_named_and_a_second_try_gets_only_the_rest(served, 
 
 def test_a_table_with_the_wrong_hash_is_not_kept(served, tmp_path):
     (served / real_data.TABLES[0].name).write_text("changed")
-    with pytest.raises(SystemExit, match="SHA256"):
+    with pytest.raises(SystemExit, match="checksum"):
         real_data.main([str(tmp_path / "data")])
     assert not list(tmp_path.glob("data/upstream/*"))

@@ -21,6 +21,7 @@ from harness.data.dataset import (
     check_memory,
     fingerprint,
 )
+from harness.support.console import log
 from harness.support.text import count, listed, shorten
 
 MAX_COLOURS = 4
@@ -42,9 +43,13 @@ def load(path: Path) -> Dataset:
     try:
         arrays, others = _read(path)
         notes = [f"Arrays in {path.name} that are not used: {listed(others)}."] if others else []
-        return from_arrays(arrays, path.name, notes)
+        dataset = from_arrays(arrays, path.name, notes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    sizes = f"{len(dataset.train):,} rows are for training and {len(dataset.test):,} for testing"
+    for line in (f"{dataset.description}. {sizes}.", *dataset.notes):
+        log(line)
+    return dataset
 
 
 def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:

@@ -1,15 +1,18 @@
 """Data sets by name."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from harness.contracts import InputError
 from harness.data import arrays, digits, folder
-from harness.data.dataset import Dataset, Examples, fingerprint, resized
-from harness.data.downloads import Unavailable, cache_folder
+from harness.data.dataset import Dataset, Examples, fingerprint, may_mirror, resized
+from harness.data.downloads import Unavailable, cache_folder, download
 from harness.support.console import log
 from harness.support.text import unknown
 
@@ -19,29 +22,30 @@ SOURCES = {
     "fashion-mnist": ("FashionMNIST", "Fashion-MNIST (Xiao et al., 2017)"),
 }
 """Our name, then torchvision's class and the credit."""
-
-
 DESCRIPTIONS = {
     "digits": "Handwritten digits on photographs, 12x12. Embedded: needs no network",
     **{name: f"{credit}, downloaded once" for name, (_, credit) in SOURCES.items()},
 }
 
 
-def load_dataset(name: str, image_size: int | None = None) -> Dataset:
-    """A data set by its name, or an image folder or an .npz file by its path."""
+def load_dataset(name: str, image_size: int | None = None, mirror: bool = False) -> Dataset:
+    """A data set by its name, or an image folder or an .npz file by its path.
+
+    With `mirror`, the user vouches that a mirrored image keeps its label.
+    """
     check_name(name)
     known, path = name.lower(), Path(name).expanduser()
-    if known in DESCRIPTIONS:
-        dataset = digits.load() if known == "digits" else _from_torchvision(known)
-    elif path.is_dir():
-        return folder.load(path, image_size)
+    if known == "digits":
+        if mirror:
+            raise InputError("mirror=true is for your own images: a mirrored digit is no digit")
+        dataset = digits.load()
+    elif known in SOURCES:
+        dataset = _published(known)
     else:
-        dataset = arrays.load(path)
-        sizes = (
-            f"{len(dataset.train):,} rows are for training and {len(dataset.test):,} for testing"
-        )
-        for line in (f"{dataset.description}. {sizes}.", *dataset.notes):
-            log(line)
+        dataset = folder.load(path, image_size) if path.is_dir() else arrays.load(path)
+        dataset = replace(dataset, mirror=mirror or may_mirror(dataset.class_names))
+    if dataset.withholds_mirror:
+        log("These images are never mirrored. If that would keep their labels, add mirror=true.")
     return resized(dataset, image_size) if image_size else dataset
 
 
@@ -67,23 +71,22 @@ def with_named_data(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {**keys, "data": as_file(keys["data"])}
 
 
-def _from_torchvision(name: str) -> Dataset:
+def _published(name: str) -> Dataset:
     """Read the data set from the cache, downloading it the first time."""
     from torchvision import datasets
 
     class_name, description = SOURCES[name]
-    try:
-        parts = [
-            getattr(datasets, class_name)(cache_folder(), train=train, download=True)
-            for train in (True, False)
-        ]
-    except (OSError, RuntimeError) as error:
-        raise Unavailable(
-            f"{name} is not in {cache_folder()}, and downloading it failed with "
-            f"{type(error).__name__}. Run this once with a network, or set HARNESS_DATA to a "
-            "folder into which torchvision has downloaded it, or pass data=<an image folder>. "
-            "data=digits needs no network."
-        ) from None
+    kind = getattr(datasets, class_name)
+    if not (parts := _cached(kind)):
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            with FileLock(cache_folder() / f"{name}.lock"):  # Another process may be unpacking it.
+                parts = _cached(kind) or _downloaded(kind)
+        except (OSError, Unavailable) as error:
+            raise Unavailable(
+                f"can't get {name}: {error} You can also pass data=<an image folder>, and "
+                "data=digits needs no network."
+            ) from None
     train, test = (
         Examples(
             np.asarray(part.data).reshape(*part.data.shape[:3], -1),
@@ -92,4 +95,25 @@ def _from_torchvision(name: str) -> Dataset:
         for part in parts
     )
     classes = tuple(parts[0].classes)
-    return Dataset(name, description, train, test, classes, fingerprint(train, test))
+    return Dataset(name, description, train, test, classes, fingerprint(train, test), mirror=True)
+
+
+def _cached(kind: Any) -> list[Any]:
+    """The training and test parts, or nothing if a file is absent or was not unpacked whole."""
+    with suppress(OSError, RuntimeError, ValueError, IndexError):
+        return [kind(cache_folder(), train=train) for train in (True, False)]
+    return []
+
+
+def _downloaded(kind: Any) -> list[Any]:
+    """torchvision's own download has no timeout, and is not tried again."""
+    from torchvision.datasets.utils import extract_archive
+
+    if hasattr(kind, "resources"):
+        raw = cache_folder() / kind.__name__ / "raw"
+        archives = [(kind.mirrors[0] + file, md5, raw / file) for file, md5 in kind.resources]
+    else:
+        archives = [(kind.url, kind.tgz_md5, cache_folder() / kind.filename)]
+    for url, md5, path in archives:
+        extract_archive(download(url, f"md5:{md5}", path))
+    return [kind(cache_folder(), train=train) for train in (True, False)]

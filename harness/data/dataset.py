@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -24,6 +26,8 @@ TEST_SHARE = 1 / 6
 STATISTICS_IMAGES = 4096
 MEMORY_SHARE = 1 / 8
 """Each worker keeps its own copy of the data."""
+CIFAR10 = {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"}
+SOME_OF_CIFAR100 = {"aquarium_fish", "lawn_mower", "maple_tree", "pickup_truck", "sweet_pepper"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ class Dataset:
     class_names: tuple[str, ...]
     """Empty for regression."""
     fingerprint: str
-    mirror: bool = True
+    mirror: bool = False
+    """Whether a mirrored image is known to keep its label."""
     is_users: bool = False
     """Whether it is the user's own folder or file."""
     test_sources: NDArray[np.int64] | None = None
@@ -117,6 +122,11 @@ class Dataset:
     def augmentable(self) -> bool:
         """Moving or covering part of an image keeps its class, but may change a quantity."""
         return self.has_images and not self.regression
+
+    @property
+    def withholds_mirror(self) -> bool:
+        """Whether `mirror=true` would let `flip` apply, and so change its results."""
+        return self.is_users and self.augmentable and not self.mirror
 
     def describe_inputs(self) -> str:
         """Their shape and kind, for people."""
@@ -171,6 +181,13 @@ def fingerprint(*parts: Examples) -> str:
         digest.update(np.ascontiguousarray(part.pixels).data)
         digest.update(np.ascontiguousarray(part.labels).data)
     return digest.hexdigest()[:16]
+
+
+def may_mirror(class_names: Collection[str]) -> bool:
+    """Whether these are the classes of CIFAR or ImageNet, whose usual recipes mirror."""
+    names = {name.lower() for name in class_names}
+    is_imagenet = bool(names) and all(re.fullmatch(r"n\d{8}", name) for name in names)
+    return is_imagenet or names == CIFAR10 or (len(names) == 100 and names > SOME_OF_CIFAR100)
 
 
 def check_memory(what: str, needed: int, advice: str = "Use a random subset.") -> None:

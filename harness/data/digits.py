@@ -46,7 +46,6 @@ def load() -> Dataset:
         test=images[-test_count:],
         class_names=tuple("0123456789"),
         fingerprint=f"digits-{VERSION}",
-        mirror=False,
         test_sources=chosen[-test_count:],
     )
 

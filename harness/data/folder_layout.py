@@ -21,8 +21,6 @@ from harness.support.console import log
 from harness.support.text import count, listed, shorten
 
 HIDDEN = (".", "__MACOSX")
-
-
 TRAIN_WORDS = ("train", "training")
 USUAL_TEST_NAMES = ("test", "val", "valid", "validation")
 TEST_WORDS = (*USUAL_TEST_NAMES, "testing", "eval", "evaluation", "dev", "holdout")
@@ -119,7 +117,6 @@ class ImageList:
     name: str
     test_folder: str | None
     passed_over: list[str]
-    doubts: list[str]
 
     @property
     def untested(self) -> list[str]:
@@ -137,8 +134,6 @@ class ImageList:
             f"{len(self.train):,} training images and {len(self.test):,} test images {source}; "
             f"{size}; passed over {', '.join(self.passed_over) or 'no files'}."
         )
-        for doubt in self.doubts:
-            log(f"Warning: {doubt}.")
         if untested := self.untested:
             tested = len(sizes) - len(untested)
             scope = "only one class" if tested == 1 else f"only {tested:,} classes"
@@ -177,7 +172,6 @@ def list_images(folder: Path) -> ImageList:
         name=_printable(folder.resolve().name),
         test_folder=test_folder.name if test_folder else None,
         passed_over=_passed_over(root, splits),
-        doubts=doubts(root) if train_folder is root else [],
     )
 
 
@@ -261,21 +255,6 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def doubts(root: Tree) -> list[str]:
-    """Signs that folders which were taken for classes may be splits."""
-    subfolders = [{_composed(child.name) for child in part.subfolders} for part in root.classes]
-    if len(shared := set.intersection(*subfolders)) > 1:
-        return [
-            f"every class has the subfolders {listed(sorted(shared))}. "
-            "If those are the classes, name the folders above them train and test"
-        ]
-    return [
-        f"{part.name} is read as a class, since it has no folders of classes"
-        for part in root.classes
-        if _is_only(part.name, TEST_WORDS) and not _has_invalid(root)
-    ]
-
-
 def _training_folder(root: Tree, held_out: Sequence[Tree]) -> Tree | None:
     named = [part for part in _named(root, TRAIN_WORDS) if len(part.classes) > 1]
     if named and named[0].name.lower() == "train":
@@ -305,15 +284,33 @@ def _check_no_class_is_a_split(root: Tree) -> None:
             f"{train[0].path} is beside {tests[0].name}, so it needs at least 2 folders of images, "
             f"one for each class. {_CLASSES_HINT}"
         )
-    for part in tests:
-        if _share_a_class(part, root) or (len(part.classes) > 1 and not _has_invalid(root)):
+    for part in _test_folders(root):
+        # Beside one other class, a folder of loose images can only be the second.
+        if len(root.classes) > 2 or len(part.classes) > 1 or _share_a_class(part, root):
             raise InputError(
-                f"{root.path} has a folder {part.name}, but none called train. {_CLASSES_HINT}"
+                f"{root.path} has a folder {part.name}, but none called train. Move the classes "
+                f"into a folder called train, and {part.name} too only if it is a class"
             )
+    for part in root.classes:
+        if inner := _test_folders(part):
+            raise InputError(
+                f"{inner[0].path} seems to hold test images, which would be trained on. Put the "
+                f"splits above the classes, as in train/{part.name} and test/{part.name}"
+            )
+    subfolders = [{_composed(child.name) for child in part.classes} for part in root.classes]
+    if len(subfolders) > 1 and len(shared := set.intersection(*subfolders)) > 1:
+        raise InputError(
+            f"every folder in {root.path} has the subfolders {listed(sorted(shared))}. If those "
+            "are the classes, name the folders above them train and test. If not, move all the "
+            "classes into a folder called train"
+        )
 
 
-def _has_invalid(root: Tree) -> bool:
-    return any(part.name.lower() == "invalid" for part in root.subfolders)
+def _test_folders(parent: Tree) -> list[Tree]:
+    """The folders of images whose names say only that they are held out."""
+    has_invalid = any(part.name.lower() == "invalid" for part in parent.subfolders)
+    words = [word for word in TEST_WORDS if not (has_invalid and word == "valid")]
+    return [part for part in parent.classes if _is_only(part.name, words)]
 
 
 def _named(root: Tree, words: Sequence[str]) -> list[Tree]:

@@ -1,12 +1,20 @@
 """Data that is given in Python, saved as a file that studies and workers can name."""
 
 import hashlib
+import os
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import torch
@@ -17,10 +25,12 @@ from harness.contracts import InputError
 from harness.data.arrays import NAMES, from_arrays
 from harness.data.dataset import check_memory
 from harness.data.downloads import cache_folder
+from harness.data.recent import Stamps, stamps
 from harness.support.generators import borrowed_generators
+from harness.support.text import listed
 
 PROBES = 16
-"""Items that are read again to see whether a `Dataset` has changed."""
+"""Items that are read again, since a `Dataset` may rest on more than its state and files."""
 ROWS_BETWEEN_CHECKS = 256
 ITEM_BYTES = 256
 """What two small arrays take, apart from their values."""
@@ -29,8 +39,19 @@ Arrays = Sequence[NDArray[Any]]
 
 _last: tuple[Arrays, str] = ((), "")
 """A copy of the last data, and its file's name. Comparing is several times faster than hashing."""
-_read: dict[int, tuple[Arrays, Arrays]] = {}
-"""By the id of each living `Dataset`, its probes and its contents."""
+_read: dict[int, "Reading"] = {}
+"""By the id of each living `Dataset`."""
+_opened = ContextVar[set[str] | None]("opened", default=None)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A `Dataset`'s contents, with all that tells whether they still hold."""
+
+    contents: Arrays
+    state: bytes | None
+    files: Stamps
+    probes: Arrays
 
 
 def as_file(data: Any) -> str:
@@ -53,6 +74,7 @@ def _parts(data: Any) -> Sequence[Any]:
     parts = data if isinstance(data, tuple | list) else [data]
     datasets = sum(isinstance(part, Dataset) for part in parts)
     if datasets == len(parts) and datasets in (1, 2):
+        _check_same_classes(*parts)
         return [array for part in parts for array in _contents(part)]
     if any(isinstance(part, DataLoader) for part in parts):
         raise InputError("data takes a DataLoader's .dataset, and not the loader")
@@ -61,7 +83,39 @@ def _parts(data: Any) -> Sequence[Any]:
             "data takes a name, a path, (x, y), (x, y, x_test, y_test), a torch Dataset, or a "
             f"pair of those for training and testing, and not this {type(data).__name__}"
         )
-    return parts
+    for name, x, y in zip(("", "_test"), parts[::2], parts[1::2], strict=False):
+        _check_same_rows(name, x, y)
+    tests = map(_in_the_same_order, NAMES, parts[:2], parts[2:])
+    return [*parts[:2], *tests]
+
+
+def _check_same_classes(*datasets: Any) -> None:
+    """torchvision numbers the classes of each folder on its own."""
+    train, test = (getattr(each, "class_to_idx", {}) for each in (datasets[0], datasets[-1]))
+    if other := [name for name in test if train and train.get(name) != test[name]]:
+        raise InputError(f"the two Datasets number the class {other[0]!r} differently")
+
+
+def _check_same_rows(suffix: str, x: Any, y: Any) -> None:
+    have_indexes = all(isinstance(part, pd.DataFrame | pd.Series) for part in (x, y))
+    if have_indexes and not x.index.equals(y.index) and set(x.index) == set(y.index):
+        raise InputError(
+            f"x{suffix} and y{suffix} have the same index in another order. To pair them by it, "
+            "give y.loc[x.index]. To pair them by position, give y.to_numpy()."
+        )
+
+
+def _in_the_same_order(name: str, train: Any, test: Any) -> Any:
+    """A test frame, with its columns matched to the training frame's by their names."""
+    if not (isinstance(train, pd.DataFrame) and isinstance(test, pd.DataFrame)):
+        return test
+    if train.columns.equals(test.columns):
+        return test
+    if odd := list(map(str, train.columns.symmetric_difference(test.columns, sort=False))):
+        raise InputError(f"only one of {name} and {name}_test has the columns {listed(odd)}")
+    if train.columns.has_duplicates or test.columns.has_duplicates:
+        raise InputError(f"{name}_test has its columns in another order, and their names repeat")
+    return test[train.columns]
 
 
 def _array(name: str, value: Any) -> NDArray[Any]:
@@ -117,21 +171,49 @@ def _save(arrays: dict[str, Any], path: Path) -> None:
 
 
 def _contents(dataset: Any) -> Sequence[Any]:
-    """A `Dataset`'s inputs and labels. It is read again only if a few probed items differ."""
+    """A `Dataset`'s inputs and labels. It is read again only if it may have changed."""
     if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
         return dataset.tensors
     if isinstance(dataset, IterableDataset):
         return _stack(dataset)
     if not hasattr(dataset, "__len__"):
         raise InputError(f"the Dataset {type(dataset).__name__} needs a __len__")
-    size, key = len(dataset), id(dataset)
+    size, known, state = len(dataset), _read.get(id(dataset)), _state(dataset)
     spread = np.linspace(0, size - 1, min(size, PROBES), dtype=int).tolist()
     probes = [np.array(size), *_stack(dataset[index] for index in spread)]
-    if key not in _read or not _equal(probes, _read[key][0]):
+    is_same = known and state and known.state == state and _equal(probes, known.probes)
+    if not (known and is_same and known.files == stamps(known.files)):
         check_memory("the Dataset", size * probes[1][0].nbytes)
-        _read[key] = probes, _stack(dataset[index] for index in range(size))
-        weakref.finalize(dataset, _read.pop, key, None)
-    return _read[key][1]
+        _watch_opened_files()
+        token = _opened.set(files := set[str]())
+        try:
+            contents = _stack(dataset[index] for index in range(size))
+        finally:
+            _opened.reset(token)
+        known = Reading(contents, None, stamps(files), probes)
+        weakref.finalize(dataset, _read.pop, id(dataset), None)
+    # Taken last, since reading an item may fill a cache or raise a count.
+    _read[id(dataset)] = replace(known, state=_state(dataset))
+    return known.contents
+
+
+def _state(dataset: Any) -> bytes | None:
+    """A hash of all that the object holds, or None if it can't be pickled."""
+    digest = hashlib.sha256()
+    with suppress(Exception):  # The user's classes may refuse in any way.
+        cloudpickle.dump(dataset, SimpleNamespace(write=digest.update))
+        return digest.digest()
+    return None
+
+
+@cache
+def _watch_opened_files() -> None:
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        files = _opened.get() if event == "open" else None
+        if files is not None and not isinstance(arguments[0], int):
+            files.add(os.fsdecode(arguments[0]))
+
+    sys.addaudithook(note)
 
 
 def _stack(items: Iterable[Any]) -> Arrays:

@@ -1,7 +1,7 @@
 """The data that was last asked for, kept on its device until its files change."""
 
-import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -9,49 +9,51 @@ import torch
 from harness.data.catalogue import DESCRIPTIONS, load_dataset
 from harness.data.dataset import ScratchCopy
 
-WATCHED_FILES = 2000
-"""Looking at every image of a large folder would take longer than many proxies do."""
+Stamps = dict[str, tuple[int, ...]]
+"""By path, what changes whenever a file is replaced or written to."""
 
 
 class Loaded:
     """One data set on one device."""
 
-    def __init__(self, name: str, image_size: int | None, device: torch.device) -> None:
-        self.request = name, image_size, device
-        self.watched = [] if name.lower() in DESCRIPTIONS else _to_watch(Path(name).expanduser())
-        self.stamps = list(map(_stamp, self.watched))  # first, so that no later change is missed
-        self.data = load_dataset(name, image_size).on(device)
+    def __init__(
+        self, name: str, image_size: int | None, device: torch.device, mirror: bool
+    ) -> None:
+        self.request = name, image_size, device, mirror
+        paths = [] if name.lower() in DESCRIPTIONS else _below(Path(name).expanduser())
+        self.stamps = stamps(paths)  # first, so that no later change is missed
+        self.data = load_dataset(name, image_size, mirror).on(device)
         self.scratch = ScratchCopy()
-
-    def is_current(self) -> bool:
-        """Whether no file was added, removed or renamed, and no watched one was written to."""
-        return self.stamps == list(map(_stamp, self.watched))
 
 
 _last: Loaded | None = None
 
 
-def recent(name: str, image_size: int | None, device: torch.device) -> Loaded:
+def recent(name: str, image_size: int | None, device: torch.device, mirror: bool = False) -> Loaded:
     """The data, loaded again only if it is other than the last call's or has changed."""
     global _last
-    if _last is None or _last.request != (name, image_size, device) or not _last.is_current():
+    request = name, image_size, device, mirror
+    if _last is None or _last.request != request or _last.stamps != stamps(_last.stamps):
         _last = None  # so that two are never in memory
-        _last = Loaded(name, image_size, device)
+        _last = Loaded(*request)
     return _last
 
 
-def _to_watch(path: Path) -> list[str]:
-    """The path, every folder below it, and files that are spread evenly over those."""
-    folders, files, visited = [str(path)], [], set()
+def stamps(paths: Iterable[str]) -> Stamps:
+    """The stamps of these files. A folder's changes when it gains or loses an entry."""
+    return {path: _stamp(path) for path in paths}
+
+
+def _below(path: Path) -> list[str]:
+    """The path, and every folder and file below it."""
+    paths, visited = [str(path)], set()
     for folder, children, names in os.walk(path, followlinks=True):
         if (place := os.path.realpath(folder)) in visited:  # links can form a loop
             children.clear()
             continue
         visited.add(place)
-        folders.append(folder)
-        files += [f"{folder}{os.sep}{name}" for name in names]
-    step = max(1, math.ceil(len(files) / WATCHED_FILES))
-    return folders + files[::step]
+        paths += [folder, *(f"{folder}{os.sep}{name}" for name in names)]
+    return paths
 
 
 def _stamp(path: str) -> tuple[int, ...]:
