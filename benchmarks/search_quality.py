@@ -18,13 +18,12 @@ from harness import registry
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import pareto_front
 from harness.calibration.model import Model
-from harness.commands.search.hypervolume import Box
-from harness.commands.search.nsga2 import NSGA2, Point
-from harness.commands.search.scoring import Scorer
-from harness.commands.search.settings import SearchSettings
+from harness.commands.search.nsga2 import NSGA2, Box, Point
+from harness.commands.settings import SearchSettings
 from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
+from harness.experiment.scoring import Scorer
 from harness.registry import STRUCTURE
 from harness.settings.config import Config
 from harness.settings.models import UserPath
@@ -70,7 +69,7 @@ def compare(
     land: Landscape,
     scores: Scores | Sequence[Scores],
     settings: Settings,
-    measure: Callable[[list[str]], None] = lambda _: None,
+    measure: Callable[[list[str]], object] = lambda _: None,
 ) -> pd.DataFrame:
     """Each seed's share of the true hypervolume, and its top pick's accuracy, by both methods.
 
@@ -152,14 +151,16 @@ def _from_proxies(lands: dict[str, Landscape], study: Config[Settings]) -> Itera
         for (space, land), name in product(lands.items(), names):
             # Sizes come from the landscape, so only the score is measured.
             proxies = {"score": (name, study.proxies[name])}
-            scorer = Scorer(runner, (space, land.space), proxies, "score")
+            scorer = Scorer(runner, (space, land.space), proxies, [settings.seed])
 
             def scores(seen: Sequence[str], scorer: Scorer = scorer) -> dict[str, float]:
-                return {text: point.score for text, point in scorer.points(seen).items()}
+                rows = scorer.score(seen).dropna(subset="score")
+                return dict(zip(rows.architecture, rows.score, strict=True))
 
-            yield line(space, name, compare(land, scores, settings, scorer.measure))
-            hardware = "; ".join(scorer.hardware("score"))
-            print(f"{len(scorer.rows):,} distinct evaluations on {hardware}", file=sys.stderr)
+            yield line(space, name, compare(land, scores, settings, scorer.score))
+            rows = scorer.so_far()
+            hardware = "; ".join(rows.hardware.unique())
+            print(f"{len(rows):,} distinct evaluations on {hardware}", file=sys.stderr)
 
 
 def _from_predictors(lands: dict[str, Landscape], study: Config[Settings]) -> Iterator[str]:
@@ -167,17 +168,16 @@ def _from_predictors(lands: dict[str, Landscape], study: Config[Settings]) -> It
     settings, structure = study.settings, (STRUCTURE, registry.proxies().load(STRUCTURE)())
     with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
         for name, land in lands.items():
-            scorer = Scorer(runner, (name, land.space), {"score": structure}, "score")
+            scorer = Scorer(runner, (name, land.space), {"score": structure}, [settings.seed])
             rngs = map(np.random.default_rng, range(settings.seeds))
             predictors = [_predictor(scorer, land, settings.calibration or 0, rng) for rng in rngs]
-            seeds = compare(land, predictors, settings, scorer.measure)
+            seeds = compare(land, predictors, settings, scorer.score)
             yield line(name, f"learnt from {settings.calibration}", seeds)
 
 
 def _predictor(scorer: Scorer, land: Landscape, trainings: int, rng: np.random.Generator) -> Scores:
     def features(texts: Sequence[str]) -> Floats:
-        scorer.measure(texts)
-        return np.array([list(scorer.rows[text]["score"]["extras"].values()) for text in texts])
+        return np.array([list(extras.values()) for extras in scorer.score(texts).extras])
 
     every = list(land.truth)
     trained = [every[index] for index in rng.choice(len(every), trainings, replace=False)]

@@ -17,10 +17,9 @@ from pydantic import Field
 from benchmarks.search_quality import mean_interval
 from harness.analyse.statistics import spearman
 from harness.calibration.model import Forecast
-from harness.commands.select.result import expected_best
-from harness.commands.select.session import Session
-from harness.commands.select.settings import SelectSettings
+from harness.commands.select.selector import Session, expected_best
 from harness.commands.select.strategy import OUTLOOK, predicted_gain
+from harness.commands.settings import SelectSettings
 from harness.contracts import InputError
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner

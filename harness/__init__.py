@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from harness.commands.correlate import correlate
     from harness.commands.listing import catalogue
     from harness.commands.merge import merge
-    from harness.commands.report import report
-    from harness.commands.run import run
+    from harness.commands.run import report, run
     from harness.commands.score import score
     from harness.commands.search.command import search
     from harness.commands.select.command import select
@@ -68,7 +67,7 @@ _HOMES = {
     "check": "commands.check.command",
     "correlate": "commands.correlate",
     "merge": "commands.merge",
-    "report": "commands.report",
+    "report": "commands.run",
     "run": "commands.run",
     "score": "commands.score",
     "search": "commands.search.command",

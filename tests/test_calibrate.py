@@ -12,7 +12,7 @@ from harness.calibration.model import Model, choose_parts
 from harness.calibration.proxy import Combined
 from harness.data import digits
 from harness.plan.model import DataFacts
-from harness.plan.notes import caveats
+from harness.plan.notes import on_calibration
 from harness.render import document
 from harness.reporting import result as study
 from tests.plugins import TRAINED, Rank, Widths, width
@@ -68,14 +68,17 @@ def test_the_combination_beats_its_parts_and_serves_as_a_proxy(calibrate, monkey
 
     alone = harness.run(result.out / "combined.toml")
     assert combined(alone.scores) == pytest.approx(combined(result.scores))
-    assert not any("fitted on" in note for note in alone.notes)
     everything = harness.run(result.out / "combined.toml", skip=0, architectures=50)
-    assert any("fitted on 20 of these 50" in note for note in everything.notes)
+    assert combined(everything.scores) == pytest.approx(combined(result.scores))
+    sizes = everything.fidelity.set_index("proxy").n
+    assert (sizes["combined"], sizes["params"]) == (30, 50)
+    with pytest.raises(InputError, match="learnt from all 20"):
+        harness.run(result.out / "combined.toml", skip=0, architectures=20)
     proxy, data = Combined(file=result.file), DataFacts.of(digits.load())
-    (note,) = caveats("combined", proxy, "nasnet", data)
+    (note,) = on_calibration("combined", proxy, "nasnet", data)
     assert "calibrated on tests.plugins:Widths/digits, and this is nasnet/digits" in note
     resized = data.model_copy(update={"fingerprint": "another"})
-    (note,) = caveats("combined", proxy, "tests.plugins:Widths", resized)
+    (note,) = on_calibration("combined", proxy, "tests.plugins:Widths", resized)
     assert "other images" in note
 
 

@@ -59,12 +59,25 @@ def test_the_users_file_is_kept(command, pool, name, file):
     assert not pool.ran
 
 
-def test_so_is_a_file_that_the_user_has_edited(command):
-    command("tune")
-    with Path("out/best.toml").open("a") as file:
-        file.write("# my remark\n")
-    with pytest.raises(InputError, match=r"best\.toml was edited"):
-        command("tune", trials=3)
+def test_a_report_is_never_replaced_by_a_poorer_one(command, pool):
+    def interrupt(task):
+        if len(pool.ran) > 3:
+            raise KeyboardInterrupt
+
+    command("run", store="lost.sqlite")
+    command("search", out="searched", store="lost.sqlite")
+    command("run", architectures=2, out="small")
+    before = files("out") | files("searched")
+    with pytest.raises(InputError, match="lacks 12 of this study's results"):
+        harness.report("out", store="runs/store.sqlite")
+    pool.crashes = interrupt
+    for name, out in (("run", "out"), ("search", "searched")):
+        pool.ran.clear()
+        with pytest.raises(KeyboardInterrupt):
+            command(name, out=out, store=f"{name}.sqlite")
+    assert files("out") | files("searched") == before
+    partial = harness.report("out", store="runs/store.sqlite", out="elsewhere")
+    assert (partial.scores.status == "missing").sum() == 12
 
 
 def test_a_folder_with_other_files_can_be_used_again_and_again(command):
@@ -156,7 +169,7 @@ def test_an_interruption_leaves_one_whole_study(command, monkeypatch, during):
 def test_a_record_cannot_name_a_file_outside_its_folder(command):
     command("run")
     record = json.loads(Path("out/.contents.json").read_text())
-    Path("out/.contents.json").write_text(json.dumps(record | {"files": {"../truth.csv": ""}}))
+    Path("out/.contents.json").write_text(json.dumps(record | {"files": ["../truth.csv"]}))
     with pytest.raises(InputError, match="outside the folder"):
         command("run")
     assert Path("truth.csv").exists()

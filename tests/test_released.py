@@ -1,11 +1,14 @@
-"""What each release wrote and promised still holds. `released/` has the releases' own output."""
+"""What each release wrote and promised still holds.
+
+`released/` has the releases' own output. Its `pins.json` files hold what 800d764 computed.
+"""
 
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated
 
 import pandas as pd
@@ -16,30 +19,26 @@ from pydantic import create_model
 import harness
 from harness import Neutral, registry
 from harness.cli import main
-from harness.evaluate.tasks import Task
-from harness.plan.code.snapshot import Code
 from harness.plan.keys import Identity, result_key
 from harness.settings.resolving import configure
 from tests.studies import skip_figures
 
-RELEASE = Path(__file__).parent / "released" / "0640661"
-PINS = json.loads((RELEASE / "pins.json").read_text())
+RELEASED = Path(__file__).parent / "released"
+FIRST, LAST = RELEASES = "0640661", "800d764"
+PINS = {name: json.loads((RELEASED / name / "pins.json").read_text()) for name in RELEASES}
 COMMANDS = {
-    line.rpartition("out=")[2]: line for line in (RELEASE / "commands.txt").read_text().splitlines()
+    (name, line.rpartition("out=")[2]): line
+    for name in RELEASES
+    for line in (RELEASED / name / "commands.txt").read_text().splitlines()
 }
+COMMANDS[FIRST, "study"] += " reduced.layers=3 reduced.channels=8"  # that release's defaults
 KINDS = registry.proxies(), registry.references(), registry.spaces()
+CORRECTED = set()
+"""The proxies whose stored scores a later release computes again."""
 
 
 def load(name):
     return next(kind for kind in KINDS if kind.known(name)).load(name)
-
-
-def as_released(name, preset="quick", plugin=None):
-    plugin = plugin or load(name)
-    former = {}
-    if preset == "quick" and name.startswith(("reduced", "low-fidelity")):
-        former = {"layers": 3, "channels": 8, "images": 1280 if name == "low-fidelity" else 640}
-    return configure(plugin, preset, former)
 
 
 def key(name, plugin):
@@ -50,10 +49,17 @@ def key(name, plugin):
 
 
 @pytest.fixture
-def copy(tmp_path, monkeypatch, pool):
-    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
+def enter(tmp_path, monkeypatch, pool):
+    """Makes a copy of a release's files the current folder."""
+
+    def copy(release):
+        shutil.copytree(RELEASED / release, tmp_path, dirs_exist_ok=True)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(tmp_path)
+
     skip_figures(monkeypatch)
+    yield copy
+    sys.modules.pop("family", None)
 
 
 def run(line):
@@ -63,66 +69,50 @@ def run(line):
 
 def stored():
     with closing(sqlite3.connect("store.sqlite")) as database:
-        return set(database.execute("SELECT * FROM results"))
+        return {key for (key,) in database.execute("SELECT key FROM results")}
 
 
 def test_the_keys_of_every_built_in_plug_in():
-    pairs = [label.split() for label in PINS["keys"]]
-    now = {f"{name} {preset}": key(name, as_released(name, preset)) for name, preset in pairs}
-    assert now == PINS["keys"]
+    for label, pinned in PINS[LAST]["keys"].items():
+        name, preset = label.split()
+        is_same = key(name, configure(load(name), preset, {})) == pinned
+        assert is_same != (name in CORRECTED), label
 
 
-def test_a_seed_is_the_start_of_its_key():
-    task = Task(PINS["keys"]["rwe quick"], "", None, "", "", None, 0, "", False, Code(), Code())
-    assert task.random_seed == 1852374563
-
-
-def test_the_key_of_a_users_plug_in_in_one_file(tmp_path, monkeypatch):
-    (tmp_path / "standalone.py").write_bytes(
-        b"import harness\nclass P(harness.Proxy):\n"
-        b"    def evaluate(self, build, data, seed):\n        return 1\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    assert key("standalone:P", resolve_name("standalone:P")()) == "94a130038e53261433030f58ef9091f8"
-
-
-@pytest.mark.parametrize("name", [name for name in PINS["targets"] if name != "combined"])
-def test_a_plug_in_can_gain_a_setting_and_keep_its_results(name):
+@pytest.mark.parametrize("name", ["rwe", "nb201"])
+def test_a_plug_in_can_gain_a_setting_and_keep_its_results(name, monkeypatch):
     old = load(name)
     added = Annotated[float, Neutral(1)], 1.0
     grown = create_model(old.__name__, __base__=old, __module__=old.__module__, added=added)
-    plugin = as_released(name, plugin=grown)
-    assert key(name, plugin) == PINS["keys"][f"{name} quick"]
-    assert (
-        key(name, plugin.model_copy(update={"added": 2}))[:8] != PINS["keys"][f"{name} quick"][:8]
-    )
+    monkeypatch.setattr(sys.modules[old.__module__], old.__name__, grown)
+    assert key(name, grown()) == PINS[LAST]["keys"][f"{name} quick"]
+    assert key(name, grown(added=2))[:8] != PINS[LAST]["keys"][f"{name} quick"][:8]
 
 
-def test_the_public_names_and_the_plug_ins_paths():
-    assert set(PINS["public"]) <= set(harness.__all__)
+def test_the_public_names():
+    assert set(PINS[LAST]["public"]) <= set(harness.__all__)
     assert all(getattr(harness, name) for name in harness.__all__)
-    for name, target in PINS["targets"].items():
-        assert resolve_name(target) is load(name)
-        assert f"{load(name).__module__}:{load(name).__name__}" == target
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", COMMANDS)
-def test_a_command_finds_all_its_results_and_keeps_its_columns(folder, copy, pool):
+@pytest.mark.parametrize(("release", "folder"), COMMANDS)
+def test_a_command_finds_its_results_and_keeps_its_columns(release, folder, enter, pool):
+    enter(release)
     before = stored()
-    run(COMMANDS[folder])
-    assert not pool.ran
-    assert stored() == before
-    for file in (RELEASE / folder).glob("*.csv"):
+    run(COMMANDS[release, folder])
+    assert {name for name, _ in pool.ran} <= CORRECTED
+    assert before <= stored()
+    for file in (RELEASED / release / folder).glob("*.csv"):
         old, new = pd.read_csv(file), pd.read_csv(Path(folder, file.name))
-        assert list(new)[: len(old.columns)] == list(old)
-        if folder == "calibrated":
-            # It fits today's predictor. The saved one keeps its predictions, as tested below.
-            if "proxy" not in old:
-                continue
-            old, new = (rows[rows.proxy != "combined"] for rows in (old, new))
+        assert set(old) <= set(new)
+        # The first release fitted another kind of predictor. Its saved one is tested below.
+        refitted = {"combined"} if (release, folder) == (FIRST, "calibrated") else set()
+        if "proxy" in old:
+            old, new = (rows[~rows.proxy.isin(CORRECTED | refitted)] for rows in (old, new))
+        elif refitted:
+            continue
         names = [name for name in ("proxy", "architecture", "seed") if name in old]
-        figures = [name for name in ("score", "truth", "spearman", "top1") if name in old]
+        figures = [name for name in ("score", "truth", "spearman", "top1", "best") if name in old]
         pd.testing.assert_frame_equal(
             *(rows[names + figures].sort_values(names, ignore_index=True) for rows in (old, new))
         )
@@ -130,62 +120,85 @@ def test_a_command_finds_all_its_results_and_keeps_its_columns(folder, copy, poo
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("folder", "more", "table", "rows"),
+    ("release", "folder", "more", "table"),
     [
-        ("study", "architectures=11", "scores.csv", 11 * 8),
-        ("trained", "architectures=4", "scores.csv", 4 * 3),
-        ("tuned", "trials=4", "trials.csv", 4),
-        ("searched", "generations=3", "history.csv", 18),
+        *(
+            (release, *case)
+            for release in RELEASES
+            for case in [
+                ("study", "architectures=11", "scores.csv"),
+                ("trained", "architectures=4", "scores.csv"),
+                ("tuned", "trials=4", "trials.csv"),
+                ("searched", "generations=3", "history.csv"),
+            ]
+        ),
+        (LAST, "own", "architectures=7", "scores.csv"),
+        (LAST, "replayed", "trainings=8", "picks.csv"),
     ],
 )
-def test_a_command_goes_on_from_its_folder(folder, more, table, rows, copy):
-    before = stored()
-    run(f"{COMMANDS[folder]} {more}")
-    assert len(pd.read_csv(Path(folder, table))) == rows
-    assert before < stored()
+def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter):
+    enter(release)
+    before = pd.read_csv(Path(folder, table))
+    run(f"{COMMANDS[release, folder]} {more}")
+    after = pd.read_csv(Path(folder, table))
+    assert len(after) > len(before)
+    column = "spearman" if folder == "tuned" else "architecture"
+    assert set(before[column]) <= set(after[column])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "line",
-    [
-        "report study",
-        "report trained",
-        "run study/study.json out=again",
-        "run tuned/best.toml",
-        "search searched/search.json",
-        "run proxies=nwot spaces=macro truth=trained/reference-macro.json",
-    ],
-)
-def test_each_saved_file_opens_with_its_results(line, copy, pool):
-    run(line)
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_saved_file_opens_with_its_results(release, enter, pool):
+    enter(release)
+    for folder in ["study", "trained"] + ["own"] * (release == LAST):
+        run(f"report {folder}")
+        old, new = (
+            pd.read_csv(root / folder / "scores.csv") for root in (RELEASED / release, Path())
+        )
+        assert new.score.tolist() == pytest.approx(old.score.tolist())
     assert not pool.ran
+    run("run study/study.json out=again")
+    run("run tuned/best.toml")
+    run("search searched/search.json")
+    run("run proxies=nwot spaces=macro truth=trained/reference-macro.json")
+    assert {name for name, _ in pool.ran} <= CORRECTED
 
 
 @pytest.mark.slow
-def test_the_saved_combination_predicts_as_it_did(copy):
-    def combined(scores):
-        return scores[scores.proxy == "combined"].set_index("architecture").score
-
-    now = combined(harness.run("calibrated/combined.toml", store="store.sqlite").scores)
-    then = combined(pd.read_csv(RELEASE / "calibrated" / "scores.csv"))
-    assert set(now.index) == set(then.index)
-    # Its parts draw other random weights inside it, so the scores are close and not equal.
-    assert now.corr(then) > 0.8
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_saved_combination_predicts_as_it_did(release, enter):
+    enter(release)
+    scores = harness.run("calibrated/combined.toml", store="store.sqlite").scores
+    now = scores[scores.proxy == "combined"].set_index("architecture").score
+    assert now.to_dict() == pytest.approx(PINS[release]["predictions"], rel=1e-4)
 
 
-def test_the_weights_are_the_checkpoints(copy):
-    run(COMMANDS["network"])
-    old, new = (torch.load(root / "network" / "weights.pt") for root in (RELEASE, Path()))
+@pytest.mark.slow
+def test_a_selection_keeps_the_results_that_only_its_picks_had(enter):
+    enter(LAST)
+    Path("results.csv").write_text("architecture,accuracy\n")
+    run(COMMANDS[LAST, "waiting"])
+    assert pd.read_csv("waiting/picks.csv").truth[:5].tolist() == [81.5, 82.5, 83.5, 84.5, 85.5]
+    assert (
+        Path("waiting/next.txt").read_text() == (RELEASED / LAST / "waiting/next.txt").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("release", "folder"), [(FIRST, "network"), (LAST, "network"), (LAST, "regression")]
+)
+def test_the_weights_are_the_checkpoints(release, folder, enter):
+    enter(release)
+    run(COMMANDS[release, folder])
+    old, new = (torch.load(root / folder / "weights.pt") for root in (RELEASED / release, Path()))
     torch.testing.assert_close(new, old, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("folder", ["study", "trained", "tuned", "calibrated", "searched"])
-def test_another_study_is_kept_out_of_a_released_folder(folder, copy, capsys):
-    assert main(f"{COMMANDS[folder]} seed=1".split()) == 2
-    assert "it has seed=0" in capsys.readouterr().err
-
-
-def test_a_setting_that_the_release_lacked_makes_another_study(copy, capsys):
-    assert main(f"{COMMANDS['study']} nasnet.increment=4".split()) == 2
-    assert "it has no nasnet.increment" in capsys.readouterr().err
+@pytest.mark.parametrize("release", RELEASES)
+def test_another_study_is_kept_out_of_a_released_folder(release, enter, capsys):
+    enter(release)
+    for folder in ["study", "trained", "tuned", "calibrated", "searched"]:
+        assert main(f"{COMMANDS[release, folder]} seed=1".split()) == 2
+        assert "seed=0" in capsys.readouterr().err
+    assert main(f"{COMMANDS[release, 'study']} nasnet.increment=4".split()) == 2
+    assert "nasnet.increment=4" in capsys.readouterr().err

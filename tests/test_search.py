@@ -11,7 +11,7 @@ import harness
 from harness import InputError, Proxy, Score, Unsupported
 from harness.cli import main
 from harness.commands.search import report as search
-from harness.commands.search.settings import SearchSettings
+from harness.commands.settings import SearchSettings
 from harness.render import document
 from harness.settings.resolving import resolve
 from tests.plugins import Rank, Widths, width

@@ -6,9 +6,8 @@ import pytest
 
 from benchmarks import search_quality
 from harness import InputError, registry
-from harness.commands.search import diagram
-from harness.commands.search.hypervolume import Box
-from harness.commands.search.nsga2 import NSGA2, Point, random_search
+from harness.commands.search import figures
+from harness.commands.search.nsga2 import NSGA2, Box, Point, random_search
 from harness.support import optional
 from spaces.nb201 import NB201
 from tests.plugins import Widths
@@ -89,7 +88,7 @@ def test_a_drawing_runs_left_to_right_and_never_overlaps_stops(name):
     space = registry.spaces().load(name)()
     genome = list(space.lineage(np.random.default_rng(0)).values())[-1]
     for edges in space.diagram(genome).values():
-        places, routes = diagram.layout(edges)
+        places, routes = figures.layout(edges)
         assert len(set(places.values())) == len(places)
         assert [(route[0], route[-1]) for route in routes] == [edge[:2] for edge in edges]
         assert all((np.diff([places[stop][0] for stop in route]) == 1).all() for route in routes)

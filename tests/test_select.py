@@ -13,9 +13,11 @@ from torch import nn
 import harness
 from harness import InputError, Proxy, cli
 from harness.calibration.model import Forecast
-from harness.commands.select import report, trainers
-from harness.commands.select.result import best_so_far, expected_best
-from harness.commands.select.settings import SelectSettings
+from harness.commands.select import report
+from harness.commands.select.selector import best_so_far, expected_best
+from harness.commands.settings import SelectSettings
+from harness.contracts import Table
+from harness.experiment.truth import TableTruth
 from harness.tables.architectures import read_results
 from tests.plugins import STACKS, TRAINED, Stacks
 from tests.studies import without_figures
@@ -97,7 +99,7 @@ def test_a_limit_as_people_type_it(typed):
 
 
 def test_it_goes_on_after_a_kill_and_with_a_larger_budget(select, monkeypatch):
-    whole, train = select(trainings=9, out="whole").picks, trainers.Replay.train
+    whole, train = select(trainings=9, out="whole").picks, TableTruth.of
 
     def killed_at_the_seventh(trainer, architectures):
         if whole.architecture[6] in architectures:
@@ -105,7 +107,7 @@ def test_it_goes_on_after_a_kill_and_with_a_larger_budget(select, monkeypatch):
         return train(trainer, architectures)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainers.Replay, "train", killed_at_the_seventh)
+        patch.setattr(TableTruth, "of", killed_at_the_seventh)
         select(out="parts")
     assert len(json.loads(Path("parts/selection.json").read_text())["picks"]) == 7
     pd.testing.assert_frame_equal(select(out="parts").picks, whole[:8])
@@ -189,15 +191,37 @@ def test_a_cheap_score_joins_the_features(select):
 @pytest.mark.slow
 def test_it_trains_only_its_picks(select, pool):
     found = select(**TRAINED, trainings=6)
-    trained = [text for proxy, text in pool.ran if proxy == "reference"]
+    trained = [text for proxy, text in pool.ran if proxy == "reference-validation"]
     assert trained == found.picks.architecture.tolist()
-    assert found.picks.truth.between(0, 100).all()
+    assert found.picks.valid.between(0, 100).all()
+    assert found.best == trained[found.picks.valid.argmax()]
+    assert [text for proxy, text in pool.ran if proxy == "reference"] == [found.best]
+    assert found.picks.dropna(subset="truth").architecture.tolist() == [found.best]
+    assert found.curve.best.iloc[-1] == found.picks.truth.max()
+
+
+def test_a_table_is_searched_on_validation_and_reported_on_test(select):
+    def replay(test):
+        table = Table(
+            accuracy={text: [test(value)] for text, value in STACKS.items()},
+            validation={text: [value] for text, value in STACKS.items()},
+        )
+        Path("table.json").write_text(table.model_dump_json())
+        return select(truth="table.json", out=f"out{test(0)}")
+
+    same, opposite = replay(lambda value: value), replay(lambda value: 100 - value)
+    assert opposite.picks.architecture.tolist() == same.picks.architecture.tolist()
+    assert opposite.best == same.best
+    assert opposite.curve.valid.iloc[-1] == STACKS[same.best]
+    columns = ["best", "largest_first", "random"]
+    pd.testing.assert_frame_equal(opposite.curve[columns], 100 - same.curve[columns])
 
 
 def test_random_picks_average_over_every_order():
     truth = [3.0, 9.0, 4.0, 4.0, 7.0]
-    orders = [best_so_far(order, 7) for order in permutations(truth)]
-    assert expected_best(truth, 7) == pytest.approx(np.mean(orders, axis=0))
+    pairs = list(zip(truth, [5.0, 1.0, 8.0, 2.0, 6.0], strict=True))
+    orders = [best_so_far(*zip(*order, strict=True), 7) for order in permutations(pairs)]
+    assert expected_best(*zip(*pairs, strict=True), 7) == pytest.approx(np.mean(orders, axis=0))
 
 
 def test_a_forecast_is_in_the_truths_units_and_less_sure_away_from_its_examples():
@@ -239,11 +263,32 @@ def test_a_results_file_may_start_blank_but_must_be_readable_and_the_users_own(s
 
 def test_a_mistyped_row_is_forgotten_once_it_is_corrected(select):
     first, *others = select(truth="results.csv").waiting
-    add_results(["1x1"])
-    assert select(truth="results.csv").best == "1x1"
+    add_results([first, "1x1"])
+    assert "1x1" in set(select(truth="results.csv").picks.architecture)
     Path("results.csv").unlink()
     add_results([first])
-    assert select(truth="results.csv").waiting == others
+    found = select(truth="results.csv")
+    assert (found.waiting, len(found.picks)) == (others, 5)
+
+
+@pytest.mark.parametrize("left", [None, "", "architecture,accuracy\n"])
+def test_results_outlast_a_file_that_is_lost_or_holds_only_the_newest_batch(select, left):
+    keys = {"truth": "results.csv", "trainings": 12}
+    add_results(["1x1", "2x2"])
+    add_results(select(**keys).waiting)
+    before = select(**keys)
+    Path("results.csv").unlink()
+    if left is not None:
+        Path("results.csv").write_text(left)
+    pd.testing.assert_frame_equal(select(**keys).picks, before.picks)
+    Path("results.csv").write_text("architecture,val_loss\n" + f"{before.waiting[0]},0.3\n")
+    with pytest.raises(InputError, match="in one measure"):
+        select(**keys)
+    Path("results.csv").unlink()
+    add_results(before.waiting)
+    picks = select(**keys).picks
+    assert picks.truth.tolist() == pytest.approx([STACKS[text] for text in picks.architecture])
+    assert len(picks) == 12
 
 
 def test_the_user_is_never_asked_to_go_over_the_budget(select):
@@ -268,7 +313,7 @@ def test_a_folder_is_not_resumed_with_other_accuracies_or_models(select):
         select(out="o", truth={text: 100 - value for text, value in STACKS.items()})
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10))
     select(spaces={"old": network}, truth="results.csv", out="m")
-    with pytest.raises(InputError, match="its pick 'old' is not in this space"):
+    with pytest.raises(InputError, match="another selection"):
         select(spaces={"new": network}, truth="results.csv", out="m")
 
 
@@ -326,9 +371,6 @@ def test_a_colleague_carries_on_from_an_export_and_cannot_lose_its_results(selec
     again = [*command.split(), "out=theirs"]
 
     Path("results.csv").rename("unsent.csv")
-    assert cli.main(again) == 2
-    assert "has 5 results from it" in capsys.readouterr().err
-    assert pd.read_csv("theirs/picks.csv").truth.count() == 5
-    Path("unsent.csv").rename("results.csv")
     assert cli.main(again) == 0
+    assert pd.read_csv("theirs/picks.csv").truth.count() == 5
     assert Path("theirs/next.txt").read_text().split() == waiting

@@ -1,5 +1,6 @@
 import re
 import time
+from pathlib import Path
 
 import optuna
 import pandas as pd
@@ -8,6 +9,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import harness
 from harness import InputError, Proxy, Range, registry
+from harness.cli import main
 from harness.render import document
 from harness.reporting import result as study
 from tests.plugins import TRAINED, Noisy, width
@@ -87,7 +89,7 @@ def test_a_cost_limit_rules_out_the_better_setting(tune):
     assert limited.trials.wait.max() == 0.2
 
 
-def test_a_trial_with_crashes_cannot_win(tune, pool, monkeypatch):
+def test_a_trial_with_crashes_cannot_win_until_it_is_tried_again(tune, pool, monkeypatch):
     monkeypatch.setattr(
         pool,
         "crashes",
@@ -96,6 +98,9 @@ def test_a_trial_with_crashes_cannot_win(tune, pool, monkeypatch):
     result = tune(trials=2)
     assert result.best.sign == -1
     assert "crashed" in result.trials.cause[0]
+    monkeypatch.setattr(pool, "crashes", lambda task: False)
+    healed = tune(trials=2)
+    assert (healed.best.sign, list(healed.trials.cause)) == (1, ["", ""])
 
 
 def test_a_crashed_reference_is_tried_once_and_spares_the_trials(tune, pool, monkeypatch):
@@ -138,12 +143,17 @@ def test_built_in_ranges_are_valid_settings(name):
             assert getattr(kind(**{key: value}), key) == value
 
 
-@pytest.mark.slow
-def test_a_gpus_trials_from_before_the_pooling_correction_are_not_resumed(tune):
-    first = tune(trials=2, tuning=6)
-    journal = first.out / "optuna.journal"
-    lines = journal.read_text().replace("a processor, 1 thread", "NVIDIA H200").splitlines(True)
-    journal.write_text("".join(lines))
-    assert set(tune(trials=2, tuning=6).trials.hardware) == {"NVIDIA H200"}
-    journal.write_text("".join(line for line in lines if '{"software"' not in line))
-    assert set(tune(trials=2, tuning=6).trials.hardware) == {"a processor, 1 thread"}
+@pytest.mark.parametrize("change", ["removed", "truth"])
+def test_a_resumed_tuning_has_the_values_of_today(tune, monkeypatch, change):
+    keys = {"trials": 2, "tuning": 6, "architectures": 10}
+    assert tune(**keys).best.sign == 1
+    if change == "removed":
+        monkeypatch.setattr(Noisy, "evaluate", lambda self, build, *_: -self.sign * width(build))
+        assert main(["store", "remove", f"proxies={NOISY}", "confirm=true"]) == 0
+    else:
+        rows = "".join(f"w{n},{90 - n}\n" for n in range(1, 51))
+        Path("truth.csv").write_text("architecture,accuracy\n" + rows)
+    resumed, fresh = tune(**keys), tune(**keys, out="fresh")
+    assert resumed.best == fresh.best
+    assert resumed.best.sign == -1
+    assert resumed.trials.spearman.tolist() == fresh.trials.spearman.tolist()

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.atlas.results import SEED
 from benchmarks.atlas.studies import study_file, study_keys
 from harness.calibration.learning import Learner
-from harness.commands.calibrate.settings import CalibrateSettings
+from harness.commands.settings import CalibrateSettings
 from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.experiment.held_out import HeldOutStudy

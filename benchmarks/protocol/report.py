@@ -10,7 +10,7 @@ from benchmarks.protocol import figures
 from benchmarks.protocol.figures import PUBLISHED
 from benchmarks.protocol.searches import RECIPE, SEARCHED, SEARCHES, SHORT, Findings
 from benchmarks.protocol.statistics import FINAL, PROXIES, RANDOM, samples, tabulate
-from harness.commands.search.settings import PAPER
+from harness.commands.settings import PAPER_SEARCH
 from harness.render.document import (
     Block,
     Cell,
@@ -140,7 +140,7 @@ def _papers_line() -> list[str | Cell]:
     return [
         "the paper's NASNet",
         "one final generation",
-        Cell.number(PAPER["population"], "d"),
+        Cell.number(PAPER_SEARCH["population"], "d"),
         *(Cell.number(value, ".3f") for value in published),
         *(Cell.number(published[0] - value, "+.3f") for value in published[1:]),
     ]
@@ -196,7 +196,8 @@ def _truth(findings: Sequence[Findings], statistics: pd.DataFrame) -> Table:
 def _method(findings: Sequence[Findings]) -> Iterator[Block]:
     yield Paragraph(
         f"Each space is searched {SEARCHES} times by NSGA-II, with a population of "
-        f"{PAPER['population']} for {PAPER['generations']} generations, as in the paper. A search "
+        f"{PAPER_SEARCH['population']} for {PAPER_SEARCH['generations']} generations, as in the "
+        "paper. A search "
         "maximises RWE and minimises the multiply-adds of the network that RWE scores. The "
         "searches share their images, and each has its own seed for breeding and for the random "
         "weights. A final generation keeps the RWE scores by which it was selected. The flops "

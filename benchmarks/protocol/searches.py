@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 
 from harness.commands.search.nsga2 import NSGA2
-from harness.commands.search.scoring import SCORED_MACS, Scorer, at_scored_size
-from harness.commands.search.settings import PAPER
+from harness.commands.search.objectives import SCORED_MACS, Objectives, at_scored_size
+from harness.commands.settings import PAPER_SEARCH
 from harness.contracts import Proxy, Space, Table
 from harness.data.catalogue import load_dataset
 from harness.data.dataset import Dataset
 from harness.evaluate.runner import Runner
 from harness.evaluate.scores import accuracies
 from harness.evaluate.tasks import Request
+from harness.experiment.scoring import Scorer
 from harness.plan.model import DataFacts
 from harness.plan.sample import table_order
 from harness.plan.truth import mismatches, own_table
@@ -89,7 +90,7 @@ def measure(trial: Trial, images: Dataset, settings: RunnerSettings) -> Findings
     for seed in range(SEARCHES):
         log(f"{trial.name}: search {seed + 1} of {SEARCHES}.")
         with Runner(dataset, settings.model_copy(update={"seed": seed})) as runner:
-            final = final_generation(runner, trial, **PAPER)
+            final = final_generation(runner, trial, **PAPER_SEARCH)
             runs = _train(runner, trial, final) if trial.trainings else table.accuracy
             finals.append(_score(runner, trial, final, runs))
     # The end of the order, since tuning and the default studies take their rows from its start.
@@ -103,12 +104,12 @@ def measure(trial: Trial, images: Dataset, settings: RunnerSettings) -> Findings
 def final_generation(runner: Runner, trial: Trial, population: int, generations: int) -> list[str]:
     """As `search objective=scored-flops` finds it, without counting each full-size network."""
     proxies = {"score": ("rwe", SEARCHED), SCORED_MACS: ("flops", trial.cost)}
-    scorer = Scorer(runner, (trial.name, trial.space), proxies, SCORED_MACS)
+    scorer = Scorer(runner, (trial.name, trial.space), proxies, [runner.settings.seed])
+    objectives = Objectives(scorer, SCORED_MACS)
     optimiser = NSGA2(trial.space, population, runner.settings.seed)
     for _ in range(generations):
         children = optimiser.ask()
-        scorer.measure(children)
-        optimiser.tell(scorer.points([*optimiser.population, *children]))
+        optimiser.tell(objectives.points([*optimiser.population, *children]))
     return optimiser.population
 
 
@@ -128,12 +129,10 @@ def _score(
         "flops": ("flops", Flops()),
         SCORED_MACS: ("flops", trial.cost),
     }
-    scorer = Scorer(runner, (trial.name, trial.space), proxies, SCORED_MACS)
-    scorer.measure(architectures)
-    scores = {
-        text: {column: row["score"] for column, row in rows.items()}
-        for text, rows in scorer.rows.items()
-    }
-    frame = pd.DataFrame.from_dict(scores, orient="index", dtype=float)
+    scorer = Scorer(runner, (trial.name, trial.space), proxies, [runner.settings.seed])
+    scores = scorer.score(architectures).pivot(
+        index="architecture", columns="proxy", values="score"
+    )
+    frame = scores.loc[architectures, list(proxies)]
     frame = frame.assign(runs=[runs.get(text) for text in frame.index]).dropna()
     return frame.assign(truth=frame.runs.map(fmean))

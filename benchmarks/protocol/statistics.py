@@ -12,7 +12,7 @@ from benchmarks.protocol.searches import Findings
 from harness.analyse.intervals import ALPHA, Correlation, Estimate, Sample
 from harness.analyse.resampling import draw_weights, spearman_draws
 from harness.analyse.statistics import spearman
-from harness.commands.search.scoring import SCORED_MACS
+from harness.commands.search.objectives import SCORED_MACS
 
 PROXIES = ("rwe", "low-fidelity", "flops")
 FINAL, RANDOM = "final generations", "random sample"

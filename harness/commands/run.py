@@ -1,30 +1,31 @@
-"""`run`: score architectures with proxies, and report how well each ranks them."""
+"""`run` scores architectures and reports how well each proxy ranks them. `report` rewrites that."""
 
 import math
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.analyse.statistics import spearman
-from harness.contracts import Proxy
-from harness.data.catalogue import load_dataset, with_named_data
-from harness.evaluate import scores as collect
-from harness.evaluate.runner import Runner
+from harness.commands.settings import ReportSettings
+from harness.contracts import InputError, Proxy
+from harness.evaluate.scores import proxy_rows, scores_frame
+from harness.evaluate.store import Store
 from harness.experiment import learnt
 from harness.experiment.budget import fit_to_budget
-from harness.experiment.saving import save_study
-from harness.experiment.study import population_proxies, requests_of
-from harness.plan.checks import check_early
+from harness.experiment.lifecycle import Experiment
+from harness.experiment.study import gather_evidence, population_proxies, requests_of
 from harness.plan.definition import Definition
-from harness.plan.folder import Folder
-from harness.plan.model import FILE_NAME, DataFacts, Plan, SpacePlan
-from harness.plan.planner import make_plan
-from harness.plan.truth import trained_table_name
-from harness.reporting.result import Result, show
+from harness.plan.folder import Folder, WouldLoseResults
+from harness.plan.model import FILE_NAME, Plan, SpacePlan, study_file
+from harness.render.document import write_csv
+from harness.reporting.result import Result, publish, show
+from harness.settings.config import RUN
 from harness.settings.models import RunSettings
-from harness.settings.resolving import resolve
+from harness.settings.sources import gather
+from harness.settings.values import format_command, validate
 from harness.support.console import Console, log
 from harness.support.text import duration
 
@@ -39,47 +40,46 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
     may also be classes, instances or functions, and `spaces` and `truth` may be dictionaries of
     models and of their accuracies.
     """
-    study = resolve(RunSettings, file, with_named_data(keys))
-    settings, pinned = study.settings, _pinned(file, keys)
-    if not pinned:
-        check_early(study)
-    folder = Folder.of(study, "run")
-    with (
-        Runner(load_dataset(settings.data, settings.image_size), settings) as runner,
-        ExitStack() as claim,
-    ):
-        data = DataFacts.of(runner.dataset)
-        plan, study = make_plan(study, data, pinned, runner.identify)
-        tables = [trained_table_name(name) for name in plan.spaces if plan.reference]
-        folder.check(Definition.of_plan(plan), tables)
-        if settings.budget and not pinned:
-            counts, notes = fit_to_budget(runner, plan, study, settings.budget)
-            plan, study = make_plan(study, data, pinned, runner.identify, counts)
-            plan.notes += notes
+    with Experiment(RunSettings, file, keys, _pinned(file, keys)) as experiment:
+        plan, runner, folder = experiment.plan(), experiment.runner, experiment.folder
+        experiment.check_folder(plan)
+        if (budget := experiment.settings.budget) and not experiment.pinned:
+            plan = fit_to_budget(experiment, plan, budget)
+        config = experiment.config
+        requests = [*requests_of(plan, config), *learnt.add_to_plan(plan, config, runner.identify)]
 
-        requests = [*requests_of(plan, study), *learnt.add_to_plan(plan, study, runner.identify)]
-        started = False
-
-        def start(evaluations: int, stored: int) -> None:
-            nonlocal started
-            claim.enter_context(folder.claimed(Definition.of_plan(plan)))
-            started = True
-            # An earlier study stays whole until this one has reports too.
-            if not (folder.path / FILE_NAME).exists():
-                plan.save(folder.path, settings.store)
-            _announce(plan, evaluations, stored)
-
-        try:
-            summary = partial(_first_look, plan, runner, study.proxies)
-            runner.evaluate(requests, on_start=start, summary=summary)
-        except KeyboardInterrupt:
+        def save(missing: int = 0) -> Result:
             runner.stop()
-            if started:
-                save_study(folder, plan, runner.store, study.proxies)
-                log(f"Partial report: {folder.path / 'report.html'}. The same command resumes.")
-            raise
-        runner.stop()
-        return save_study(folder, plan, runner.store, study.proxies)
+            return _save(folder, plan, runner.store, config.proxies, missing)
+
+        experiment.partial_report = lambda: save(_missing(plan, runner.store))
+        runner.evaluate(
+            requests,
+            on_start=partial(_start, experiment, plan),
+            summary=partial(_first_look, experiment, plan),
+        )
+        return save()
+
+
+def report(folder: str | Path, /, **keys: Any) -> Result:
+    """Rebuild the reports of the study in `folder`. On an empty store, it is run again."""
+    settings, file = validate(ReportSettings, gather(None, keys)), study_file(folder)
+    plan = Plan.load(file)
+    out, store_file = settings.out or file.parent, settings.store or plan.store(file.parent)
+    target = Folder(out, "run")
+    with closing(Store(store_file)) as store:
+        if (missing := _missing(plan, store)) < len(list(plan.result_keys())):
+            try:
+                with target.claimed(Definition.of_plan(plan)):
+                    return _save(target, plan, store, {}, missing)
+            except WouldLoseResults as refusal:
+                again = format_command(RUN, {"out": out, "store": store_file}, file)
+                raise InputError(
+                    f"{store_file} lacks {missing:,} of this study's results, and {refusal}. "
+                    f"Name the right store with store=, or compute them with: {again}"
+                ) from None
+    log(f"{store_file} holds none of this study, so it is run again.")
+    return run(file, out=out, store=store_file)
 
 
 def present(result: Result) -> int:
@@ -88,7 +88,28 @@ def present(result: Result) -> int:
     return int(result.crashed > 0)
 
 
-def _announce(plan: Plan, evaluations: int, stored: int) -> None:
+def _save(
+    folder: Folder, plan: Plan, store: Store, proxies: dict[str, Proxy], missing: int
+) -> Result:
+    """Replace the folder's plan, tables and reports together."""
+    with folder.replacing(missing) as stage:
+        plan.save(folder.path, store.path, stage)
+        evidence = gather_evidence(plan, store, proxies, stage)
+        if len(rows := learnt.rows(plan, store, evidence)):
+            write_csv(rows, stage / "learnt.csv")
+        result = publish(evidence, stage, closing=list(learnt.blocks(rows)))
+    return replace(result, out=folder.path)
+
+
+def _missing(plan: Plan, store: Store) -> int:
+    return sum(store.get(key) is None for key in plan.result_keys())
+
+
+def _start(experiment: Experiment[RunSettings], plan: Plan, evaluations: int, stored: int) -> None:
+    experiment.claim(plan)
+    # An earlier study stays whole until this one has reports too.
+    if not (experiment.folder.path / FILE_NAME).exists():
+        plan.save(experiment.folder.path, experiment.settings.store)
     log(
         f"{plan.settings['preset'].capitalize()} preset on {plan.data.name}: {evaluations:,} "
         f"evaluations, of which {stored:,} are stored."
@@ -111,18 +132,16 @@ def _pinned(file: str | Path | None, keys: Mapping[str, Any]) -> dict[str, Space
     return {} if is_sized and joins else plan.spaces
 
 
-def _first_look(
-    plan: Plan, runner: Runner, proxies: dict[str, Proxy], space: str, name: str
-) -> str:
+def _first_look(experiment: Experiment[RunSettings], plan: Plan, space: str, name: str) -> str:
     """A finished proxy's correlation, for the first seed and the last checkpoint."""
     own, line = plan.spaces[space], f"  {space:<9} {name:<21}"
     if own.table is None or name not in plan.proxies:
         return f"{line} done"
-    population = population_proxies(plan, proxies).get(name)
-    scored = collect.proxy_rows(plan, runner.store, own, name, population)
+    population = population_proxies(plan, experiment.config.proxies).get(name)
+    scored = proxy_rows(plan, experiment.runner.store, own, name, population)
     if not any(row["status"] == "ok" for row in scored):
         return f"{line} no score: {scored[0]['cause']}"
-    rows = collect.scores_frame(scored, own, own.table)
+    rows = scores_frame(scored, own, own.table)
     rows = rows[(rows.proxy == plan.proxies[name].labels()[-1]) & (rows.seed == plan.seeds[0])]
     rows = rows.dropna(subset=["score", "truth"])
     rho = spearman(rows.score.to_numpy(), rows.truth.to_numpy())

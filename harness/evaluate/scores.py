@@ -1,8 +1,7 @@
 """Gathering a plan's results from the store into tables."""
 
 import math
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,8 +13,9 @@ from harness.evaluate.store import Store
 from harness.evaluate.tasks import Measurement, Outcome
 from harness.plan.keys import Identity, result_key
 from harness.plan.model import Plan, ProxyPlan, SpacePlan
-from harness.registry import BASELINES
-from harness.settings.values import format_keys, format_value
+from harness.registry import BASELINES, REFERENCE
+from harness.settings.config import RUN
+from harness.settings.values import format_command, format_keys
 
 NUMBERS = ["score", "seconds", "truth", "params", "macs", "lineage", "generation"]
 NUMBERS += ["cpu_seconds", "peak_memory_mb", "images"]
@@ -90,6 +90,7 @@ def trained_table(plan: Plan, space: SpacePlan, rows: list[Row]) -> Table:
         space_settings=space.identity.settings,
         recipe=recipe,
         seconds=seconds,
+        reference=plan.settings[REFERENCE],
         command=_rebuilding_command(plan, space),
     )
 
@@ -101,11 +102,7 @@ def proxy_rows(
     data, proxy = plan.data.fingerprint, plan.proxies[label]
     rows = score_rows(store, data, space.identity, proxy, space.scored_by(label), plan.seeds)
     if population:
-        groups: dict[tuple[str, int], list[Row]] = {}
-        for row in rows:
-            groups.setdefault((row["proxy"], row["seed"]), []).append(row)
-        for members in groups.values():
-            rank_together(population, members)
+        rank_together(population, rows)
     return rows
 
 
@@ -127,12 +124,18 @@ def scores_frame(rows: list[Row], space: SpacePlan, table: Table | None) -> pd.D
 
 
 def rank_together(proxy: PopulationProxy, rows: list[Row]) -> None:
-    """Give each measured row its score within this population."""
-    rows = [row for row in rows if row["status"] == "ok"]
+    """Give each measured row its score among those of the same seed and checkpoint."""
+    populations: dict[object, list[Row]] = {}
+    for row in rows:
+        if row["status"] == "ok":
+            populations.setdefault((row.get("proxy"), row.get("seed")), []).append(row)
+    for members in populations.values():
+        _aggregate(proxy, members)
+
+
+def _aggregate(proxy: PopulationProxy, rows: list[Row]) -> None:
     try:
-        scores = (
-            [float(s) for s in proxy.aggregate([row["extras"] for row in rows])] if rows else []
-        )
+        scores = [float(each) for each in proxy.aggregate([row["extras"] for row in rows])]
         if len(scores) != len(rows):
             raise ValueError(f"it gave {len(scores)} scores for {len(rows)} architectures")
     except (Exception, SystemExit) as error:
@@ -148,18 +151,17 @@ def rank_together(proxy: PopulationProxy, rows: list[Row]) -> None:
 
 def _rebuilding_command(plan: Plan, space: SpacePlan) -> str:
     name, settings = space.identity.name, plan.settings
-
-    def pairs() -> Iterator[tuple[str, Any]]:
-        yield from {"proxies": "params", "spaces": name, "truth": "train"}.items()
-        yield "data", f"PATH/TO/{plan.data.name}" if plan.data.is_users else plan.data.name
-        listed = None if settings.get("budget") else settings["architectures"]
-        yield "architectures", listed or len(space.architectures)
-        if settings.get("skip"):
-            yield "skip", settings["skip"]
-        for key in ("seed", "truth_repeats", "image_size"):
-            if settings[key] is not None:
-                yield key, settings[key]
-        for owner in (name, "reference"):
-            yield from ((f"{owner}.{key}", value) for key, value in settings[owner].items())
-
-    return "python -m harness run " + shlex.join(f"{k}={format_value(v)}" for k, v in pairs())
+    keys = {
+        "proxies": "params",
+        "spaces": name,
+        "truth": "train",
+        "data": f"PATH/TO/{plan.data.name}" if plan.data.is_users else plan.data.name,
+        "architectures": (not settings.get("budget") and settings["architectures"])
+        or len(space.architectures),
+    }
+    keys |= {key: settings[key] for key in ("seed", "truth_repeats")}
+    optional = "skip", "image_size", "mirror", "trained_weights"
+    keys |= {key: settings[key] for key in optional if settings.get(key)}
+    for owner in (name, REFERENCE):
+        keys |= {f"{owner}.{key}": value for key, value in settings[owner].items()}
+    return format_command(RUN, keys)

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Request
+from harness.experiment.lifecycle import Experiment
 from harness.experiment.study import requests_of
 from harness.plan.model import Plan
-from harness.plan.sizes import PILOT, Counts, counts_within, total_seconds
-from harness.settings.config import Config
+from harness.plan.sizes import PILOT, counts_within, total_seconds
 from harness.settings.models import StudySettings
 from harness.support.console import log
 from harness.support.text import duration
@@ -19,17 +19,16 @@ RESERVE_SECONDS, RESERVE_SHARE = 45, 0.25
 """Starting the workers and drawing the report get this much, or this share of a short budget."""
 
 
-def fit_to_budget(
-    runner: Runner, largest: Plan, study: Config[StudySettings], budget: float
-) -> tuple[dict[str, Counts], list[str]]:
-    """Each space's counts, and a note if they overrun.
+def fit_to_budget(experiment: Experiment[StudySettings], largest: Plan, budget: float) -> Plan:
+    """The part of the largest plan that fills the time.
 
     Stored results count at their cost, so that the same command plans the same study again.
     """
+    runner = experiment.runner
     log(f"Timing each proxy on {PILOT} architectures, to fit the study into {duration(budget)}.")
     pilot = [
         replace(request, architectures=request.architectures[:PILOT])
-        for request in requests_of(largest, study)
+        for request in requests_of(largest, experiment.config)
     ]
     runner.evaluate(pilot)
     costs: dict[str, dict[str, float]] = {name: {} for name in largest.spaces}
@@ -43,12 +42,13 @@ def fit_to_budget(
     work = runner.pool.size * (budget - min(RESERVE_SECONDS, RESERVE_SHARE * budget))
     most = {name: len(space.architectures) for name, space in largest.spaces.items()}
     counts = counts_within(work, costs, training, most)
-    if (needed := total_seconds(counts, costs, training)) <= work:
-        return counts, []
-    return counts, [
-        f"The budget of {duration(budget)} is too short. Even {PILOT} architectures take "
-        f"{duration(needed / runner.pool.size)}, so the study has only those."
-    ]
+    plan = experiment.plan(counts)
+    if (needed := total_seconds(counts, costs, training)) > work:
+        plan.notes.append(
+            f"The budget of {duration(budget)} is too short. Even {PILOT} architectures take "
+            f"{duration(needed / runner.pool.size)}, so the study has only those."
+        )
+    return plan
 
 
 def _seconds_each(runner: Runner, request: Request) -> float:

@@ -1,23 +1,20 @@
 """One space's sample with its ground truth, on which any proxies can be tried."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from harness.analyse.evidence import Evidence
-from harness.contracts import InputError, Proxy
-from harness.evaluate.runner import Runner
-from harness.evaluate.scores import count_crashes, reference_rows
-from harness.evaluate.tasks import Request
+from harness.contracts import InputError, Neutral
+from harness.evaluate.scores import reference_rows
+from harness.experiment.lifecycle import Experiment
 from harness.experiment.study import gather_evidence, requests_of
-from harness.plan.model import DataFacts, Plan
-from harness.plan.planner import make_plan, proxy_plans
+from harness.experiment.truth import TableTruth
+from harness.plan.planner import proxy_plans
 from harness.plan.sample import families, is_file, shuffled
 from harness.settings.config import RUN, Config
 from harness.settings.models import StudySettings
+from harness.settings.values import format_command
 
 HELD_OUT = "held-out.txt"
 MIN_SIDE = 4
@@ -27,20 +24,22 @@ MIN_SIDE = 4
 class HeldOutStudy:
     """Tuning and calibration both learn on a part of the sample, and test on the rest."""
 
-    def __init__(self, study: Config[StudySettings], runner: Runner) -> None:
-        self.space_name = study.only_space()
-        if study.settings.truth == "none":
+    def __init__(self, experiment: Experiment[StudySettings]) -> None:
+        self.space_name, settings = experiment.config.only_space(), experiment.settings
+        if experiment.config.truth.kind == "none":
             raise InputError("this command learns from ground truth, so truth=none won't do")
-        self.plan, self.study = make_plan(study, DataFacts.of(runner.dataset), {}, runner.identify)
+        self.plan = experiment.plan()
+        self.config, self.runner = experiment.config, experiment.runner
         self.sample = self.plan.spaces[self.space_name]
-        self.runner = runner
-        table = self.sample.table
+        self.truth = TableTruth(self.sample.table) if self.sample.table else experiment.truth
+        fitted = set().union(*self.sample.fitted.values())
         self.architectures = [
-            text for text in self.sample.architectures if not table or text in table.accuracy
+            text
+            for text in self.sample.architectures
+            if text not in fitted and self.truth.covers([text])
         ]
-        if is_file(study.settings.architectures):  # which may be sorted by size or accuracy
-            seed = study.settings.seed
-            self.architectures = shuffled(self.architectures, self.sample.lineage, seed)
+        if is_file(settings.architectures):  # which may be sorted by size or accuracy
+            self.architectures = shuffled(self.architectures, self.sample.lineage, settings.seed)
 
     def split(self, count: int, start: float = 0) -> tuple[list[str], list[str]]:
         """At least `count` architectures in whole lineages, and the others.
@@ -66,24 +65,9 @@ class HeldOutStudy:
             )
         return first, rest
 
-    def measure(
-        self, name: str, proxy: Proxy, architectures: Sequence[str]
-    ) -> tuple[pd.DataFrame, int]:
-        """One proxy's scores at its last checkpoint, with the truth, and how many crashed."""
-        plan, evidence = self._measured(replace(self.study, proxies={name: proxy}), architectures)
-        references = reference_rows(plan, self.runner.store, plan.spaces[self.space_name])
-        last = evidence.scores.proxy == plan.proxies[name].labels()[-1]
-        return evidence.scores[last], evidence.crashed - count_crashes(references)
-
-    def keys_of(self, name: str, proxy: Proxy, architectures: Sequence[str]) -> list[str]:
-        """The keys under which these scores are stored."""
-        space = self.space_name, self.study.spaces[self.space_name]
-        request = Request(space, (name, proxy), architectures, self.plan.seeds)
-        return [task.key for task in self.runner.tasks(request)]
-
     def whole(self) -> Evidence:
         """The study on both sides of the split."""
-        return self._measured(self.study, self.architectures)[1]
+        return self._evidence(self.config, self.architectures)
 
     def training_seconds(self, architectures: Sequence[str]) -> float | None:
         """What these architectures took to train, if they were trained here."""
@@ -91,9 +75,11 @@ class HeldOutStudy:
         rows = reference_rows(self.plan, self.runner.store, sample)
         return sum(row["seconds"] or 0.0 for row in rows) if rows else None
 
-    def held_out(self, study: Config[StudySettings], unseen: Sequence[str], file: Path) -> Evidence:
+    def held_out(
+        self, config: Config[StudySettings], unseen: Sequence[str], file: Path
+    ) -> Evidence:
         """The study's proxies on the held-out side, which `run` takes from this study file."""
-        _, evidence = self._measured(study, unseen)
+        evidence = self._evidence(config, unseen)
         heading = f"Space {self.space_name}"
         sample = f"{self.sample.sample}; these are the {len(unseen)} held out"
         facts = {**evidence.method[heading], "Architectures": sample}
@@ -101,7 +87,7 @@ class HeldOutStudy:
         return replace(
             evidence,
             method={**evidence.method, heading: facts},
-            command=f"{RUN} {shlex.quote(str(file))}" if evidence.command else "",
+            command=format_command(RUN, {}, file) if evidence.command else "",
             available={name: rows - seen for name, rows in evidence.available.items()},
         )
 
@@ -109,31 +95,28 @@ class HeldOutStudy:
         self, seen: list[str], unseen: list[str], out: Path, stage: Path
     ) -> dict[str, object]:
         """The keys that make `run` take the held-out side. A file's is listed in a new one."""
-        settings, whole = self.study.settings, self.sample.architectures
+        settings, whole = self.config.settings, self.sample.architectures
         shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
+        shared |= {"kernels", "mirror", "trained_weights"} - Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
-        if not settings.kernels:
-            keys["kernels"] = False
         if is_file(settings.architectures):
             (stage / HELD_OUT).write_text("".join(f"{text}\n" for text in unseen), encoding="utf-8")
             keys["architectures"] = str(out / HELD_OUT)
         else:
             used = max(map(whole.index, seen)) + 1
             keys |= {"architectures": len(whole) - used, "skip": settings.skip + used}
-        own = self.study.asked.get(self.space_name, {})
-        space = self.study.spaces[self.space_name].model_dump(mode="json", include=set(own))
-        if settings.truth == "train":
+        own = self.config.asked.get(self.space_name, {})
+        space = self.config.spaces[self.space_name].model_dump(mode="json", include=set(own))
+        if self.config.truth.trains:
             keys["truth_repeats"] = settings.truth_repeats
-            keys["reference"] = self.study.reference.model_dump(mode="json")
+            keys["reference"] = self.config.reference.model_dump(mode="json")
         return keys | ({self.space_name: space} if space else {})
 
-    def _measured(
-        self, study: Config[StudySettings], architectures: Sequence[str]
-    ) -> tuple[Plan, Evidence]:
+    def _evidence(self, config: Config[StudySettings], architectures: Sequence[str]) -> Evidence:
         sample = self.sample.model_copy(update={"architectures": list(architectures)})
-        proxies = proxy_plans(study, self.runner.identify)
+        proxies = proxy_plans(config, self.runner.identify)
         plan = self.plan.model_copy(
             update={"spaces": {self.space_name: sample}, "proxies": proxies}
         )
-        self.runner.evaluate(requests_of(plan, study))
-        return plan, gather_evidence(plan, self.runner.store, study.proxies)
+        self.runner.evaluate(requests_of(plan, config))
+        return gather_evidence(plan, self.runner.store, config.proxies)

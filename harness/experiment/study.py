@@ -1,7 +1,6 @@
-"""A plan and its stored results, as the evidence that a report is made from."""
+"""A planned study: what it asks of the runner, and its stored results as evidence."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -24,39 +23,26 @@ from harness.settings.models import SampleSettings, StudySettings
 from harness.settings.values import format_command, validate
 from harness.support.files import save_json
 
-TIMER = "latency"
-"""The name under which latencies are stored."""
 
-
-def requests_of(plan: Plan, study: Config[StudySettings]) -> list[Request]:
+def requests_of(plan: Plan, config: Config[StudySettings]) -> list[Request]:
     """Every score and reference training that the plan needs."""
     requests = []
     for name, own in plan.spaces.items():
-        space = name, study.spaces[name]
+        space = name, config.spaces[name]
         for label, proxy in plan.proxies.items():
-            named = proxy.identity.name, study.proxies[label]
+            named = proxy.identity.name, config.proxies[label]
             requests.append(Request(space, named, own.scored_by(label), plan.seeds, label))
-        requests.append(reference_request(study, name, own.architectures))
+        requests.append(reference_request(config, name, own.architectures))
     return requests
 
 
 def reference_request(
-    study: Config[SampleSettings], space_name: str, architectures: Sequence[str]
+    config: Config[SampleSettings], space_name: str, architectures: Sequence[str]
 ) -> Request:
     """The full trainings of these architectures. There are none without `truth=train`."""
-    space, reference = (space_name, study.spaces[space_name]), (REFERENCE, study.reference)
-    seeds = range(study.settings.truth_repeats if study.settings.truth == "train" else 0)
+    space, reference = (space_name, config.spaces[space_name]), (REFERENCE, config.reference)
+    seeds = range(config.settings.truth_repeats if config.truth.trains else 0)
     return Request(space, reference, architectures, seeds, is_reference=True)
-
-
-def timer(batch: int = 1) -> tuple[str, Proxy]:
-    """The named proxy that measures latency. Its score is minus the milliseconds."""
-    return TIMER, validate(registry.proxies().load(registry.LATENCY_TARGET), {"batch": batch})
-
-
-def one_at_a_time(request: Request) -> list[Request]:
-    """A request for each architecture, so that no other worker slows a measured latency."""
-    return [replace(request, architectures=[text]) for text in request.architectures]
 
 
 def gather_evidence(

@@ -3,6 +3,9 @@
 import shlex
 from typing import Any
 
+WITHOUT_KERNELS = " kernels=false"
+"""How version 1 ended the `source` of a proxy that ran on plain torch."""
+
 
 def upgrade_table(table: dict[str, Any]) -> dict[str, Any]:
     """Version 2 added `editions` and `seconds`, and version 3 `validation`. All may be empty."""
@@ -17,4 +20,9 @@ def upgrade_study(study: dict[str, Any]) -> dict[str, Any]:
     for space in study["spaces"].values():
         space["table"] = upgrade_table(space["table"]) if space.get("table") else None
         space["other_tables"] = list(map(upgrade_table, space.get("other_tables", ())))
+    learnt = [space.get("structure") for space in study["spaces"].values()]
+    for proxy in filter(None, [*study["proxies"].values(), study.get("reference"), *learnt]):
+        identity = proxy["identity"]
+        if (source := identity.get("source", "")).endswith(WITHOUT_KERNELS):
+            identity |= {"source": source.removesuffix(WITHOUT_KERNELS), "kernels": False}
     return study | {"format": 2}

@@ -11,6 +11,7 @@ from harness.settings.config import Config
 from harness.settings.models import (
     MAX_ARCHITECTURES,
     RunSettings,
+    SampleSettings,
     StudySettings,
 )
 from harness.tables.architectures import read_architectures
@@ -19,32 +20,35 @@ from harness.tables.formats import read_lines
 MAX_EVALUATIONS = 2_000_000
 
 
-def check_early(study: Config[StudySettings]) -> None:
+def check_early(config: Config[SampleSettings]) -> None:
     """Refuse a missing file, a file for several spaces, and a study that is too large."""
-    settings, listed = study.settings, is_file(study.settings.architectures)
-    study.check_sizes()
-    has_truth_file = study.truth.kind == "file"
-    if len(study.spaces) > 1 and (has_truth_file or listed):
-        file = settings.truth if has_truth_file else settings.architectures
-        raise InputError(f"{file} describes one space, but this study has {len(study.spaces)}")
-    check_truth(study.truth, study.spaces.values())
-    if isinstance(settings.architectures, int) and not has_budget(settings):
-        check_evaluations(study, settings.architectures * len(study.spaces))
-    elif listed:
-        path, (space,) = Path(str(settings.architectures)).expanduser(), study.spaces.values()
-        check_evaluations(study, _count_listed(path, space))
+    settings, truth, spaces = config.settings, config.truth, config.spaces
+    config.check_sizes()
+    if len(truth.names) > 1 and not isinstance(settings, RunSettings):
+        raise InputError(f"truth={truth.text} lists several tables, which only `run` takes")
+    if not (truth.can_grow and settings.awaits_results):
+        check_truth(truth, spaces.values())
+    wanted = settings.architectures if isinstance(settings, StudySettings) else None
+    if len(spaces) > 1 and (truth.kind == "file" or is_file(wanted)):
+        file = truth.text if truth.kind == "file" else wanted
+        raise InputError(f"{file} describes one space, but this study has {len(spaces)}")
+    if isinstance(wanted, int) and not has_budget(settings):
+        check_evaluations(config, wanted * len(spaces))
+    elif is_file(wanted):
+        path, (space,) = Path(str(wanted)).expanduser(), spaces.values()
+        check_evaluations(config, _count_listed(path, space))
 
 
-def has_budget(settings: StudySettings) -> bool:
+def has_budget(settings: SampleSettings) -> bool:
     """Whether a time decides the study's size."""
     return isinstance(settings, RunSettings) and settings.budget is not None
 
 
-def check_evaluations(study: Config[StudySettings], architectures: int) -> None:
+def check_evaluations(config: Config[Any], architectures: int) -> None:
     """Refuse a study that would make too many evaluations of this many architectures."""
-    settings = study.settings
-    trainings = settings.truth_repeats if study.truth.trains else 0
-    count = architectures * (len(study.proxies) * settings.repeats + trainings)
+    settings = config.settings
+    trainings = settings.truth_repeats if config.truth.trains else 0
+    count = architectures * (len(config.proxies) * settings.repeats + trainings)
     if count > MAX_EVALUATIONS:
         raise InputError(
             f"this study has {count:,} evaluations, and the limit is {MAX_EVALUATIONS:,}. "

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
+from harness.contracts import Neutral
 from harness.plan.model import Plan
 from harness.plan.sample import is_file
+from harness.settings.models import RunnerSettings
 from harness.settings.sources import VARY, flatten
 from harness.settings.values import format_value
 from harness.support.text import shorten
@@ -25,8 +27,6 @@ class Definition(BaseModel):
     fingerprint: str = ""
     counts: dict[str, int] = {}
     """Each proxy's architectures."""
-    in_effect: list[str] = Field([], exclude=True)
-    """The built-in spaces' settings that are not neutral. A release may have lacked one."""
 
     @classmethod
     def of(
@@ -43,7 +43,7 @@ class Definition(BaseModel):
         defaults = [
             f"{name}.{key}" for name in given for key in settings[name] if key not in given[name]
         ]
-        flat = flatten({"kernels": True, **kept})
+        flat = flatten(Neutral.values_of(RunnerSettings()) | kept)
         return cls(settings=flat, defaults=defaults, fingerprint=fingerprint)
 
     @classmethod
@@ -51,16 +51,13 @@ class Definition(BaseModel):
         """With families and the default sample spelt out, so that growth can be seen."""
         settings: dict[str, Any] = dict(plan.settings)
         settings |= {"proxies": list(plan.proxies), "spaces": list(plan.spaces)}
-        if models := [name for space in plan.spaces.values() for name in space.identity.members]:
-            settings["listed_models"] = models
         if not is_file(settings["architectures"]):
             settings["architectures"] = "a sample"
         definition = cls.of(settings, plan.given, plan.data.fingerprint, ignoring)
-        for name, space in plan.spaces.items():
-            if not space.identity.source:
-                definition.in_effect += [f"{name}.{key}" for key in space.identity.settings]
         for label in plan.proxies:
-            definition.counts[label] = max(len(s.scored_by(label)) for s in plan.spaces.values())
+            definition.counts[label] = max(
+                space.counts.get(label, len(space.architectures)) for space in plan.spaces.values()
+            )
         return definition
 
     def conflict_with(self, earlier: "Definition") -> str:
@@ -73,11 +70,6 @@ class Definition(BaseModel):
             if key not in unimportant and not _includes(key, now, before):
                 old, new = (shorten(format_value(value), 80) for value in (before, now))
                 return f"it has {key}={old}, and this one has {key}={new}"
-        described = {key.rpartition(".")[0] for key in earlier.settings}
-        for key in self.in_effect:
-            is_new = key in self.settings and key not in earlier.settings
-            if is_new and key.rpartition(".")[0] in described:
-                return f"it has no {key}, and this one has {key}={format_value(self.settings[key])}"
         # Equal budgets may give other sizes with other workers, and have been compared above.
         if earlier.counts and not ("budget" in earlier.settings and "budget" in self.settings):
             least, fewest = (

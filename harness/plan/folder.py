@@ -1,28 +1,26 @@
 """An output folder, in which no command overwrites the user's file or another study."""
 
-import hashlib
 import os
 import shutil
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, field_validator
 
 from harness.contracts import InputError
+from harness.migrations.folders import unrecorded_contents, upgrade_contents
 from harness.plan.definition import Definition
-from harness.plan.model import Plan
-from harness.plan.truth import trained_table_name
-from harness.settings.config import Config
-from harness.settings.sources import read_study
 from harness.support.files import load_json, relative, save_json
 
 FILE_NAME = ".contents.json"
-SEARCH_JUDGING_KEYS = ("truth", "truth_repeats", "baseline", "reference")
-"""They decide how a search is judged, and not what it finds."""
+LOCK_SECONDS = 10
+"""A killed training's decoding workers hold its lock for up to 5 seconds more."""
+STAGE = ".unfinished"
 
 _REPORTS = ("report.html", "report.md")
 _STUDY = (*_REPORTS, "scores.csv", "fidelity.csv", "fidelity.tex", "retention.csv", "verdict.json")
@@ -38,56 +36,40 @@ class Outputs:
     """Written together, at the end."""
     ongoing: tuple[str, ...] = ()
     """Written as the work goes on, so that it can resume."""
-    markers: tuple[str, ...] = field(kw_only=True)
-    """Together, they identify a folder that has no record."""
 
 
-# A folder without a record belongs to the first command whose markers it has.
 OUTPUTS = {
-    "run": Outputs("study", (*_STUDY, "learnt.csv"), ("study.json",), markers=("study.json",)),
-    "search": Outputs("search", (*_REPORTS, *_SEARCH), ("search.json",), markers=("search.json",)),
+    "run": Outputs("study", (*_STUDY, "learnt.csv"), ("study.json",)),
+    "search": Outputs("search", (*_REPORTS, *_SEARCH), ("search.json",)),
     "train": Outputs(
         "training run",
         (*_REPORTS, "train.json"),
         ("checkpoint.pt", "curve.csv", "weights.pt", "model.pt2"),
-        markers=("checkpoint.pt",),
     ),
     "tune": Outputs(
-        "tuning",
-        (*_STUDY, "trials.csv", "best.toml", "held-out.txt"),
-        ("optuna.journal",),
-        markers=("optuna.journal",),
+        "tuning", (*_STUDY, "trials.csv", "best.toml", "held-out.txt"), ("optuna.journal",)
     ),
     "calibrate": Outputs(
-        "calibration",
-        (*_STUDY, "combined.json", "combined.toml", "curve.csv", "held-out.txt"),
-        markers=("combined.json",),
+        "calibration", (*_STUDY, "combined.json", "combined.toml", "curve.csv", "held-out.txt")
     ),
     "select": Outputs(
-        "selection",
-        (*_REPORTS, "picks.csv", "curve.csv", "next.txt"),
-        ("selection.json",),
-        markers=("selection.json",),
+        "selection", (*_REPORTS, "picks.csv", "curve.csv", "next.txt"), ("selection.json",)
     ),
-    "simulate": Outputs(
-        "simulation",
-        (*_REPORTS, "simulation.csv"),
-        markers=("simulation.csv", "report.html"),
-    ),
-    "correlate": Outputs(
-        "study of a table", _STUDY, markers=("fidelity.tex", "fidelity.csv", "report.html")
-    ),
+    "simulate": Outputs("simulation", (*_REPORTS, "simulation.csv")),
+    "correlate": Outputs("study of a table", _STUDY),
 }
 
 
 class Contents(BaseModel):
     """The contents of `.contents.json`."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     command: str
     definition: Definition = Definition()
-    files: dict[str, str] = {}
-    """Each finished file, with its hash if an edit by the user is to be protected."""
+    files: list[str] = []
+    """The finished files."""
+    missing: int = 0
+    """How much of the work they lack, if they are partial."""
     store: str = ""
     results: list[str] = []
     """The keys that it used. A `run` has them in its `study.json`."""
@@ -101,7 +83,7 @@ class Contents(BaseModel):
 
     @field_validator("files")
     @classmethod
-    def _inside_the_folder(cls, files: dict[str, str]) -> dict[str, str]:
+    def _inside_the_folder(cls, files: list[str]) -> list[str]:
         if any(Path(name).anchor or ".." in Path(name).parts for name in files):
             raise ValueError("a file is outside the folder")
         return files
@@ -112,53 +94,19 @@ class Contents(BaseModel):
         return [name for name in names if (out / name).is_file()]
 
 
-def file_hash(path: Path) -> str:
-    """Line endings don't count, since git may change them."""
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-
 def read_contents(out: Path) -> Contents | None:
     """What the folder holds, or None if it has no results."""
-    if (out / FILE_NAME).exists():
-        contents = load_json(Contents, out / FILE_NAME, "a folder's record")
-        if contents.present(out):
-            return contents
-    for command, outputs in OUTPUTS.items():
-        if all((out / marker).exists() for marker in outputs.markers):
-            files = dict.fromkeys(_unrecorded_files(out, command), "")
-            definition = _unrecorded_definition(out, command)
-            return Contents(command=command, definition=definition, files=files)
-    return None
+    if (file := out / FILE_NAME).exists():
+        contents = load_json(Contents, file, "a folder's record", partial(upgrade_contents, out))
+        return contents if contents.present(out) else None
+    if (found := unrecorded_contents(out)) is None:
+        return None
+    found["files"] += OUTPUTS[found["command"]].finished
+    return Contents.model_validate(found)
 
 
-def _unrecorded_files(out: Path, command: str) -> Iterator[str]:
-    yield from OUTPUTS[command].finished
-    if command == "run" and (plan := Plan.load(out / "study.json")).reference:
-        yield from map(trained_table_name, plan.spaces)
-    if (listing := out / "figures" / ".written").exists():
-        names = [*listing.read_text(encoding="utf-8").split(), listing.name]
-        yield from (f"figures/{Path(name).name}" for name in names)
-
-
-def _unrecorded_definition(out: Path, command: str) -> Definition:
-    """As much as the folder's own files tell."""
-    if command == "run":
-        return Definition.of_plan(Plan.load(out / "study.json"))
-    if command == "search":
-        settings = read_study(out / "search.json")["settings"]
-        return Definition.of(settings, {}, "", SEARCH_JUDGING_KEYS)
-    for name, own in (("best.toml", {"proxies"}), ("combined.toml", set())):
-        if name in OUTPUTS[command].finished and (out / name).exists():
-            shared = {"spaces", "data", "preset", "seed", "truth", *own}
-            return Definition(
-                settings={k: v for k, v in read_study(out / name).items() if k in shared}
-            )
-    return Definition()
-
-
-LOCK_SECONDS = 10
-"""A killed training's decoding workers hold its lock for up to 5 seconds more."""
-STAGE = ".unfinished"
+class WouldLoseResults(InputError):
+    """The folder's files have results that their replacements lack."""
 
 
 class Folder:
@@ -171,11 +119,6 @@ class Folder:
         self.contents = Contents(command=command)
         check_writable(path)
         self._checked_contents()
-
-    @classmethod
-    def of(cls, study: Config[Any], command: str, ignoring: Container[str] = ()) -> "Folder":
-        """The folder of a study. By default, those that differ only in ignored keys share one."""
-        return cls(study.out(command, ignoring), command, study.settings.out is None)
 
     def check(self, definition: Definition, also_writing: Iterable[str] = ()) -> Contents | None:
         """Refuse a study that would replace another. Returns what the folder holds."""
@@ -211,8 +154,15 @@ class Folder:
         self.contents.store, self.contents.results = relative(store, self.path), sorted(keys)
 
     @contextmanager
-    def replacing(self) -> Iterator[Path]:
-        """An empty folder, whose files then take the place of the earlier ones together."""
+    def replacing(self, missing: int = 0) -> Iterator[Path]:
+        """An empty folder, whose files then take the place of the earlier ones together.
+
+        Files that lack some of the work never replace those that lack less.
+        """
+        earlier = self._checked_contents()
+        if earlier and earlier.files and missing > earlier.missing:
+            raise WouldLoseResults(f"{self.path} has a fuller report, which is kept")
+        self.contents.missing = missing
         stage = self.path / STAGE
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir()
@@ -225,17 +175,16 @@ class Folder:
     def _replace_with(self, stage: Path) -> None:
         names = [path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file()]
         earlier = self._checked_contents(names)
-        hashes = {name: self._hash(stage, name) for name in sorted(names)}
-        stale = (earlier.files.keys() if earlier else set()) - {*names, *self.outputs.ongoing}
+        stale = set(earlier.files if earlier else ()) - {*names, *self.outputs.ongoing}
         # If this process is killed below, the next finds every file to be its own.
-        self.contents.files = dict.fromkeys([*names, *stale], "")
+        self.contents.files = [*names, *stale]
         save_json(self.contents, self.path / FILE_NAME)
         try:
             self._move(stage, names, stale)
         except KeyboardInterrupt:
             self._move(stage, names, stale)
             raise
-        self.contents.files = hashes
+        self.contents.files = sorted(names)
         save_json(self.contents, self.path / FILE_NAME)
 
     def _move(self, stage: Path, names: Iterable[str], stale: Iterable[str]) -> None:
@@ -246,30 +195,18 @@ class Folder:
                 (self.path / name).parent.mkdir(exist_ok=True)
                 (stage / name).replace(self.path / name)
 
-    def _hash(self, stage: Path, name: str) -> str:
-        is_redrawn = (
-            name.startswith(("report.", "figures/", "next.")) or name in self.outputs.ongoing
-        )
-        return "" if is_redrawn else file_hash(stage / name)
-
     def _checked_contents(self, also_writing: Iterable[str] = ()) -> Contents | None:
         earlier = read_contents(self.path)
-        held = earlier.command if earlier else self.command
-        if "fidelity.csv" not in OUTPUTS[held].finished and (self.path / "fidelity.csv").exists():
-            held = "run"
-        if held != self.command:
+        if earlier and earlier.command != self.command:
             raise InputError(
-                f"{self.path} holds a {OUTPUTS[held].noun}, whose report would be lost. "
-                "Choose another out=."
+                f"{self.path} holds a {OUTPUTS[earlier.command].noun}, whose report would be "
+                "lost. Choose another out=."
             )
-        own = dict.fromkeys(self.outputs.ongoing, "") | earlier.files if earlier else {}
-        for name in sorted({*self.outputs.finished, *self.outputs.ongoing, *also_writing, *own}):
-            if not (path := self.path / name).exists():
-                continue
-            if name not in own or (own[name] and own[name] != file_hash(path)):
-                whose = "was edited" if name in own else "was not written by this command"
+        own = {*self.outputs.ongoing, *earlier.files} if earlier else set()
+        for name in sorted({*self.outputs.finished, *self.outputs.ongoing, *also_writing} - own):
+            if (path := self.path / name).exists():
                 raise InputError(
-                    f"{path} {whose}, and would be overwritten. "
+                    f"{path} was not written by this command, and would be overwritten. "
                     "Choose another out=, or move that file."
                 )
         return earlier

@@ -126,6 +126,8 @@ class SpacePlan(BaseModel):
     """Where the table describes other data, or another version or size of the space."""
     counts: dict[str, int] = {}
     """The proxies that score only the sample's first architectures, and how many."""
+    fitted: dict[str, list[str]] = {}
+    """The architectures that a proxy has learnt from. They would flatter it, and get no score."""
     available: int | None = None
     """The architectures that its table could give."""
     fixed_count: int | None = None
@@ -147,7 +149,8 @@ class SpacePlan(BaseModel):
 
     def scored_by(self, label: str) -> list[str]:
         """The architectures of one proxy. The references have all."""
-        return self.architectures[: self.counts.get(label)]
+        fitted = set(self.fitted.get(label, ()))
+        return [text for text in self.architectures[: self.counts.get(label)] if text not in fitted]
 
 
 class Plan(BaseModel):

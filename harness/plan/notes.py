@@ -1,7 +1,7 @@
 """What a report has to say of its plug-ins."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.contracts import Proxy, Space
@@ -18,17 +18,10 @@ class Calibrated(Proxy):
         """Sentences, without their subject, on why it may not suit these."""
 
 
-def caveats(
-    name: str, proxy: Proxy, space: str, data: DataFacts, architectures: Sequence[str] = ()
-) -> Iterator[str]:
-    """Why its scores on this space, data and sample may mislead."""
-    if seen := len(set(proxy.fitted_on()) & set(architectures)):
-        yield (
-            f"{name} was fitted on {seen} of these {len(architectures):,} {space} "
-            "architectures, which flatters it. Leave them out with skip=."
-        )
+def on_calibration(label: str, proxy: Proxy, space: str, data: DataFacts) -> Iterator[str]:
+    """Why a proxy that was learnt elsewhere may not suit this space and data."""
     if isinstance(proxy, Calibrated):
-        yield from (f"{name} {caveat}" for caveat in proxy.caveats(space, data))
+        yield from (f"{label} {caveat}" for caveat in proxy.caveats(space, data))
 
 
 def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:

@@ -10,12 +10,11 @@ import numpy as np
 from harness import registry
 from harness.contracts import InputError, Proxy, Space, Table
 from harness.data.downloads import Unavailable
-from harness.plan import notes as fitting
 from harness.plan import sample, truth
 from harness.plan.checks import check_evaluations, has_budget
 from harness.plan.keys import Identify, Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
-from harness.plan.notes import on_proxies, on_space
+from harness.plan.notes import on_calibration, on_proxies, on_space
 from harness.plan.sizes import Counts, default_counts
 from harness.registry import REFERENCE
 from harness.settings.config import Config
@@ -26,7 +25,7 @@ S = TypeVar("S", bound=StudySettings)
 
 
 def make_plan(
-    study: Config[S],
+    config: Config[S],
     data: DataFacts,
     pinned: dict[str, SpacePlan],
     identify: Identify = Identity.of,
@@ -37,17 +36,17 @@ def make_plan(
     `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
     `counts` holds each space's sizes under a budget. Without them, its plan is the largest one.
     """
-    settings = study.settings
-    study.check_sizes()
+    settings = config.settings
+    config.check_sizes()
     spaces, plans, notes = {}, {}, []
-    for name, space in study.spaces.items():
+    for name, space in config.spaces.items():
         try:
             if name in pinned:
                 plans[name] = _repinned(pinned[name], name, space, data, identify)
                 spaces[name] = space
             else:
-                sizes = counts[name] if counts else _default_counts(study, data)
-                spaces[name], plans[name] = _plan_space(study, name, space, data, identify, sizes)
+                sizes = counts[name] if counts else _default_counts(config, data)
+                spaces[name], plans[name] = _plan_space(config, name, space, data, identify, sizes)
         except (Unavailable, truth.NoTable) as error:
             if "all" not in map(str.lower, settings.spaces):
                 raise
@@ -55,36 +54,52 @@ def make_plan(
     if not plans:
         raise InputError(" ".join(notes))
     if counts or not has_budget(settings):  # a budget's largest plan is never run
-        check_evaluations(study, sum(len(plan.architectures) for plan in plans.values()))
-    for (name, proxy), (where, own) in product(study.proxies.items(), plans.items()):
-        notes += fitting.caveats(name, proxy, where, data, own.scored_by(name))
-    notes += on_proxies(study.proxies)
+        check_evaluations(config, sum(len(plan.architectures) for plan in plans.values()))
+    for (label, proxy), (name, own) in product(config.proxies.items(), plans.items()):
+        notes += on_calibration(label, proxy, name, data)
+        if own.table or config.truth.trains:
+            notes += _leave_out_fitted(label, proxy, own)
+    notes += on_proxies(config.proxies)
     for name, own in plans.items():
-        notes += on_space(spaces[name], own.identity, study.proxies)
-    study, trains = replace(study, spaces=spaces), study.truth.trains
-    reference = ProxyPlan.of(identify(REFERENCE, study.reference), study.reference)
+        notes += on_space(spaces[name], own.identity, config.proxies)
+    config, trains = replace(config, spaces=spaces), config.truth.trains
+    reference = ProxyPlan.of(identify(REFERENCE, config.reference), config.reference)
     plan = Plan(
-        settings=study.as_settings(),
-        given=study.given(),
+        settings=config.as_settings(),
+        given=config.given(),
         data=data,
         spaces=plans,
-        proxies=proxy_plans(study, identify),
-        seeds=list(range(settings.seed, settings.seed + settings.repeats)),
+        proxies=proxy_plans(config, identify),
+        seeds=settings.seeds,
         reference=reference if trains else None,
         reference_seeds=list(range(settings.truth_repeats)) if trains else [],
         notes=notes,
-        keys=study.as_keys(),
+        keys=config.as_keys(),
     )
     plan.versus = _rival_row(settings.versus, plan.proxies) if settings.versus else ""
-    return plan, study
+    return plan, config
 
 
-def proxy_plans(study: Config[S], identify: Identify) -> dict[str, ProxyPlan]:
+def proxy_plans(config: Config[S], identify: Identify) -> dict[str, ProxyPlan]:
     """The plan of each of the study's proxies, by label."""
     return {
-        label: ProxyPlan.of(identify(study.names[label], proxy), proxy, label)
-        for label, proxy in study.proxies.items()
+        label: ProxyPlan.of(identify(config.names[label], proxy), proxy, label)
+        for label, proxy in config.proxies.items()
     }
+
+
+def _leave_out_fitted(label: str, proxy: Proxy, space: SpacePlan) -> Iterator[str]:
+    if not (known := set(proxy.fitted_on())):
+        return
+    sample = space.architectures[: space.counts.get(label)]
+    space.fitted = space.fitted | {label: [text for text in sample if text in known]}
+    if not space.scored_by(label):
+        raise InputError(
+            f"{label} has learnt from all {len(sample):,} of these architectures, so none can "
+            "test it. Choose others with skip= or architectures=."
+        )
+    if fitted := len(space.fitted[label]):
+        yield f"{label} has learnt from {fitted:,} of the architectures, and is judged on the rest."
 
 
 def _rival_row(versus: str, proxies: dict[str, ProxyPlan]) -> str:
@@ -97,34 +112,34 @@ def _rival_row(versus: str, proxies: dict[str, ProxyPlan]) -> str:
     return row
 
 
-def _default_counts(study: Config[StudySettings], data: DataFacts) -> Counts:
+def _default_counts(config: Config[StudySettings], data: DataFacts) -> Counts:
     """Only `run` gives proxies different samples, and only where their truth costs nothing."""
-    settings = study.settings
+    settings = config.settings
     is_free = (
-        isinstance(settings, RunSettings) and not settings.budget and study.truth.kind == "table"
+        isinstance(settings, RunSettings) and not settings.budget and config.truth.kind == "table"
     )
     if is_free and settings.architectures is None:
-        return default_counts(study.proxies, data.train, settings.default_count)
+        return default_counts(config.proxies, data.train, settings.default_count)
     return {}
 
 
 def _plan_space(
-    study: Config[StudySettings],
+    config: Config[StudySettings],
     name: str,
     space: Space[Any],
     data: DataFacts,
     identify: Identify,
     counts: Counts,
 ) -> tuple[Space[Any], SpacePlan]:
-    settings = study.settings
-    found, notes = truth.find_tables(study.truth, name, space, data)
+    settings = config.settings
+    found, notes = truth.find_tables(config.truth, name, space, data)
     table, other_tables = next(iter(found), None), found[1:]
-    space = truth.at_table_size(space, table, study.asked.get(name, {}))
+    space = truth.at_table_size(space, table, config.asked.get(name, {}))
     chosen = _sample(settings, name, space, table, max(counts.values(), default=None))
     texts = chosen.architectures
     available = len(table.accuracy) - settings.skip if table else None
     if table:
-        surely_fits = study.truth.kind == "table" and table.space_settings == space.identity()
+        surely_fits = config.truth.kind == "table" and table.space_settings == space.identity()
         if not surely_fits:  # reading a budget's 100,000 rows takes seconds
             _check_table_fits(name, space, texts)
         table = _restricted(table, texts)
@@ -143,7 +158,7 @@ def _plan_space(
         available=available,
         fixed_count=space.fixed_count(),
         notes=notes,
-        mismatches=_mismatches(name, space, tables, data, study.proxies.values()),
+        mismatches=_mismatches(name, space, tables, data, config.proxies.values()),
     )
 
 
@@ -194,6 +209,7 @@ def _repinned(
     tables = [_with_rows(table, name, space, data, plan.architectures) for table in plan.tables()]
     changes = {
         "identity": identify(name, space),
+        "fitted": {},
         "table": tables[0] if tables else None,
         "other_tables": tables[1:],
         "mismatches": _mismatches(name, space, tables, data),

@@ -29,6 +29,8 @@ def default_folder(command: str, definition: str, *spaces: str) -> Path:
 
 
 S = TypeVar("S", bound=RunnerSettings, covariant=True)
+NamedProxy = tuple[str, Proxy]
+NamedSpace = tuple[str, Space[Any]]
 
 PLACEMENT_KEYS = {"workers", "cluster", "device", "timeout", "out", "store"}
 """Keys that say where a study runs, and not what it is."""
@@ -131,12 +133,21 @@ class Config(Generic[S]):
                     f"{name} always has the space's full size.{advice if space.resizable else ''}"
                 )
 
+    def listed_models(self) -> list[str]:
+        """The names in its dictionaries of models."""
+        return [name for s in self.spaces.values() if isinstance(s, Models) for name in s.models]
+
+    def named(self, label: str) -> NamedProxy:
+        """The proxy under this label, with its name."""
+        return self.names[label], self.proxies[label]
+
     def within(self, spaces: Container[str]) -> "Config[S]":
         """The study on those of its spaces that are among these."""
         return replace(self, spaces={n: space for n, space in self.spaces.items() if n in spaces})
 
-    def out(self, command: str, ignoring: Container[str] = ()) -> Path:
-        """The output folder. Studies that differ only in the ignored keys share one."""
+    def out(self) -> Path:
+        """The output folder. By default, studies that differ only in flexible keys share one."""
+        command, ignoring = self.settings.command, self.settings.flexible_keys()
         settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
         # As in a key, a setting that was added later doesn't count while it changes nothing.
         proxies = {self.names[label]: proxy for label, proxy in self.proxies.items()}
@@ -145,9 +156,8 @@ class Config(Generic[S]):
                 neutral = Neutral.settings_of(plugin)
                 settings[name] = {k: v for k, v in settings[name].items() if k not in neutral}
         definition = json.dumps(settings, sort_keys=True)
-        for space in self.spaces.values():
-            if isinstance(space, Models):
-                definition += repr(sorted(space.models))
+        if models := self.listed_models():
+            definition += repr(sorted(models))
         if self.truth.given is not None:
             definition += repr(sorted(map(repr, self.truth.given.items())))
         return self.settings.out or default_folder(command, definition, *self.spaces)

@@ -52,6 +52,9 @@ class Settings(BaseModel):
 class RunnerSettings(Settings):
     """The keys of every command that evaluates architectures."""
 
+    command: ClassVar[str] = ""
+    """The command whose output folder it has, if it has one."""
+
     data: str = Field(
         "digits",
         min_length=1,
@@ -89,6 +92,10 @@ class RunnerSettings(Settings):
     out: UserPath | None = Field(None, description="Output folder (none: a new one under runs/)")
     store: UserPath = Field(DEFAULT_STORE, description="The file of stored results")
 
+    def flexible_keys(self) -> set[str]:
+        """The keys that may change while the work in one folder goes on."""
+        return set()
+
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:
@@ -119,6 +126,9 @@ class RunnerSettings(Settings):
 
 class SampleSettings(RunnerSettings):
     """The keys that choose architectures and their ground truth."""
+
+    awaits_results: ClassVar[bool] = False
+    """Whether a file of ground truth may be written after the command has begun."""
 
     truth: str = Field(
         "table",
@@ -165,6 +175,11 @@ class StudySettings(SampleSettings):
         None, description="A rival proxy. Every other gets its paired difference from it"
     )
 
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds of each proxy."""
+        return list(range(self.seed, self.seed + self.repeats))
+
     @field_validator("architectures")
     @classmethod
     def _count_or_name(cls, given: int | str | None) -> int | str | None:
@@ -177,6 +192,8 @@ class StudySettings(SampleSettings):
 
 class RunSettings(StudySettings):
     """The keys of `run`."""
+
+    command = "run"
 
     architectures: int | str | None = Field(
         None,

@@ -7,24 +7,19 @@ from typing import Any
 import pandas as pd
 
 from harness.analyse.evidence import Evidence
-from harness.calibration.learning import Fit, Learner, in_words, telling_features
+from harness.calibration.learning import Fit, Learner, TellingFeature, in_words, telling_features
 from harness.calibration.model import FILE_NAME, Part, Saved
 from harness.calibration.proxy import Combined
 from harness.commands.calibrate import report as views
-from harness.commands.calibrate.settings import CalibrateSettings
+from harness.commands.settings import CalibrateSettings
 from harness.contracts import InputError
-from harness.data.catalogue import load_dataset, with_named_data
 from harness.evaluate.devices import mixed_hardware_notes
-from harness.evaluate.runner import Runner
 from harness.experiment.held_out import MIN_SIDE, HeldOutStudy
-from harness.plan.checks import check_early
-from harness.plan.definition import Definition
-from harness.plan.folder import Folder
+from harness.experiment.lifecycle import Experiment
 from harness.plan.model import ProxyPlan
 from harness.registry import BASELINES, COMBINED, KINDS
 from harness.render.document import write_csv
 from harness.reporting.result import Result, publish, show
-from harness.settings.resolving import resolve
 from harness.settings.sources import write_study
 from harness.support.console import Console, log, say
 from harness.support.files import save_json
@@ -44,40 +39,30 @@ class CalibrationResult(Result):
 
 def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResult:
     """Calibrate on one space, and write the reports. The keywords are as for `run`."""
-    study = resolve(CalibrateSettings, file, with_named_data(keys))
-    settings = study.settings
-    if any(isinstance(proxy, Combined) for proxy in study.proxies.values()):
-        raise InputError("a combination can't be a part of another")
-    check_early(study)
-    folder = Folder.of(study, "calibrate")
-    with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
-        holdout = HeldOutStudy(study, runner)
+    with Experiment(CalibrateSettings, file, keys) as experiment:
+        settings, out = experiment.settings, experiment.folder.path
+        if any(isinstance(proxy, Combined) for proxy in experiment.config.proxies.values()):
+            raise InputError("a combination can't be a part of another")
+        holdout = HeldOutStudy(experiment)
         count = settings.calibration or min(DEFAULT_CALIBRATION, len(holdout.architectures) // 2)
         seen, unseen = holdout.checked_split("calibration", count)
-        with folder.claimed(Definition.of_plan(holdout.plan)):
-            log(f"Calibrating on {len(seen)} architectures, with {len(unseen)} held out.")
-            try:
-                learner = Learner(holdout.whole(), _candidates(holdout), settings.price)
-            except KeyboardInterrupt:
-                log("The finished evaluations are stored. The same command resumes.")
-                raise
-            runner.stop()
-            fit, curve = learner.fit(seen), _curve(holdout, learner, count, settings.splits)
-            evidence = _held_out(holdout, learner, fit, unseen, folder.path)
-            telling = telling_features(
-                fit.examples, fit.truth, _feature_words(holdout, learner, fit), fit.lineages
-            )
-            training = holdout.training_seconds(seen)
-            summary = views.Calibration(fit.parts, len(seen), training, curve, telling)
-            out = folder.path
-            folder.uses(settings.store, runner.keys)
-            with folder.replacing() as stage:
-                save_json(_saved(holdout, learner, fit, seen), stage / FILE_NAME)
-                keys = holdout.unseen_settings(seen, unseen, out, stage)
-                write_study({"proxies": [str(out / FILE_NAME)], **keys}, stage / STUDY_FILE)
-                write_csv(curve, stage / "curve.csv")
-                blocks, lead = list(views.blocks(summary)), views.lead(summary, evidence)
-                result = replace(publish(evidence, stage, blocks, lead), out=out)
+        experiment.claim(holdout.plan)
+        log(f"Calibrating on {len(seen)} architectures, with {len(unseen)} held out.")
+
+        learner = Learner(holdout.whole(), _candidates(holdout), settings.price)
+        experiment.runner.stop()
+        fit, curve = learner.fit(seen), _curve(holdout, learner, count, settings.splits)
+        evidence = _held_out(holdout, learner, fit, unseen, out)
+        training, telling = holdout.training_seconds(seen), _telling(holdout, learner, fit)
+        summary = views.Calibration(fit.parts, len(seen), training, curve, telling)
+
+        with experiment.publishing() as stage:
+            save_json(_saved(holdout, learner, fit, seen), stage / FILE_NAME)
+            keys = holdout.unseen_settings(seen, unseen, out, stage)
+            write_study({"proxies": [str(out / FILE_NAME)], **keys}, stage / STUDY_FILE)
+            write_csv(curve, stage / "curve.csv")
+            blocks, lead = list(views.blocks(summary)), views.lead(summary, evidence)
+            result = replace(publish(evidence, stage, blocks, lead), out=out)
     return CalibrationResult(**vars(result), curve=curve, file=out / FILE_NAME)
 
 
@@ -90,28 +75,32 @@ def present(result: CalibrationResult) -> int:
 
 def _candidates(holdout: HeldOutStudy) -> dict[str, ProxyPlan]:
     """A rival that only `versus=` names is no part. Nor is size, beside features alone."""
-    study = holdout.study
-    own = (proxy for label, proxy in study.proxies.items() if study.names[label] in study.requested)
-    names = {*study.requested, *(() if all(proxy.features for proxy in own) else BASELINES)}
+    config = holdout.config
+    own = (
+        proxy for label, proxy in config.proxies.items() if config.names[label] in config.requested
+    )
+    names = {*config.requested, *(() if all(proxy.features for proxy in own) else BASELINES)}
     return {label: own for label, own in holdout.plan.proxies.items() if own.identity.name in names}
 
 
-def _feature_words(holdout: HeldOutStudy, learner: Learner, fit: Fit) -> list[str]:
-    proxies = holdout.study.proxies
-    return [
-        in_words(part, proxies[part], feature)
+def _telling(holdout: HeldOutStudy, learner: Learner, fit: Fit) -> list[TellingFeature]:
+    words = [
+        in_words(part, holdout.config.proxies[part], feature)
         for part in fit.parts
         for feature in learner.features[part]
     ]
+    return telling_features(fit.examples, fit.truth, words, fit.lineages)
 
 
 def _held_out(
     holdout: HeldOutStudy, learner: Learner, fit: Fit, unseen: list[str], out: Path
 ) -> Evidence:
     # Gathered apart, so that a population proxy ranks these among themselves.
-    scoring = {label: proxy for label, proxy in holdout.study.proxies.items() if not proxy.features}
-    study = replace(holdout.study, proxies=scoring)
-    evidence, whole = holdout.held_out(study, unseen, out / STUDY_FILE), learner.evidence
+    scoring = {
+        label: proxy for label, proxy in holdout.config.proxies.items() if not proxy.features
+    }
+    config = replace(holdout.config, proxies=scoring)
+    evidence, whole = holdout.held_out(config, unseen, out / STUDY_FILE), learner.evidence
     costs = "The costs on which the parts were chosen"
     return replace(
         evidence,
@@ -139,7 +128,7 @@ def _curve(holdout: HeldOutStudy, learner: Learner, count: int, splits: int) -> 
 
 
 def _saved(holdout: HeldOutStudy, learner: Learner, fit: Fit, seen: list[str]) -> Saved:
-    proxies, space = holdout.study.proxies, holdout.study.spaces[holdout.space_name]
+    proxies, space = holdout.config.proxies, holdout.config.spaces[holdout.space_name]
     return Saved(
         space=holdout.space_name,
         data=holdout.plan.data.name,
@@ -148,7 +137,7 @@ def _saved(holdout: HeldOutStudy, learner: Learner, fit: Fit, seen: list[str]) -
         size_input=space.published_input,
         parts=[
             Part(
-                name=holdout.study.names[name],
+                name=holdout.config.names[name],
                 version=proxies[name].version,
                 settings=proxies[name].model_dump(mode="json"),
                 features=learner.features[name],

@@ -3,27 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
 
 from harness.analyse.fidelity import analyse
 from harness.commands.check import gate
-from harness.commands.check.report import TITLE, markdown
-from harness.commands.check.settings import FROZEN_KEYS, CheckSettings
+from harness.commands.check.gate import TITLE, markdown
+from harness.commands.settings import FROZEN_KEYS, CheckSettings
 from harness.contracts import InputError
-from harness.data.catalogue import load_dataset, with_named_data
-from harness.evaluate.runner import Runner
+from harness.experiment.lifecycle import Experiment
 from harness.experiment.study import gather_evidence, requests_of
 from harness.plan.folder import check_writable
-from harness.plan.model import DataFacts, Plan, SpacePlan, study_file
-from harness.plan.planner import make_plan
+from harness.plan.model import Plan, SpacePlan, study_file
 from harness.plan.truth import load_table, trained_table_name
 from harness.registry import BASELINES
-from harness.settings.resolving import resolve
 from harness.settings.sources import VARY, flatten
-from harness.settings.values import revise
 from harness.support.files import write_whole
 
 REPORT = "check.md"
@@ -38,42 +33,36 @@ class CheckResult:
     markdown: str
 
 
-def check(folder: str | Path, /, **settings: Any) -> CheckResult:
+def check(folder: str | Path, /, **keys: Any) -> CheckResult:
     """Gate the current code, with any changed settings, against the study in `folder`."""
     file = study_file(folder)
-    if frozen := [key for key in settings if key.lower() in FROZEN_KEYS]:
+    if frozen := [key for key in keys if key.lower() in FROZEN_KEYS]:
         raise InputError(f"{frozen[0]}= is frozen in the baseline. Use `run` to make a new one.")
     baseline, before = Plan.load(file), _fidelity(file.parent / "fidelity.csv")
-    settings = with_named_data(settings)
-    # With references that the baseline trained, they are frozen too.
-    study = resolve(
-        CheckSettings, None, {**flatten(_replayed(baseline)), **flatten(settings), "truth": "table"}
-    )
-    chosen, pinned = study.settings, _with_truth(baseline, file.parent)
-    if "all" not in chosen.spaces and (new := study.spaces.keys() - pinned.keys()):
-        raise InputError(f"the baseline has no space {min(new)}")
-    if chosen.out:
-        _check_destination(chosen.out / REPORT)
-    dataset = load_dataset(chosen.data, chosen.image_size)
-    with (
-        TemporaryDirectory() as scratch,
-        Runner(dataset, revise(chosen, store=Path(scratch) / "store.sqlite")) as runner,
-    ):
-        plan, study = make_plan(
-            study.within(pinned), DataFacts.of(dataset), pinned, runner.identify
-        )
+    pinned = _with_truth(baseline, file.parent)
+    # Every score is fresh, and references that the baseline trained are frozen as a table.
+    keys = flatten(_replayed(baseline)) | flatten(keys) | {"truth": "table", "store": ":memory:"}
+    with Experiment(CheckSettings, None, keys, pinned) as experiment:
+        settings, config = experiment.settings, experiment.config
+        if "all" not in settings.spaces and (new := config.spaces.keys() - pinned.keys()):
+            raise InputError(f"the baseline has no space {min(new)}")
+        if settings.out:
+            _check_destination(settings.out / REPORT)
+        experiment.config = config.within(pinned)
+        plan = experiment.plan()
         pairs = _pairs(baseline, plan)
-        runner.evaluate(requests_of(plan, study))
-        evidence = gather_evidence(plan, runner.store, study.proxies)
-    table = gate.compare(before, analyse(evidence), pairs, chosen.tolerance)
+        experiment.runner.evaluate(requests_of(plan, experiment.config))
+        evidence = gather_evidence(plan, experiment.runner.store, config.proxies)
+
+    table = gate.compare(before, analyse(evidence), pairs, settings.tolerance)
     own = {label for label in pairs if label not in BASELINES} or set(pairs)
     if not own & set(table.proxy):
         raise InputError("the baseline has no correlation for these proxies, so nothing can fail")
     passed = bool(table.passed.all()) and not evidence.crashed
-    notes = list(_notes(baseline, plan, table, evidence.crashed, chosen.tolerance))
+    notes = list(_notes(baseline, plan, table, evidence.crashed, settings.tolerance))
     result = CheckResult(passed, table, markdown(passed, table, evidence.setting, notes))
-    if chosen.out:
-        write_whole(chosen.out / REPORT, result.markdown.encode())
+    if settings.out:
+        write_whole(settings.out / REPORT, result.markdown.encode())
     return result
 
 

@@ -1,10 +1,12 @@
 """Whether each proxy has kept the fidelity of a baseline study."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+
+from harness.support import text
 
 MIN_TOLERANCE = 0.02
 """Allows for other hardware's rounding, which can reorder near ties."""
@@ -60,3 +62,31 @@ def _failure(old: Row, new: Row, tolerance: float) -> str:
         return str(new["undefined"])
     # The margin covers the rounding of a number that went through a file.
     return "fidelity dropped" if old["spearman"] - new["spearman"] > tolerance + 1e-9 else ""
+
+
+TITLE = "### Fidelity gate:"
+HEADER = ("Space", "Proxy", "n", "Baseline", "Now", "Change", "Allowed", "Cost", "Result")
+
+
+def markdown(passed: bool, table: pd.DataFrame, setting: str, notes: Sequence[str]) -> str:
+    """A heading, a row for each proxy with the failures first, and the notes."""
+    rows = [
+        (
+            text.markdown(row["space"]),
+            text.markdown(row["proxy"]),
+            f"{row['n']:,}",
+            text.number(row["baseline"], "z.3f"),
+            text.number(row["spearman"], "z.3f"),
+            text.number(row["spearman"] - row["baseline"], "+z.3f"),
+            text.number(-row["tolerance"], "z.3f"),
+            text.duration(row["seconds"]),
+            "pass" if row["passed"] else f"FAIL: {text.markdown(row['reason'])}",
+        )
+        for row in table.sort_values("passed", kind="stable").to_dict("records")
+    ]
+    widths = [max(3, *map(len, column)) for column in zip(HEADER, *rows, strict=True)]
+    cells = [HEADER, ["-" * width for width in widths], *rows]
+    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
+    title = f"{TITLE} {'passed' if passed else 'failed'}"
+    caption = f"Spearman on the baseline's architectures. {setting}"
+    return "\n\n".join([title, "\n".join(lines), *map(text.markdown, [caption, *notes])]) + "\n"

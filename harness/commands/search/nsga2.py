@@ -1,12 +1,15 @@
 """NSGA-II (Deb et al., 2002) and random search over any space. Neither evaluates anything."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
+from harness.analyse.resampling import Floats
 from harness.contracts import Space
 from harness.support.optional import pygmo
 
@@ -75,3 +78,35 @@ class NSGA2:
 def random_search(space: Space[Any], count: int, seed: int) -> list[str]:
     """Distinct samples. They start with NSGA-II's first generation, which pairs the two."""
     return NSGA2(space, count, seed).ask()
+
+
+REFERENCE = 1.1
+"""A tenth beyond the worst corner, so that the two ends of a front count too."""
+
+
+@dataclass(frozen=True)
+class Box:
+    """The best and worst of each objective. Hypervolumes compare only within one box."""
+
+    best: Floats
+    worst: Floats
+
+    @classmethod
+    def around(cls, points: ArrayLike) -> Self:
+        """The smallest box that holds these rows of (score, cost)."""
+        losses = _losses(points)
+        return cls(losses.min(axis=0), losses.max(axis=0))
+
+    def hypervolume(self, points: ArrayLike) -> float:
+        """The dominated share of the box with its margin: 1 for a point at the best corner."""
+        span = self.worst - self.best
+        scaled = (_losses(points) - self.best) / np.where(span > 0, span, 1)
+        inside = scaled[(scaled < REFERENCE).all(axis=1)]
+        if not len(inside):
+            return 0.0
+        return float(pygmo().hypervolume(inside).compute([REFERENCE] * 2)) / REFERENCE**2
+
+
+def _losses(points: ArrayLike) -> Floats:
+    losses: Floats = np.asarray(points, float).reshape(-1, 2) * (-1, 1)
+    return losses[np.isfinite(losses).all(axis=1)]

@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from harness.commands.search import diagram, figures
-from harness.commands.search.hypervolume import Box
-from harness.commands.search.result import SearchResult, front_of
-from harness.commands.search.scoring import LATENCY
+from harness.commands.search import figures
+from harness.commands.search.nsga2 import Box
+from harness.commands.search.objectives import LATENCY, SearchResult, front_of
 from harness.contracts import Space
 from harness.render.document import (
     Block,
@@ -160,7 +159,7 @@ def _picks(result: SearchResult, context: Context) -> Iterator[Block]:
         if (size := sum(map(len, graphs.values()))) > MAX_DRAWN_EDGES:
             yield Paragraph(f"With {size:,} edges, it is too large to draw.")
         elif size:
-            yield Figure(f"pick-{name}", diagram.draw(graphs), "Data flows from left to right.")
+            yield Figure(f"pick-{name}", figures.draw(graphs), "Data flows from left to right.")
 
 
 def _hypervolume(result: SearchResult) -> Iterator[Block]:

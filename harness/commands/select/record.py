@@ -1,14 +1,21 @@
-"""`selection.json`: what has been picked so far. The accuracies stay with the trainer."""
+"""`selection.json`: what has been picked so far, and the results that the user has given."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from harness.contracts import InputError, Space, Table
+from harness.commands.settings import MAX_TRAININGS
+from harness.contracts import InputError, Space
+from harness.experiment.truth import Figures, Truth
+from harness.migrations.folders import upgrade_selection
 from harness.support.files import load_json, save_json
+from harness.support.text import count
+from harness.tables.architectures import read_results
 from harness.tables.cells import quote
 
 FILE_NAME = "selection.json"
@@ -27,20 +34,27 @@ class Pick(BaseModel):
 class Record(BaseModel):
     """The file's contents."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     picks: list[Pick] = []
     table: str = ""
     """A hash of the table that is replayed, if one is."""
+    on_validation: bool | None = None
+    """Whether the picks are made on validation data. It is settled before the first."""
+    results: dict[str, float | None] = {}
+    """Those that the user's file has had, with None for a failure."""
+    metric: str | None = None
 
     @classmethod
     def of(cls, out: Path) -> "Record":
         """The folder's, or an empty one."""
         file = out / FILE_NAME
-        return load_json(cls, file, "a record that `select` wrote") if file.exists() else cls()
+        if not file.exists():
+            return cls()
+        return load_json(cls, file, "a record that `select` wrote", partial(upgrade_selection, out))
 
-    def go_on_with(self, table: Table | None, space: Space[Any], out: Path) -> None:
+    def go_on_with(self, truth: Truth, space: Space[Any], out: Path) -> None:
         """Refuse picks that were made from other accuracies, or from other models."""
-        rows = sorted(table.accuracy.items()) if table else []
+        rows = sorted(truth.table.accuracy.items()) if truth.table else []
         digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:16] if rows else ""
         problem = "its ground truth has changed since" if self.table not in ("", digest) else ""
         for pick in self.picks:
@@ -54,6 +68,8 @@ class Record(BaseModel):
                 "Choose another out=, or delete that folder."
             )
         self.table = digest
+        if self.on_validation is None:
+            self.on_validation = truth.has_validation
 
     def add_batch(self, predicted: Mapping[str, float | None]) -> None:
         """Append the next architectures, with their predictions."""
@@ -63,11 +79,22 @@ class Record(BaseModel):
             for text, value in predicted.items()
         ]
 
-    def take_own(self, trained: Sequence[str]) -> None:
-        """Add the user's own choices among these, and forget those whose rows are gone."""
-        kept = [pick for pick in self.picks if pick.batch or pick.architecture in trained]
+    def take_results(self, given: Figures) -> None:
+        """Add what the user's file has now. A result that has left the file is kept.
+
+        The exception is a file that has lost only some of the user's own choices, which were
+        removed on purpose. One that is emptied or overwritten has lost more.
+        """
+        gone = self.results.keys() - given.keys()
+        asked = {pick.architecture for pick in self.picks if pick.batch}
+        if gone.isdisjoint(asked) and len(gone) < len(self.results):
+            self.results = {}
+        self.results |= {
+            text: None if math.isnan(value) else value for text, value in given.items()
+        }
+        kept = [pick for pick in self.picks if pick.batch or pick.architecture in self.results]
         known = {pick.architecture for pick in kept}
-        own = [Pick(architecture=text, batch=None) for text in trained if text not in known]
+        own = [Pick(architecture=text, batch=None) for text in self.results if text not in known]
         self.picks = kept + own
 
     def within(self, budget: int, trained: Collection[str]) -> list[Pick]:
@@ -79,3 +106,36 @@ class Record(BaseModel):
     def save(self, out: Path) -> None:
         """Write the file whole or not at all."""
         save_json(self, out / FILE_NAME)
+
+
+class UsersResults(Truth):
+    """A file to which the user adds a row for each training, with the record as its backup."""
+
+    def __init__(self, path: Path, space: Space[Any], record: Record) -> None:
+        given, metric, notes = read_results(path, space)
+        if len(given) > MAX_TRAININGS:
+            raise InputError(
+                f"{path.name} has results for {len(given):,} architectures, and select learns from "
+                f"at most {MAX_TRAININGS:,}. Every row counts as paid for. To replay a finished "
+                "table, give it as a JSON table or, in Python, as a dictionary."
+            )
+        record.take_results(given)
+        kept = len(record.results) - len(given)
+        if any(map(math.isfinite, given.values())):
+            if kept and record.metric not in (None, metric):
+                raise InputError(
+                    f"{path.name} now measures {metric}, and the earlier results that it no longer "
+                    f"has measure {record.metric}. Give all of the results in one measure."
+                )
+            record.metric = metric
+        super().__init__(record.metric or metric, notes if given or not kept else ())
+        if kept:
+            self.notes.append(
+                f"{path.name} no longer has {count(kept, 'result')}, which {FILE_NAME} has kept."
+            )
+        self.results, self.source = record.results, f"{self.metric}, from {path.name}"
+        self.ceiling = 100 if self.metric.endswith("(%)") else math.inf
+
+    def known(self, architectures: Iterable[str]) -> Figures:
+        results = {text: self.results[text] for text in architectures if text in self.results}
+        return {text: math.nan if value is None else value for text, value in results.items()}

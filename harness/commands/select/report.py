@@ -9,11 +9,12 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from harness.calibration.learning import telling_features
-from harness.commands.select.facts import LATENCY
-from harness.commands.select.result import Selection
-from harness.commands.select.session import Session
+from harness.commands.select.candidates import LATENCY
+from harness.commands.select.selector import Selection, Selector
 from harness.commands.select.strategy import LARGEST, OPENING, OUTLOOK, finished
+from harness.commands.settings import SelectSettings
 from harness.evaluate.devices import distinct
+from harness.experiment.truth import Truth
 from harness.render.document import (
     Block,
     Cell,
@@ -32,13 +33,21 @@ from harness.render.document import (
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
 from harness.reporting.features import what_matters
 from harness.reporting.figures import OVERVIEW_WIDTH
-from harness.settings.values import format_keys
+from harness.settings.config import PLACEMENT_KEYS
+from harness.settings.values import format_command, format_keys
 from harness.support import text
 
 NEXT = "next.txt"
 PICKS = "picks.csv"
 EXPLAINED_FROM = 10
 """Fewer trainings say nothing about which features matter."""
+_HEADINGS = {
+    "predicted": "Predicted",
+    "valid": "Validation",
+    "truth": "Ground truth",
+    "params": "Parameters",
+    "macs": "Multiply-adds",
+}
 _LINES = {
     "best": ("select", BLUE, "-"),
     "largest_first": ("Largest first", ORANGE, "-"),
@@ -46,50 +55,55 @@ _LINES = {
 }
 
 
-def verdict(found: Selection, session: Session) -> list[str | Code]:
+def verdict(found: Selection, selector: Selector) -> list[str | Code]:
     """What to do next, the winner, how the simple rivals did, and what going on may gain."""
-    return [*_request(found, session), *_winner(found, session), *_rivals(found), *_outlook(found)]
+    return [
+        *_request(found, selector),
+        *_winner(found, selector),
+        *_rivals(found),
+        *_outlook(found),
+    ]
 
 
-def publish(found: Selection, session: Session, stage: Path) -> None:
+def publish(found: Selection, selector: Selector, stage: Path) -> None:
     """Write the tables, both reports, and the list that the user is asked to train."""
     write_csv(found.picks, stage / PICKS)
     write_csv(found.curve, stage / "curve.csv")
     if found.waiting:
         (stage / NEXT).write_text("".join(f"{each}\n" for each in found.waiting), encoding="utf-8")
-    first: list[Block] = [Verdict(verdict(found, session))]
+    first: list[Block] = [Verdict(verdict(found, selector))]
     if found.best is not None:
-        first.append(_progress(found, session.trainer.metric))
+        first.append(_progress(found, selector.truth))
     blocks: list[Block] = [Overview(first), Notes(found.notes)]
-    if len(known := finished(session.results)) >= EXPLAINED_FROM:
-        facts, truth = session.facts, np.array(list(known.values()))
-        telling = telling_features(facts.features(list(known)), truth, facts.feature_words())
+    if len(known := finished(selector.results)) >= EXPLAINED_FROM:
+        features, truth = selector.features, np.array(list(known.values()))
+        telling = telling_features(features.of(list(known)), truth, features.words())
         blocks += what_matters(telling, len(known), is_random=False)
-    method: list[Block] = [_method(session)]
-    if session.command:
-        method.append(Code(session.command))
+    method: list[Block] = [_method(selector)]
+    if keys := selector.experiment.config.as_keys({*SelectSettings.model_fields} - PLACEMENT_KEYS):
+        method.append(Code(format_command("python -m harness select", keys)))
     blocks += [Fold("Every pick", [_picks(found)]), Fold("Method", method)]
-    write_report(Document(f"Choosing what to train in {session.name}", blocks), stage)
+    write_report(Document(f"Choosing what to train in {selector.name}", blocks), stage)
 
 
-def _request(found: Selection, session: Session) -> Iterator[str]:
+def _request(found: Selection, selector: Selector) -> Iterator[str]:
     if found.waiting:
         yield (
             f"Train the {text.count(len(found.waiting), 'architecture')} in {found.out / NEXT}, "
-            f"add the results to {session.settings.truth}, and run the same command again."
+            f"add the results to {selector.settings.truth}, and run the same command again."
         )
-    if found.waiting and not session.results:
+    if found.waiting and not selector.results:
         yield (
             "That file needs the columns architecture and accuracy. For a training that failed, "
             "write failed or nan as its accuracy."
         )
 
 
-def _winner(found: Selection, session: Session) -> Iterator[str | Code]:
-    done, budget = len(found.curve), session.settings.trainings
+def _winner(found: Selection, selector: Selector) -> Iterator[str | Code]:
+    done, budget = len(found.curve), selector.settings.trainings
     if found.best is None:
         if done:
-            where = " within the limits" if session.pool.limits else ""
+            where = " within the limits" if selector.pool.limits else ""
             yield f"After {text.count(done, 'training')}, there is no result{where}."
         return
     row = found.picks.set_index("architecture").to_dict("index")[found.best]
@@ -97,12 +111,16 @@ def _winner(found: Selection, session: Session) -> Iterator[str | Code]:
     size = text.listed(f"{amount:,} {unit}" for unit, amount in sizes.items() if pd.notna(amount))
     with_size = f", with {size}" if size else ""
     spent = f"{done:,} of {budget:,} trainings" if found.waiting else text.count(done, "training")
-    yield (
-        f"The best after {spent} is pick {row['order']:,}, at {row['truth']:{_spec(found)}} in "
-        f"{session.trainer.metric}{with_size}:"
-    )
+    spec, winner = _spec(found), f"The best after {spent} is pick {row['order']:,}"
+    yield f"{winner}, at {text.number(row['truth'], spec)} in {selector.truth.metric}{with_size}:"
     yield Code(found.best)
-    yield "It is the best of several noisy trainings, so another seed will tend to give less."
+    if "valid" in row:
+        yield f"It was chosen on validation data, where it has {row['valid']:{spec}}."
+    else:
+        yield (
+            "It was chosen on this same figure, as the best of several noisy trainings, so a "
+            "fresh test will tend to give less."
+        )
 
 
 def _rivals(found: Selection) -> Iterator[str]:
@@ -127,9 +145,9 @@ def _spec(found: Selection) -> str:
     """One format for the ground truth: four digits, or more if the winner would seem to tie."""
     if found.best is None:
         return ".4g"
-    best = found.curve.best.iloc[-1]
-    rivals = found.curve.drop(columns="trainings").iloc[-1]
-    others = [each for each in (*found.picks.truth, *rivals) if not math.isclose(each, best)]
+    last = found.curve.drop(columns="trainings").iloc[-1].dropna()
+    best = last.iloc[0]
+    others = [each for each in (*found.picks.truth, *last) if not math.isclose(each, best)]
     decimals = max(3 - math.floor(math.log10(abs(best) or 1)), 0)
     while any(round(each, decimals) == round(best, decimals) for each in others):
         decimals += 1
@@ -137,28 +155,33 @@ def _spec(found: Selection) -> str:
 
 
 @styled()
-def _progress(found: Selection, metric: str) -> Figure:
+def _progress(found: Selection, truth: Truth) -> Figure:
     plot, curve = canvas(3.2, OVERVIEW_WIDTH), found.curve.set_index("trainings")
-    axes = plot.subplots()
+    axes, label = plot.subplots(), f"{truth.metric} of the best so far"
+    leader = curve.get("valid", curve.best)
+    if "valid" in curve and not truth.table:  # only the winner is tested
+        curve, label = curve.assign(best=leader), "Best validation figure so far"
+    curve = curve.drop(columns="valid", errors="ignore")
     for column, values in curve.items():
-        label, colour, style = _LINES[str(column)]
-        axes.plot(values, style, color=colour, label=label, drawstyle="steps-post")
-    axes.plot(curve.best.argmax() + 1, curve.best.max(), "o", color=BLUE)
+        name, colour, style = _LINES[str(column)]
+        axes.plot(values, style, color=colour, label=name, drawstyle="steps-post")
+    axes.plot(leader.argmax() + 1, curve.best.iloc[-1], "o", color=BLUE)
     # The first few trainings can be so poor that they would flatten the rest.
     later = curve.iloc[len(curve) // 10 :].stack()
     if margin := 0.08 * (later.max() - later.min()):
         axes.set_ylim(later.min() - margin, later.max() + margin)
-    axes.set(xlabel="Trainings", ylabel=f"Best {metric}")
+    axes.set(xlabel="Trainings", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(axis="y")
     axes.legend(loc="lower right")
-    caption = "The best ground truth so far, in this one selection. The dot marks the winner."
+    caption = "The progress of this one selection. The dot marks the winner."
     return Figure("Best so far", plot, caption)
 
 
 def _picks(found: Selection) -> Table:
     picks, own = found.picks, _spec(found)
-    numbers = {"predicted": own, "truth": own, "params": ",.0f", "macs": ",.0f"}
+    numbers = {"predicted": own, "valid": own, "truth": own, "params": ",.0f", "macs": ",.0f"}
+    numbers = {column: spec for column, spec in numbers.items() if column in picks}
     rows: list[list[str | Cell]] = [
         [
             Cell.number(row["order"], ","),
@@ -167,26 +190,26 @@ def _picks(found: Selection) -> Table:
         ]
         for row in picks.astype(dict.fromkeys(numbers, float)).to_dict("records")
     ]
-    columns = ["Pick", "Architecture", "Predicted", "Ground truth", "Parameters", "Multiply-adds"]
+    columns = ["Pick", "Architecture", *(_HEADINGS[column] for column in numbers)]
     return Table(columns, rows, "A prediction was made before its architecture was trained.")
 
 
-def _method(session: Session) -> Facts:
-    pool, facts, settings = session.pool, session.facts, session.settings
-    rows = [row for own in facts.rows.values() for row in own.values()]
+def _method(selector: Selector) -> Facts:
+    pool, features, settings = selector.pool, selector.features, selector.settings
+    rows = features.scorer.so_far()
     listed = settings.architectures
     origin = f"listed in {listed.name}" if listed else f"drawn with seed {settings.seed}"
     method = {
-        "Space": f"{session.name}, version {session.space.version}: "
-        f"{format_keys(session.space.identity())}",
+        "Space": f"{selector.name}, version {selector.space.version}: "
+        f"{format_keys(selector.space.identity())}",
         "Limits": text.listed(limit.words(limit.most) for limit in pool.limits) or "none",
         "Pool": f"{len(pool.drawn):,} {origin}, of which {len(pool.start):,} keep to the limits."
         + ("" if listed else " Mutations of the best so far join them."),
         "Picks": f"The {LARGEST} largest, then random ones until {OPENING} have results, and then "
-        f"those that a Gaussian process on {text.listed(facts.parts)} finds most promising.",
-        "Ground truth": session.trainer.source,
-        "Cost before training": f"{text.duration(sum(row['seconds'] or 0 for row in rows))} for "
-        f"sizes and features, on {'; '.join(distinct(row['hardware'] for row in rows))}",
+        f"those that a Gaussian process on {text.listed(features.parts)} finds most promising.",
+        "Ground truth": selector.truth.source,
+        "Cost before training": f"{text.duration(rows.seconds.sum())} for "
+        f"sizes and features, on {'; '.join(distinct(rows.hardware))}",
     }
     if LATENCY in {limit.label for limit in pool.limits}:
         device = settings.latency_device

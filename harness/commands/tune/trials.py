@@ -1,29 +1,29 @@
 """Optuna's trials, each one a small study through the runner."""
 
-import hashlib
-import json
 import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import optuna
 import pandas as pd
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from harness.analyse.statistics import pareto_front, spearman_with_failures_last
-from harness.commands.tune.journal import FILE_NAME, open_journal
+from harness.commands.settings import TuneSettings
 from harness.contracts import InputError, Proxy, Range
 from harness.evaluate.devices import distinct
-from harness.evaluate.withdrawn import is_exposed, may_be_wrong
-from harness.experiment.held_out import HeldOutStudy
+from harness.experiment.lifecycle import Experiment
+from harness.experiment.truth import Truth
 from harness.settings.values import format_keys, format_value, revise
 from harness.support.console import log
 from harness.support.text import duration
 
-FORMAT = 1
+JOURNAL, FORMAT = "optuna.journal", 1
 PILOT = 4
 """Architectures that are timed first, so that a trial far over the cost limit stops early."""
 PILOT_MARGIN = 2
@@ -47,52 +47,61 @@ def free_ranges(name: str, proxy: Proxy, fixed: Sequence[str]) -> Ranges:
     return ranges
 
 
+@dataclass(frozen=True)
+class Measured:
+    """What one trial's settings give. The journal holds these as the trial's attributes."""
+
+    spearman: float | None = None
+    seconds: float | None = None
+    cause: str = ""
+    hardware: str = ""
+
+    def matches(self, trial: FrozenTrial) -> bool:
+        """Whether the journal says the same."""
+        now, then = asdict(self), asdict(Measured()) | trial.user_attrs
+        figures = np.array([[each["spearman"], each["seconds"]] for each in (now, then)], float)
+        is_close = np.allclose(figures[0], figures[1], atol=0, equal_nan=True)
+        return is_close and now["cause"] == then["cause"]
+
+
 class Trials:
-    """A stored Optuna study. Another definition gets another study in the same file."""
+    """An Optuna study in the folder's journal, whose values always follow from the store."""
 
     def __init__(
-        self,
-        holdout: HeldOutStudy,
-        name: str,
-        architectures: list[str],
-        limit: float | None,
-        out: Path,
+        self, experiment: Experiment[TuneSettings], truth: Truth, architectures: list[str]
     ) -> None:
-        self.holdout, self.name = holdout, name
-        self.architectures, self.limit = architectures, limit
-        self.default = holdout.study.proxies[name]
-        self.ranges = free_ranges(name, self.default, list(holdout.study.asked.get(name, {})))
+        self.experiment, self.truth, self.architectures = experiment, truth, architectures
+        config, self.limit = experiment.config, experiment.settings.max_seconds
+        self.name = config.only_proxy()
+        self.default = config.proxies[self.name]
+        self.ranges = free_ranges(self.name, self.default, list(config.asked.get(self.name, {})))
         self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
+        path = experiment.folder.path / JOURNAL
         try:
-            open_study = partial(
-                optuna.create_study,
-                storage=open_journal(out / FILE_NAME),
-                directions=["maximize"] if limit else ["maximize", "minimize"],
-                load_if_exists=True,
-            )
-            self.study = open_study(study_name=f"{name}-{self._digest()}")
-            if any(map(self._may_be_wrong, self._measured())):
-                log("Starting again, since earlier trials on a GPU may have had wrong gradients.")
-                self.study = open_study(study_name=f"{self.study.study_name}-corrected")
+            self.journal = _open_journal(path)
+            names = optuna.get_all_study_names(self.journal)
+            self.study = self._open(names[-1]) if names else self._new_study()
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{out / FILE_NAME} is damaged ({error}). Choose another out=."
-            ) from None
-        self.study.set_user_attr("format", FORMAT)
+            raise InputError(f"{path} is damaged ({error}). Choose another out=.") from None
 
     def run(self, total: int) -> None:
         """Add trials until `total` have finished."""
         for killed in self.study.get_trials(states=[TrialState.RUNNING]):
             self.study.tell(killed.number, state=TrialState.FAIL)
+        self._refresh()
         openings = self._openings()
         for done in range(len(self._finished()), total):
             if done < len(openings) and not self.study.get_trials(states=[TrialState.WAITING]):
                 self.study.enqueue_trial(openings[done])
             self.study.sampler = self._sampler()
             trial = self.study.ask(self.distributions)
-            outcome = self._try(trial)
+            self._tell(trial, found := self._measure(trial.params))
+            line = (
+                found.cause
+                or f"Spearman {found.spearman:+.2f}, {duration(found.seconds or 0)} each"
+            )
             shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
-            log(f"Trial {done + 1}/{total}: {outcome} ({format_keys(shown)})")
+            log(f"Trial {done + 1}/{total}: {line} ({format_keys(shown)})")
 
     def frame(self) -> pd.DataFrame:
         """`trials.csv`. Its correlations are on the tuning architectures, and so flatter."""
@@ -122,12 +131,6 @@ class Trials:
             )
         return self._proxy(self._finished()[int(rows.best.argmax())].params)
 
-    def result_keys(self) -> set[str]:
-        """The stored results behind the measured trials, including those of earlier commands."""
-        proxies = (self._proxy(trial.params) for trial in self._measured())
-        each = (self.holdout.keys_of(self.name, proxy, self.architectures) for proxy in proxies)
-        return set().union(*each)
-
     def hardware(self) -> list[str]:
         """Where the trials were timed."""
         return [name for names in self.frame().hardware for name in names.split("; ")]
@@ -151,62 +154,75 @@ class Trials:
         """
         finished = self._finished()
         # Optuna doesn't store a sampler's state, so each trial has its own seed.
-        seed = (self.holdout.study.settings.seed * 100_003 + len(finished)) % 2**32
+        seed = (self.experiment.settings.seed * 100_003 + len(finished)) % 2**32
         if 0 < len(finished) < GP_TRIALS and finished[-1].state == TrialState.COMPLETE:
             return optuna.samplers.GPSampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
-    def _try(self, trial: optuna.Trial) -> str:
-        """Measure a trial, tell Optuna, and return a line about it."""
+    def _open(self, name: str) -> optuna.Study:
+        directions: Any = ["maximize"] if self.limit else ["maximize", "minimize"]
+        return optuna.create_study(
+            storage=self.journal, study_name=name, directions=directions, load_if_exists=True
+        )
+
+    def _new_study(self) -> optuna.Study:
+        study = self._open(f"{self.name}-{len(optuna.get_all_study_names(self.journal)) + 1}")
+        study.set_user_attr("format", FORMAT)
+        return study
+
+    def _refresh(self) -> None:
+        """Measure the earlier trials again, which is free while the store has their results.
+
+        After an edit, a removal or a crash, they start a new study with the values of today.
+        """
+        earlier = self._finished()
+        valid = [trial for trial in earlier if trial.distributions == self.distributions]
+        measured = [self._measure(trial.params) for trial in valid]
+        is_same = len(self.study.directions) == (1 if self.limit else 2) and valid == earlier
+        if is_same and all(map(Measured.matches, measured, earlier)):
+            return
+        log("The earlier trials' results have changed, so the tuning goes on from the new ones.")
+        self.study = self._new_study()
+        for trial in valid:
+            self.study.enqueue_trial(trial.params)
+        for found in measured:
+            self._tell(self.study.ask(self.distributions), found)
+
+    def _measure(self, params: dict[str, Any]) -> Measured:
         try:
-            proxy = self._proxy(trial.params)
+            proxy = self._proxy(params)
         except InputError as error:
-            return self._prune(trial, str(error))
+            return Measured(cause=str(error))
+        seeds = self.experiment.settings.seeds
+        scorer = self.experiment.scorer({self.name: (self.name, proxy)}, seeds)
         if self.limit:
-            pilot, _ = self.holdout.measure(self.name, proxy, self.architectures[:PILOT])
-            if (seconds := pilot.seconds.mean()) > PILOT_MARGIN * self.limit:
-                return self._rule_out(trial, seconds, self.limit)
-        rows, crashed = self.holdout.measure(self.name, proxy, self.architectures)
-        if crashed:
-            # The survivors' cost and fidelity would flatter it.
-            return self._prune(trial, f"{crashed} of its evaluations crashed")
-        rows = rows.dropna(subset="truth")
-        seconds = rows.seconds[rows.status == "ok"].mean()
+            seconds = scorer.score(self.architectures[:PILOT]).seconds.mean()
+            if seconds > PILOT_MARGIN * self.limit:
+                return Measured(seconds=seconds, cause=OVER_LIMIT)
+        rows = scorer.score(self.architectures)
+        if crashed := rows.crashed.sum():  # the survivors' cost and fidelity would flatter it
+            return Measured(cause=f"{crashed} of its evaluations crashed")
+        truth = rows.architecture.map(self.truth.of(self.architectures))
+        rows = rows.assign(truth=truth).dropna(subset="truth")
         each = [spearman_with_failures_last(r.score, r.truth) for _, r in rows.groupby("seed")]
         if math.isnan(spearman := fmean(each or [math.nan])):
-            return self._prune(trial, next(filter(None, rows.cause), "the score is constant"))
-        hardware = "; ".join(distinct(rows.hardware))
-        for key, value in {"spearman": spearman, "seconds": seconds, "hardware": hardware}.items():
-            trial.set_user_attr(key, value)
-        trial.set_user_attr("software", "; ".join(sorted(set(rows.software) - {""})))
+            return Measured(cause=next(filter(None, rows.cause), "the score is constant"))
+        seconds = rows.seconds[rows.status == "ok"].mean()
+        return Measured(spearman, seconds, hardware="; ".join(distinct(rows.hardware)))
+
+    def _tell(self, trial: optuna.Trial, found: Measured) -> None:
+        for key, value in asdict(found).items():
+            if value not in (None, ""):
+                trial.set_user_attr(key, value)
+        if found.seconds is None:
+            self.study.tell(trial, state=TrialState.PRUNED)
+            return
+        # The sampler learns the cost of complete trials only, so a slow one borrows a value.
+        borrowed = max((each.values[0] for each in self._measured()), default=0.0)
+        value = borrowed if found.spearman is None else found.spearman
         if self.limit:
-            trial.set_constraint("cost", math.log(seconds / self.limit))
-        self.study.tell(trial, [spearman] if self.limit else [spearman, seconds])
-        return f"Spearman {spearman:+.2f}, {duration(seconds)} each"
-
-    def _rule_out(self, trial: optuna.Trial, seconds: float, limit: float) -> str:
-        """The sampler learns the cost of complete trials only, so this one borrows a value."""
-        trial.set_user_attr("seconds", seconds)
-        trial.set_user_attr("cause", OVER_LIMIT)
-        trial.set_constraint("cost", math.log(seconds / limit))
-        self.study.tell(trial, max((each.values[0] for each in self._measured()), default=0.0))
-        return OVER_LIMIT
-
-    def _prune(self, trial: optuna.Trial, cause: str) -> str:
-        trial.set_user_attr("cause", cause)
-        self.study.tell(trial, state=TrialState.PRUNED)
-        return cause
-
-    def _may_be_wrong(self, trial: FrozenTrial) -> bool:
-        """Trials from before the pooling correction record no software."""
-        plan, facts = self.holdout.plan, trial.user_attrs
-        proxies = (plan.proxies[self.name], plan.reference)
-        space, places = self.holdout.sample.identity.name, facts.get("hardware", "").split("; ")
-        return (
-            "software" not in facts
-            and any(each and is_exposed(space, each.identity.name) for each in proxies)
-            and any(may_be_wrong(place, software="") for place in places)
-        )
+            trial.set_constraint("cost", math.log(found.seconds / self.limit))
+        self.study.tell(trial, [value] if self.limit else [value, found.seconds])
 
     def _proxy(self, params: dict[str, Any]) -> Proxy:
         return revise(self.default, **params)
@@ -232,26 +248,24 @@ class Trials:
             if choice != defaults[key]
         ]
 
-    def _digest(self) -> str:
-        plan, sample = self.holdout.plan, self.holdout.sample
-        proxy = plan.proxies[self.name].identity
-        truth = plan.reference.identity.text if plan.reference else ""
-        known = sample.table.accuracy if sample.table else {}
-        definition: list[object] = [
-            [sample.identity.text, sample.identity.source, proxy.text, proxy.source],
-            [plan.data.fingerprint, plan.seeds, truth, plan.reference_seeds, self.limit],
-            [(text, known.get(text)) for text in self.architectures],
-            repr(self.ranges),
-        ]
-        if revision := proxy.on(sample.identity).revision:
-            definition.append(revision)
-        return hashlib.sha256(json.dumps(definition).encode()).hexdigest()[:8]
-
 
 def setting_column(setting: str) -> str:
     """A setting's column, which must not hide one of the trial's own."""
     own = ("trial", "spearman", "seconds", "cause", "hardware", "software", "front", "best")
     return f"setting_{setting}" if setting in own else setting
+
+
+def _open_journal(path: Path) -> JournalStorage:
+    """Open the file, clearing what a kill or a full disk has left. The folder must be claimed."""
+    Path(f"{path}.lock").unlink(missing_ok=True)
+    if path.exists():
+        with path.open("r+b") as file:
+            # Optuna would add its next record to an unfinished line, and then never read past it.
+            text = file.read()
+            if text.startswith(b"{") and not text.endswith(b"\n"):
+                file.truncate(text.rfind(b"\n") + 1)
+    # The default lock is a symbolic link, which Windows may not allow.
+    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
 
 
 def _distribution(values: Range | Sequence[Any]) -> optuna.distributions.BaseDistribution:

@@ -1,0 +1,147 @@
+"""One command's life: its settings, data, runner, ground truth, output folder and interruption."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from harness.data.catalogue import load_dataset, with_named_data
+from harness.evaluate.runner import Runner
+from harness.experiment.scoring import Scorer
+from harness.experiment.study import reference_request
+from harness.experiment.truth import TableTruth, TrainedTruth, Truth
+from harness.plan.checks import check_early
+from harness.plan.definition import Definition
+from harness.plan.folder import Folder, WouldLoseResults
+from harness.plan.model import DataFacts, Plan, SpacePlan
+from harness.plan.planner import make_plan
+from harness.plan.sizes import Counts
+from harness.plan.truth import find_tables, trained_table_name
+from harness.settings.config import Config, NamedProxy, NamedSpace
+from harness.settings.models import SampleSettings, StudySettings
+from harness.settings.resolving import resolve
+from harness.support.console import log
+
+S = TypeVar("S", bound=SampleSettings, covariant=True)
+T = TypeVar("T", bound=StudySettings)
+
+
+class Experiment(Generic[S]):
+    """Use it in a `with` block.
+
+    Making one checks the settings and the folder. The data is loaded at first use, and nothing is
+    written in the folder before `claim`.
+    """
+
+    def __init__(
+        self,
+        model: type[S],
+        file: str | Path | None,
+        keys: Mapping[str, Any],
+        pinned: Mapping[str, SpacePlan] | None = None,
+    ) -> None:
+        """`pinned` holds samples and tables to take as they are, from an earlier `study.json`."""
+        self.config: Config[S] = resolve(model, file, with_named_data(keys))
+        self.pinned = dict(pinned or {})
+        if not pinned:
+            check_early(self.config)
+        if model.command:
+            self.folder = Folder(self.config.out(), model.command, self.settings.out is None)
+        self.partial_report: Callable[[], object] | None = None
+        """Publishes what is finished, after Ctrl-C."""
+        self._exits, self._is_claimed = ExitStack(), False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._exits:
+            if kind is KeyboardInterrupt and self._is_claimed:
+                log(f"{self._keep_what_is_finished()}. The same command resumes.")
+
+    @property
+    def settings(self) -> S:
+        """The command's own keys."""
+        return self.config.settings
+
+    @property
+    def space(self) -> NamedSpace:
+        """The space of a command that takes only one."""
+        name = self.config.only_space()
+        return name, self.config.spaces[name]
+
+    @cached_property
+    def runner(self) -> Runner:
+        """The store and the workers, with the data."""
+        dataset = load_dataset(self.settings.data, self.settings.image_size)
+        return self._exits.enter_context(Runner(dataset, self.settings))
+
+    @cached_property
+    def data(self) -> DataFacts:
+        """What a report says of the data."""
+        return DataFacts.of(self.runner.dataset)
+
+    @cached_property
+    def truth(self) -> Truth:
+        """The ground truth of the one space."""
+        name, space = self.space
+        if self.config.truth.trains:
+            training = reference_request(self.config, name, [])
+            return TrainedTruth(self.runner, training, self.data.metric)
+        tables, notes = find_tables(self.config.truth, name, space, self.data)
+        return TableTruth(tables[0], notes) if tables else Truth(self.data.metric)
+
+    def scorer(
+        self, proxies: Mapping[str, NamedProxy], seeds: Sequence[int], retry: bool = False
+    ) -> Scorer:
+        """Scores any architectures of the one space with these proxies."""
+        return Scorer(self.runner, self.space, proxies, seeds, retry)
+
+    def plan(self: "Experiment[T]", counts: Mapping[str, Counts] | None = None) -> Plan:
+        """Fix a study's sample and its ground truth. Each space takes its references' size."""
+        plan, self.config = make_plan(
+            self.config, self.data, self.pinned, self.runner.identify, counts
+        )
+        return plan
+
+    def check_folder(self, plan: Plan | None = None) -> None:
+        """Refuse a folder that holds another study, before work that comes ahead of `claim`."""
+        trained = (
+            [trained_table_name(name) for name in plan.spaces if plan.reference] if plan else []
+        )
+        self.folder.check(self._definition(plan), trained)
+
+    def claim(self, plan: Plan | None = None, ignoring: Collection[str] = ()) -> None:
+        """Take the folder until the end. Its earlier study may differ in the ignored keys."""
+        self._exits.enter_context(self.folder.claimed(self._definition(plan, ignoring)))
+        self._is_claimed = True
+
+    @contextmanager
+    def publishing(self, missing: int = 0) -> Iterator[Path]:
+        """An empty folder, whose files replace the earlier ones. A partial report has `missing`."""
+        self.runner.stop()
+        self.folder.uses(self.settings.store, self.runner.keys)
+        with self.folder.replacing(missing) as stage:
+            yield stage
+
+    def _definition(self, plan: Plan | None, ignoring: Collection[str] = ()) -> Definition:
+        config, ignoring = self.config, {*ignoring, *self.settings.flexible_keys()}
+        if plan:
+            definition = Definition.of_plan(plan, ignoring)
+        else:
+            fingerprint = self.data.fingerprint
+            definition = Definition.of(config.as_settings(), config.given(), fingerprint, ignoring)
+        if models := config.listed_models():
+            definition.settings["listed_models"] = models
+        return definition
+
+    def _keep_what_is_finished(self) -> str:
+        self.runner.stop()
+        if self.partial_report is None:
+            return "The finished work is stored"
+        try:
+            self.partial_report()
+        except WouldLoseResults as refusal:
+            return f"The finished work is stored, and {refusal}"
+        return f"Partial report: {self.folder.path / 'report.html'}"

@@ -1,0 +1,148 @@
+"""The ground truth of one space: none, a table, or trainings on this machine."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from harness.contracts import Table
+from harness.evaluate.runner import Runner
+from harness.evaluate.scores import Row, accuracies, count_crashes
+from harness.evaluate.tasks import Request
+from harness.plan.truth import source_of
+from harness.settings.values import format_keys
+from harness.support.text import count
+
+VALIDATION = "reference-validation"
+"""The name under which the reference is stored when it is judged on the validation data."""
+
+Figures = dict[str, float]
+"""By architecture. A failed training has NaN, and one that is unknown or unfinished is absent."""
+
+
+class Truth:
+    """No ground truth, and the base of the other kinds. Each answers only for what it is asked."""
+
+    table: Table | None = None
+    source = "none"
+    """Where it comes from, for a report's method."""
+    ceiling = math.inf
+    """The most that a figure can be."""
+    has_validation = False
+    """Whether `validation` comes from other data than the reported figure does."""
+
+    def __init__(self, metric: str, notes: Iterable[str] = ()) -> None:
+        self.metric, self.notes = metric, list(notes)
+
+    def of(self, architectures: Sequence[str]) -> Figures:
+        """The figures to report, after any training that they need."""
+        return self.known(architectures)
+
+    def validation(self, architectures: Sequence[str]) -> Figures:
+        """The figures to choose on."""
+        return self.of(architectures)
+
+    def known(self, architectures: Iterable[str]) -> Figures:
+        """The figures to report, as far as they take no more training."""
+        return {}
+
+    def covers(self, architectures: Collection[str]) -> bool:
+        """Whether each has a figure, or would be trained."""
+        return False
+
+    def seconds_each(self) -> float:
+        """What one architecture has taken to train on one worker, or 0 if none is trained here."""
+        return 0
+
+    def caveats(self) -> list[str]:
+        """How it was read, and what went wrong."""
+        return self.notes
+
+    def crashes(self) -> int:
+        """How many trainings the same command tries again."""
+        return 0
+
+
+class TableTruth(Truth):
+    """A table of finished trainings."""
+
+    table: Table
+
+    def __init__(self, table: Table, notes: Iterable[str] = ()) -> None:
+        super().__init__(table.metric, notes)
+        self.table, self.source, self.ceiling = table, source_of(table), table.ceiling
+        self.has_validation = bool(table.validation)
+
+    def validation(self, architectures: Sequence[str]) -> Figures:
+        return _means(self.table.validation or self.table.accuracy, architectures)
+
+    def known(self, architectures: Iterable[str]) -> Figures:
+        return _means(self.table.accuracy, architectures)
+
+    def covers(self, architectures: Collection[str]) -> bool:
+        return all(text in self.table.accuracy for text in architectures)
+
+
+class TrainedTruth(Truth):
+    """The reference, trained through the runner."""
+
+    ceiling = 100
+    has_validation = True
+
+    def __init__(self, runner: Runner, training: Request, metric: str) -> None:
+        """`training` is the request for any architectures' references."""
+        super().__init__(metric)
+        self.runner, self.training = runner, training
+        seeds, recipe = count(len(training.seeds), "training"), training.proxy[1].identity()
+        self.source = f"{metric}, from {seeds} with {format_keys(recipe)}"
+        self._tested: list[Row] = []
+        self._validated: list[Row] = []
+
+    def of(self, architectures: Sequence[str]) -> Figures:
+        known = self.known(architectures)
+        new = [text for text in dict.fromkeys(architectures) if text not in known]
+        request = replace(self.training, architectures=new)
+        try:
+            self.runner.evaluate([request])
+        finally:  # a partial report has those that finished
+            self._tested += self.runner.rows(request)
+        return self.known(architectures)
+
+    def validation(self, architectures: Sequence[str]) -> Figures:
+        # As a proxy, it trains without the validation data, and never sees the test data.
+        proxy = VALIDATION, self.training.proxy[1]
+        request = Request(self.training.space, proxy, architectures, self.training.seeds)
+        rows = list(self.runner.evaluate([request]))
+        self._validated += rows
+        return _figures(rows, architectures)
+
+    def known(self, architectures: Iterable[str]) -> Figures:
+        return _figures(self._tested, architectures)
+
+    def covers(self, architectures: Collection[str]) -> bool:
+        return True
+
+    def seconds_each(self) -> float:
+        rows = self._validated or self._tested
+        return len(self.training.seeds) * fmean(row["seconds"] or 0 for row in rows)
+
+    def caveats(self) -> list[str]:
+        rows = [*self._validated, *self._tested]
+        causes = Counter(row["cause"] or "not run yet" for row in rows if row["status"] != "ok")
+        return [
+            f"{times} of {len(rows)} reference trainings are left out of the truth: {cause}."
+            for cause, times in causes.items()
+        ]
+
+    def crashes(self) -> int:
+        return count_crashes(self._validated) + count_crashes(self._tested)
+
+
+def _figures(rows: list[Row], architectures: Iterable[str]) -> Figures:
+    failed = {row["architecture"]: [math.nan] for row in rows if row["status"] != "missing"}
+    return _means(failed | accuracies(rows), architectures)
+
+
+def _means(runs: Mapping[str, Sequence[float]], architectures: Iterable[str]) -> Figures:
+    return {text: fmean(runs[text] or [math.nan]) for text in architectures if text in runs}
