@@ -74,7 +74,7 @@ class Experiment(Generic[S]):
     @cached_property
     def runner(self) -> Runner:
         """The store and the workers, with the data."""
-        dataset = load_dataset(self.settings.data, self.settings.image_size)
+        dataset = load_dataset(self.settings.data, self.settings.image_size, self.settings.mirror)
         return self._exits.enter_context(Runner(dataset, self.settings))
 
     @cached_property
