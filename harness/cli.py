@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import signal
 import sys
@@ -25,10 +26,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class Command(NamedTuple):
-    """A function as `module:name`, which takes the file, if the command has one, and the keys.
-
-    Its module has `present(result)`, which returns the exit status.
-    """
+    """A function as `module:name`, which takes the file, if the command has one, and the keys."""
 
     target: str
     settings: str | None
@@ -36,6 +34,8 @@ class Command(NamedTuple):
     arguments: str
     summary: str
     example: str
+    presenter: str = "present"
+    """The function in its module that prints the result, and returns the exit status."""
 
     @property
     def needs_file(self) -> bool:
@@ -139,25 +139,28 @@ COMMANDS = {
         "other.sqlite store=runs/store.sqlite",
     ),
     "store list": Command(
-        "store.listing:list_results",
-        "commands.store.selection:Selection",
+        "store:list_results",
+        "commands.settings:ResultFilter",
         KEYS,
         "Show what is stored, by space, data, proxy and settings",
         "spaces=nasnet",
+        presenter="present_list",
     ),
     "store remove": Command(
-        "store.remove:remove",
-        "commands.store.remove:RemoveSettings",
+        "store:remove",
+        "commands.settings:RemoveSettings",
         KEYS,
         "Remove stored results, after a confirmation",
         "proxies=rwe",
+        presenter="present_removal",
     ),
     "store export": Command(
-        "store.export:export",
+        "store:export",
         "commands.settings:ExportSettings",
         "DIR [key=value ...]",
         "Copy one study with its stored results, to hand to someone else",
         "runs/my-study out=for-a-colleague",
+        presenter="present_export",
     ),
     "list": Command(
         "listing:listing",
@@ -174,6 +177,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # A scheduler's request to stop deserves a partial report too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As stderr does. Redirected on Windows, it is cp1252, which lacks τ and many users' names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _dispatch(words)
     except KeyboardInterrupt:
@@ -215,7 +221,8 @@ def _dispatch(words: list[str]) -> int:
         check_spelling(model, file, keys, command.needs_file)
     module = command.load()
     function = getattr(module, command.target.partition(":")[2])
-    return int(module.present(function(**keys) if file is None else function(file, **keys)))
+    result = function(**keys) if file is None else function(file, **keys)
+    return int(getattr(module, command.presenter)(result))
 
 
 def _overview() -> str:

@@ -1,9 +1,8 @@
 """What a CPU can test of the remedies for faults that arise on GPUs."""
 
-import json
 import os
 import warnings
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -15,9 +14,7 @@ from harness import InputError, Proxy
 from harness.data import digits
 from harness.evaluate import devices
 from harness.evaluate.runner import Runner
-from harness.evaluate.store import Store
 from harness.evaluate.tasks import Measurement, Outcome, Request
-from harness.evaluate.withdrawn import is_withdrawn
 from harness.evaluate.workers import pool as pools
 from harness.evaluate.workers import process
 from harness.evaluate.workers.cluster import free_seats
@@ -33,7 +30,6 @@ from tests.running import rows, scores
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 WIDTHS = ("widths", Widths())
 GPU, OLD = "NVIDIA H200", "Python 3.12.3, torch 2.11.0+cu128, NumPy 2.3.1"
-CELL = "|nor_conv_3x3~0|+|avg_pool_3x3~0|avg_pool_3x3~1|+|none~0|avg_pool_3x3~1|nor_conv_1x1~2|"
 POOLS = {
     "module": nn.AvgPool2d(3, 1, 1, count_include_pad=False),
     "function": lambda x: functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
@@ -91,76 +87,14 @@ def test_scoring_a_network_corrects_it():
         assert not is_faulty(CPU)
 
 
-@pytest.mark.slow
-def test_train_corrects_it_and_warns_of_epochs_from_before(tmp_path, capsys):
-    keys = {"spaces": "nb201", "architecture": CELL, "layers": 1, "channels": 2, "epochs": 1}
-    keys |= {"images": 8, "valid_images": 8, "batch": 8, "data": "digits", "device": "cpu"}
-    with faulty_pooling():
-        harness.train(**keys, kernels=False, out=tmp_path)
-        assert not is_faulty(CPU)
-    state = torch.load(tmp_path / "checkpoint.pt")
-    del state["curve"][0]["software"]
-    state["curve"][0]["hardware"] = f"2 ranks, each {GPU}"
-    torch.save(state, tmp_path / "checkpoint.pt")
-    assert "were wrong" not in capsys.readouterr().err
-    assert json.loads((tmp_path / "train.json").read_text())["warning"] == ""
-    assert "were wrong" not in (tmp_path / "report.md").read_text()
-    resumed = harness.train(**keys, kernels=False, out=tmp_path)
-    assert "were wrong" in capsys.readouterr().err
-    assert "were wrong" in resumed.warning
-    assert json.loads((tmp_path / "train.json").read_text())["warning"] == resumed.warning
-    for report in ("report.md", "report.html"):
-        assert "their gradients were wrong" in (tmp_path / report).read_text()
-
-
 def outcome(hardware=GPU, software=OLD, score=99):
     measurements = [Measurement(status="ok", score=score)]
     return Outcome(measurements=measurements, hardware=hardware, software=software)
 
 
-@pytest.mark.parametrize(
-    ("space", "proxy", "stored", "withdrawn"),
-    [
-        ("nb201", "snip", outcome(), True),
-        ("nasnet", "reference", outcome(f"{GPU}, shared by 6 workers"), True),
-        ("mine:Space", "mine:Proxy", outcome(software="torch 2.13.1, NumPy 2.3.1"), True),
-        ("darts", "combined", outcome(software="torch 2.14.0.dev20260620+cu130"), True),
-        ("nb201", "snip", outcome(software="torch 2.14.1+cu130, NumPy 2.3.1"), False),
-        ("nb201", "snip", outcome(software="torch 3.0.0a0+git1"), False),
-        ("nb201", "snip", outcome(software=OLD + devices.CHECKED), False),
-        ("nb201", "snip", outcome("AMD EPYC 9B45, 1 thread with AVX512"), False),
-        ("nb201", "snip", outcome("arm64, 8 threads"), False),
-        ("nb201", "rwe", outcome(), False),
-        ("macro", "reference", outcome(), False),
-    ],
-)
-def test_only_results_that_the_fault_can_reach_are_withdrawn(space, proxy, stored, withdrawn):
-    assert is_withdrawn(space, proxy, stored) == withdrawn
-
-
 def test_todays_results_are_marked_only_on_a_gpu():
     assert devices.software("cuda:0") == devices.software("cpu") + devices.CHECKED
     assert not devices.is_gpu(devices.hardware("cpu"))
-
-
-def test_a_withdrawn_result_is_not_served_or_merged_and_is_replaced(
-    dataset, pool, tmp_path, capsys
-):
-    request = Request(WIDTHS, ("backwards", Backwards()), ["w3", "w4"], [0])
-    new, old, empty = (tmp_path / name for name in ("new", "old", "empty"))
-    with Runner(dataset, RunnerSettings(store=new)) as runner, closing(Store(old)) as other:
-        wrong, right = runner.tasks(request)
-        for store in (runner.store, other):
-            store.put(wrong, outcome())
-            store.put(right, outcome(software=OLD + devices.CHECKED, score=7))
-        assert [row["status"] for row in runner.rows(request)] == ["missing", "ok"]
-        assert [row["score"] for row in runner.evaluate([request])] == [-3, 7]
-    assert "Ignoring 1 stored result " in capsys.readouterr().err
-    assert harness.merge(old, store=empty) == 1
-    assert "Ignoring 1 stored result " in capsys.readouterr().err
-    assert harness.merge(new, store=old) == 1
-    with closing(Store(old)) as store:
-        assert store.get(wrong.key).score == -3
 
 
 @pytest.mark.parametrize(("chosen", "runs"), [("bfloat16", 2), ("float32", 1)])

@@ -1,5 +1,6 @@
-"""Help and typos are answered before any large library is imported."""
+"""The command line: help and typos need no large library, and output suits any encoding."""
 
+import io
 import json
 import subprocess
 import sys
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli import BAD_INPUT, COMMANDS
+from harness.cli import BAD_INPUT, COMMANDS, main
+from tests.studies import skip_figures
 
 ROOT = Path(__file__).parent.parent
 LARGE = {"matplotlib", "numba", "optuna", "pandas", "pygmo", "scipy", "sklearn", "torch"}
@@ -62,3 +64,13 @@ def test_a_worker_imports_nothing_of_the_reports():
     code = f"import sys, {modules}; sys.exit(str({LARGE} & set(sys.modules)))"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.stderr.strip() == "{'torch'}"
+
+
+def test_redirected_output_takes_any_text_under_windows_encoding(tmp_path, monkeypatch):
+    rows = "".join(f"{n},{n + n % 3},{60 + n}\n" for n in range(12))
+    (tmp_path / "scores.csv").write_text(f"architecture,τ_score,accuracy\n{rows}", "utf-8")
+    skip_figures(monkeypatch)
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["correlate", str(tmp_path / "scores.csv"), f"out={tmp_path / '結果'}"]) == 0
+    output.flush()
+    assert rb"\u03c4_score" in output.buffer.getvalue()

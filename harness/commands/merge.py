@@ -7,10 +7,9 @@ from typing import Any
 from harness.commands.settings import MergeSettings
 from harness.contracts import InputError
 from harness.evaluate.store import Store, open_existing
-from harness.evaluate.withdrawn import explanation
 from harness.settings.sources import gather
 from harness.settings.values import validate
-from harness.support.console import log, say
+from harness.support.console import say
 from harness.support.text import count
 
 
@@ -21,10 +20,7 @@ def merge(other: str | Path, /, **settings: Any) -> int:
         if target.exists() and source.samefile(target):
             raise InputError(f"{source} can't be merged into itself. Name the other with store=.")
         with closing(Store(target)) as ours:
-            added = ours.add(theirs)
-    if theirs.withdrawn:
-        log(explanation(len(theirs.withdrawn)))
-    return added
+            return ours.add(theirs)
 
 
 def present(added: int) -> int:

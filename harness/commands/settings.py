@@ -236,3 +236,19 @@ class ExportSettings(Settings):
 
     out: UserPath | None = Field(None, description="A new folder (none: DIR-export)")
     store: UserPath | None = Field(None, description="Stored results (none: the study's store)")
+
+
+class ResultFilter(Settings):
+    """The keys of `store list`. Each that is given narrows the choice of results."""
+
+    proxies: tuple[str, ...] = Field((), description="Names or families (empty: every proxy)")
+    spaces: tuple[str, ...] = Field((), description="Names (empty: every space)")
+    data: tuple[str, ...] = Field((), description="Names of data sets or folders (empty: all)")
+    ids: tuple[str, ...] = Field((), description="Groups, as `store list` names them (empty: all)")
+    store: UserPath = Field(DEFAULT_STORE, description="The file of stored results")
+
+
+class RemoveSettings(ResultFilter):
+    """The keys of `store remove`."""
+
+    confirm: bool = Field(False, description="Remove without asking")

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from harness.contracts import InputError
 from harness.evaluate.tasks import Outcome, Task
-from harness.evaluate.withdrawn import is_withdrawn
+from harness.migrations.store import upgrade_store
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"NASP")
 BUSY_SECONDS = 60
 
@@ -32,22 +32,21 @@ CREATE TABLE IF NOT EXISTS results (
     outcome TEXT NOT NULL,
     created TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
 );
+CREATE TABLE IF NOT EXISTS setups (
+    id TEXT PRIMARY KEY, data TEXT, space_settings TEXT, proxy_settings TEXT
+);
+CREATE TABLE IF NOT EXISTS result_setups (key TEXT PRIMARY KEY, setup TEXT NOT NULL) WITHOUT ROWID;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-# Readers of format 1 need neither table, and results that they add simply have no setup.
-SETUP_TABLES = (
-    "setups (id TEXT PRIMARY KEY, data TEXT, space_settings TEXT, proxy_settings TEXT)",
-    "result_setups (key TEXT PRIMARY KEY, setup TEXT NOT NULL) WITHOUT ROWID",
-)
 COLUMNS = "key, space, architecture, proxy, seed, crashed, outcome, created"
 INSERT = f"""
 INSERT INTO results ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, coalesce(?, CURRENT_TIMESTAMP))
 ON CONFLICT (key) DO UPDATE
 SET crashed = excluded.crashed, outcome = excluded.outcome, created = excluded.created
+WHERE crashed
 """
-REPLACEABLE = "(crashed OR withdrawn(space, proxy, outcome))"
 
 NOT_RECORDED = "not recorded"
 
@@ -68,7 +67,6 @@ class Group(NamedTuple):
     setup: Setup
     keys: list[str]
     crashed: int
-    withdrawn: int
 
     @property
     def id(self) -> str:
@@ -77,47 +75,36 @@ class Group(NamedTuple):
 
 
 class Store:
-    """A finished result is never replaced, unless it is withdrawn, so it keeps its first cost."""
+    """A finished result is never replaced, so it keeps its first cost."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.withdrawn: set[str] = set()
-        """The keys of the withdrawn results that `get` and `add` have passed over."""
         with self._explained():
             path.parent.mkdir(parents=True, exist_ok=True)
             self.database = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
-            self.database.create_function("withdrawn", 3, _is_withdrawn, deterministic=True)
-            application, version, tables = self.database.execute(
-                "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-                "FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-            if not tables:
+            version, is_writable = self._format(), self._is_writable()
+            if version != FORMAT and not is_writable:
+                self.database = _temporary_copy(self.database)
+            if version is None:
                 self.database.executescript(SCHEMA)
-            elif application != APPLICATION_ID:
-                raise sqlite3.DatabaseError("it is another program's database")
-            elif version != FORMAT:
-                raise sqlite3.DatabaseError(
-                    f"it has format {version}, from a newer release; this one reads {FORMAT}"
-                )
+            elif version < FORMAT:
+                upgrade_store(self.database)
+            self.database.execute(f"PRAGMA query_only = {not is_writable}")
 
     def get(self, key: str) -> Outcome | None:
-        """The stored outcome, if there is one that has not been withdrawn."""
+        """The stored outcome, if there is one."""
         with self._explained():
-            query = "SELECT space, proxy, outcome FROM results WHERE key = ?"
-            if (row := self.database.execute(query, (key,)).fetchone()) is None:
-                return None
-            outcome = Outcome.model_validate_json(row[2])
-        if is_withdrawn(row[0], row[1], outcome):
-            self.withdrawn.add(key)
-            return None
-        return outcome
+            query = "SELECT outcome FROM results WHERE key = ?"
+            row = self.database.execute(query, (key,)).fetchone()
+            return Outcome.model_validate_json(row[0]) if row else None
 
     def put(self, task: Task, outcome: Outcome) -> None:
-        """Store an outcome, unless the key has one already that stands."""
+        """Store an outcome, unless the key has a finished one already."""
         names = (task.key, task.space_name, task.architecture, task.proxy_name, task.seed)
         with self._explained():
             row = (*names, outcome.crashed, outcome.model_dump_json(), None)
-            self.database.execute(f"{INSERT} WHERE {REPLACEABLE}", row)
+            self.database.execute(INSERT, row)
 
     def put_all(self, results: Iterable[tuple[Task, Outcome]]) -> None:
         """Store several outcomes, with one wait for the disk."""
@@ -127,7 +114,7 @@ class Store:
 
     def describe(self, keys: Iterable[tuple[Setup, list[str]]]) -> None:
         """Record the setups of these keys, unless the file is read-only."""
-        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
+        if self._is_writable():
             with self._transaction():
                 self._describe(keys)
 
@@ -136,15 +123,13 @@ class Store:
         with self._explained():
             setups = self._setups()
             found: dict[tuple[str, str, Setup], list[str]] = {}
-            crashed, withdrawn = Counter[object](), Counter[object]()
-            query = "SELECT key, space, proxy, crashed, outcome FROM results"
-            for key, space, proxy, has_crashed, outcome in self.database.execute(query):
+            crashed = Counter[object]()
+            query = "SELECT key, space, proxy, crashed FROM results"
+            for key, space, proxy, has_crashed in self.database.execute(query):
                 name = space, proxy, setups.get(key) or Setup(NOT_RECORDED, "", "")
                 found.setdefault(name, []).append(key)
                 crashed[name] += has_crashed
-                with suppress(ValidationError):  # a damaged result can still be listed and removed
-                    withdrawn[name] += _is_withdrawn(space, proxy, outcome)
-        return [Group(*name, found[name], crashed[name], withdrawn[name]) for name in sorted(found)]
+        return [Group(*name, found[name], crashed[name]) for name in sorted(found)]
 
     def remove(self, keys: Iterable[str]) -> None:
         """Delete these results, all or none."""
@@ -161,33 +146,44 @@ class Store:
         rows = other._rows(only)
         with self._transaction():
             self._describe(keys.items())
-            query = f"{INSERT} WHERE {REPLACEABLE} AND NOT excluded.crashed"
-            return self.database.executemany(query, rows).rowcount
+            return self.database.executemany(f"{INSERT} AND NOT excluded.crashed", rows).rowcount
 
     def close(self) -> None:
         """Release the file."""
         self.database.close()
 
+    def _is_writable(self) -> bool:
+        return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+
+    def _format(self) -> int | None:
+        """None for a new file. One that this release can't read is refused."""
+        application, version, tables = self.database.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if not tables:
+            return None
+        if application != APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is another program's database")
+        if not 1 <= version <= FORMAT:
+            raise sqlite3.DatabaseError(
+                f"it has format {version}, from a newer release; this one reads {FORMAT}"
+            )
+        return int(version)
+
     def _rows(self, only: Collection[str] | None) -> Iterator[tuple[object, ...]]:
         with self._explained():
             for row in self.database.execute(f"SELECT {COLUMNS} FROM results"):
-                key, space, _, proxy, *_, outcome, _ = row
-                if only is not None and key not in only:
-                    continue
-                if _is_withdrawn(space, proxy, outcome):
-                    self.withdrawn.add(key)
-                else:
+                key, *_, outcome, _ = row
+                if only is None or key in only:
+                    Outcome.model_validate_json(outcome)  # so that damage doesn't spread
                     yield row
 
     def _setups(self) -> dict[str, Setup]:
-        if not self.database.execute("PRAGMA table_info(setups)").fetchall():
-            return {}
         known = {row[0]: Setup(*row[1:]) for row in self.database.execute("SELECT * FROM setups")}
         return {key: known[id] for key, id in self.database.execute("SELECT * FROM result_setups")}
 
     def _describe(self, keys: Iterable[tuple[Setup, list[str]]]) -> None:
-        for table in SETUP_TABLES:
-            self.database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
         for setup, own in keys:
             name = _digest(setup)
             self.database.execute(
@@ -214,15 +210,26 @@ class Store:
             ) from None
 
 
-def open_existing(path: Path) -> closing[Store]:
+class ReadOnlyStore(Store):
+    """Leaves its file as it is, even one of an earlier format."""
+
+    def _is_writable(self) -> bool:
+        return False
+
+
+def open_existing(path: Path, writable: bool = False) -> closing[Store]:
     """A store that has to be there already, for a `with` block."""
     if not path.is_file() or not path.stat().st_size:
         raise InputError(f"{path} is not a store: it is missing, empty or a folder")
-    return closing(Store(path))
+    return closing(Store(path) if writable else ReadOnlyStore(path))
 
 
-def _is_withdrawn(space: str, proxy: str, outcome: str) -> bool:
-    return is_withdrawn(space, proxy, Outcome.model_validate_json(outcome))
+def _temporary_copy(database: sqlite3.Connection) -> sqlite3.Connection:
+    """It takes the original's place. SQLite deletes a database without a name when it is closed."""
+    copy = sqlite3.connect("", isolation_level=None)
+    with closing(database):
+        database.backup(copy)
+    return copy
 
 
 def _digest(texts: Iterable[str]) -> str:

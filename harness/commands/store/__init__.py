@@ -1,1 +1,0 @@
-"""`store`: see, remove and hand on stored results."""
