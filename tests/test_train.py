@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +17,21 @@ from torch import nn
 
 from harness import InputError, train
 from harness.cli import main
-from harness.commands.train.job import make_job
+from harness.commands.train.command import make_job
+from harness.commands.train.data import Streamed
 from harness.commands.train.loop import Loop
 from harness.commands.train.record import independent_images
-from harness.commands.train.stream import Streamed
 from harness.data.folder_layout import list_images
 from harness.data.image_files import open_image
+from harness.evaluate.workers.torch_faults import is_faulty
 from harness.plan import folder as folders
 from harness.plan.definition import Definition
+from tests.faulty_pooling import faulty_pooling
 from tests.plugins import Widths
+from tests.studies import skip_figures
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests" / "released"
 CPU = torch.device("cpu")
 CLASSES, TEST_IMAGES = 7, 35
 CELL = " ".join(["2 0 1 1"] * 4 + ["5 0 2 1"] + ["0 0 1 1"] * 5)
@@ -46,6 +51,12 @@ def folder(tmp_path_factory):
                 pixels = 150 * colour + rng.integers(100, size=(12, 12, 3))
                 Image.fromarray(pixels.astype(np.uint8)).save(root / f"{split}/{label}/{index}.png")
     return root
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    """The run `finished`, which is made before this, draws them."""
+    skip_figures(monkeypatch)
 
 
 def small(folder, recipe="cifar", **changes):
@@ -264,16 +275,22 @@ main(sys.argv[1:])
 
 
 @pytest.mark.slow
-@BOTH
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-def test_a_run_killed_while_saving_resumes_to_the_same_bits(recipe, folder, tmp_path):
-    killed, whole = tmp_path / "killed", tmp_path / "whole"
-    done = python("-c", KILL, "train", *words(small(folder, recipe, out=killed)))
+def test_a_run_killed_while_saving_resumes_to_the_same_bits(finished, folder, tmp_path):
+    done = python("-c", KILL, "train", *words(small(folder, out=tmp_path)))
     assert done.returncode == -signal.SIGKILL, done.stderr
-    assert len(state(killed)["curve"]) == 1
-    train(**small(folder, recipe, out=killed, workers=1))
-    train(**small(folder, recipe, out=whole))
-    assert_identical(killed, whole)
+    assert len(state(tmp_path)["curve"]) == 1
+    train(**small(folder, out=tmp_path))
+    assert_identical(tmp_path, finished.out)
+
+
+@pytest.mark.slow
+def test_a_streamed_run_resumes_to_the_same_bits_with_other_workers(folder, tmp_path, monkeypatch):
+    stopped, whole = (small(folder, "imagenet", epochs=2, out=tmp_path / name) for name in "ab")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_in(2, patch)
+        train(**stopped)
+    assert_identical(train(**stopped, workers=1).out, train(**whole).out)
 
 
 def test_an_interrupted_run_reports_that_it_is_unfinished(folder, tmp_path, monkeypatch):
@@ -294,7 +311,7 @@ def test_divergence_is_a_failure_and_saves_no_network(folder, tmp_path, capsys):
     [
         (None, {"epochs": 4}, "has epochs=3, and this run has 4"),
         (None, {"seed": 1}, "has seed=0"),
-        (lambda path: torch.save({"format": 2}, path), {}, "has format 2"),
+        (lambda path: torch.save({"format": 3}, path), {}, "has format 3"),
         (lambda path: torch.save({"model": 1}, path), {}, "not a checkpoint"),
         (lambda path: torch.save(nn.ReLU(), path), {}, "not a checkpoint"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), {}, "damaged"),
@@ -315,17 +332,83 @@ def test_a_foreign_checkpoint_is_left_alone(damage, changes, message, finished, 
     assert {file: file.read_bytes() for file in tmp_path.glob("*.pt")} == before
 
 
-def test_an_edited_space_does_not_inherit_the_old_result(folder, tmp_path, monkeypatch):
-    keys = {"data": str(folder), "spaces": Widths, "epochs": 1, "batch": 16, "export": False}
-    first = train(**keys, out=tmp_path)
-    monkeypatch.setattr("harness.plan.code.snapshot._hash", lambda _: "edited")
-    with pytest.raises(InputError, match="code was edited"):
-        train(**keys, out=tmp_path)
+def test_an_edited_space_does_not_inherit_the_old_result(folder, tmp_path):
+    def widths(factor):
+        class Scaled(Widths):
+            def build(self, genome, blueprint):
+                return super().build(factor * genome, blueprint)
 
-    unrecorded = state(tmp_path)
-    del unrecorded["identity"]["space source"]
-    torch.save(unrecorded, tmp_path / "checkpoint.pt")
-    assert train(**keys, out=tmp_path).curve.equals(first.curve)
+        return Scaled
+
+    keys = {"data": str(folder), "epochs": 1, "batch": 16, "export": False, "out": tmp_path}
+    first = train(spaces=widths(1), **keys)
+    assert train(spaces=widths(1), **keys).curve.equals(first.curve)
+    with pytest.raises(InputError, match="code was edited"):
+        train(spaces=widths(2), **keys)
+
+
+def as_released(out, **epoch):
+    """Turn a checkpoint into one of format 1, with other facts for its first epoch."""
+    saved = state(out) | {"format": 1}
+    saved["curve"][0] |= epoch
+    torch.save(saved, out / "checkpoint.pt")
+
+
+@pytest.mark.parametrize("release", ["0640661", "800d764"])
+def test_a_released_checkpoint_resumes_unless_it_is_from_a_gpu(release, tmp_path):
+    out = shutil.copytree(RELEASED / release / "network", tmp_path / "network")
+    keys = {"layers": 3, "channels": 4, "epochs": 1, "images": 256, "valid_images": 256}
+    keys |= {"export": False, "out": out}
+    assert train(**keys).top1 == 9.765625
+    as_released(out, hardware="2 ranks, each NVIDIA H200", software="")
+    with pytest.raises(InputError, match="padded average pools"):
+        train(**keys)
+
+
+class Pooled(Widths):
+    """Its pool is a function, with a padding of the genome less one."""
+
+    def build(self, genome, blueprint):
+        network = nn.Sequential(nn.Conv2d(3, CLASSES, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        network[0].register_forward_hook(
+            lambda _, __, maps: nn.functional.avg_pool2d(maps, 3, 1, genome - 1)
+        )
+        return network
+
+
+def test_the_pooling_fault_is_corrected_and_refused_only_where_it_applies(folder, tmp_path):
+    def trained(padding):
+        keys = {"data": str(folder), "spaces": Pooled, "epochs": 1, "batch": 16, "export": False}
+        return train(**keys, architecture=f"w{padding + 1}", out=tmp_path / str(padding))
+
+    for padding in (0, 1):
+        with faulty_pooling():
+            as_released(trained(padding).out, hardware="NVIDIA H200", software="torch 2.13.0")
+            assert not is_faulty(CPU)
+    assert len(trained(0).curve) == 1
+    before = (tmp_path / "1/checkpoint.pt").read_bytes()
+    with pytest.raises(InputError, match="padded average pools"):
+        trained(1)
+    assert (tmp_path / "1/checkpoint.pt").read_bytes() == before
+    as_released(tmp_path / "1", software="torch 2.13.0, NumPy 2.3.1, pooling checked")
+    assert len(trained(1).curve) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("", ""), ("ReLU", "Sigmoid"), ("(8, width)", "(8, width, bias=False)")]
+)
+def test_a_released_checkpoint_of_a_users_network_has_to_fit_it(old, new, tmp_path, monkeypatch):
+    release = RELEASED / "800d764"
+    out = shutil.copytree(release / "regression", tmp_path / "regression")
+    (tmp_path / "family.py").write_text((release / "family.py").read_text().replace(old, new))
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = {"data": release / "signals.npz", "architectures": release / "one.txt", "epochs": 2}
+    try:
+        with pytest.raises(InputError, match="another network") if old else nullcontext():
+            run = train(spaces="family:network", **keys, export=False, out=out)
+            assert run.r2 == json.loads((release / "regression/train.json").read_text())["r2"]
+    finally:
+        sys.modules.pop("family", None)
 
 
 @pytest.mark.slow
@@ -337,6 +420,17 @@ def test_data_may_move_but_not_change(recipe, folder, tmp_path):
     shutil.copy(moved / "train/0/0.png", moved / "train/0/1.png")
     with pytest.raises(InputError, match="other images"):
         train(**small(moved, recipe, epochs=1, out=out))
+
+
+@BOTH
+def test_unknown_images_are_mirrored_only_when_asked(recipe, folder, tmp_path):
+    def loss(out, **keys):
+        settings = small(folder, recipe, epochs=1, images=16, out=tmp_path / out, **keys)
+        return train(**settings).curve.train_loss[0]
+
+    assert loss("plain", flip=False) == loss("default") != loss("mirrored", mirror=True)
+    with pytest.raises(InputError, match="mirror="):
+        loss("mirrored")
 
 
 def test_two_runs_do_not_share_a_folder(folder, tmp_path, monkeypatch):

@@ -31,8 +31,6 @@ class Trained:
     """For "top1" and "top5", where test images share an original and so count for less."""
     noun: str = "image"
     """What a report calls one of the data's examples."""
-    warning: str = ""
-    """Why the result may be wrong, if it may."""
 
     @property
     def top1(self) -> float:

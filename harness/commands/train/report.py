@@ -1,7 +1,6 @@
 """The report on one full training run."""
 
 import json
-import shlex
 from pathlib import Path
 
 import matplotlib.figure
@@ -22,9 +21,10 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import canvas, styled
-from harness.settings.values import format_value
+from harness.settings.values import format_command
 from harness.support.text import count, duration, span
 
+FORMAT = 2
 TOP = 5
 CLASS_NOTES = (
     "Intervals are Wilson's 95%, over the test {noun}s. Those that are made from one original "
@@ -45,16 +45,15 @@ def write_curve(curve: pd.DataFrame, out: Path) -> None:
     write_csv(curve, out / "curve.csv")
 
 
-def publish(run: Trained) -> None:
+def publish(run: Trained, out: Path) -> None:
     """Write the curve, the reports and train.json."""
-    write_curve(run.curve, run.out)
+    write_curve(run.curve, out)
     summary = {key: value for key, value in vars(run).items() if key not in ("curve", "out")}
-    summary |= {"format": 1 if run.class_names else 2, "epochs_done": len(run.curve)}
+    summary |= {"format": FORMAT, "epochs_done": len(run.curve)}
     results = {"top1": run.top1, "top5": run.top5} if run.class_names else {"r2": run.r2}
     for name, value in results.items():
         summary |= {name: value, f"{name}_interval": run.interval(value, name)}
-    (run.out / "train.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
-    words = [f"{key}={shlex.quote(format_value(value))}" for key, value in run.settings.items()]
+    (out / "train.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
     notes = CLASS_NOTES if run.class_names else REGRESSION_NOTES
     blocks: list[Block] = [
         Verdict(verdict(run)),
@@ -68,9 +67,9 @@ def publish(run: Trained) -> None:
         ),
         Heading("The run"),
         Facts(_facts(run)),
-        Code(" ".join(["python -m harness train", *words])),
+        Code(format_command("python -m harness train", run.settings)),
     ]
-    write_report(Document("Full training", blocks, run.data), run.out)
+    write_report(Document("Full training", blocks, run.data), out)
 
 
 def verdict(run: Trained) -> list[str]:
@@ -88,8 +87,6 @@ def verdict(run: Trained) -> list[str]:
         )
     if done < epochs:
         lines.insert(0, f"Unfinished: stopped after epoch {done} of {epochs}.")
-    if run.warning:
-        lines.append(f"Warning: {run.warning}")
     if run.export_failure:
         lines.append(f"The weights are saved, but torch.export failed: {run.export_failure}")
     return lines

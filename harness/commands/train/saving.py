@@ -1,14 +1,120 @@
-"""Saving what torch serialises."""
+"""The checkpoint, and the trained network in forms that need nothing of this package."""
 
+import pickle
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from harness.commands.train.data import TrainingData
+from harness.commands.train.loop import SOURCE, Loop
+from harness.contracts import InputError
+from harness.migrations.training import upgrade_checkpoint
+from harness.settings.values import format_value
+from harness.support.console import log
 from harness.support.files import write_whole
 
+CHECKPOINT, WEIGHTS, PROGRAM = "checkpoint.pt", "weights.pt", "model.pt2"
+FORMAT = 2
+PARTS = {"format", "identity", "network", "optimizer", "curve"}
+REASONS = {
+    "data": "was trained on other images or rows",
+    "mirror": "was trained with the other value of mirror=, and resumes only with that",
+    SOURCE: "was trained before the space's code was edited, and resumes only with that code",
+}
 
-def save_with(save: Callable[[Any, BytesIO], None], contents: object, path: Path) -> None:
+
+def save_checkpoint(loop: Loop, out: Path) -> None:
+    """Replace the folder's checkpoint."""
+    state = {"format": FORMAT, "identity": loop.identity, **loop.state()}
+    _save_with(torch.save, state, out / CHECKPOINT)
+
+
+def resume(loop: Loop, out: Path) -> None:
+    """Continue from the folder's checkpoint, if it has one. One from another run is refused."""
+    if (path := out / CHECKPOINT).exists():
+        try:
+            state = _checked_state(path, loop)
+        except ValueError as reason:
+            raise InputError(
+                f"{path} {reason}. It is left as it is: choose another out=."
+            ) from None
+        loop.restore(state)
+    elif (out / WEIGHTS).exists() or (out / PROGRAM).exists():
+        raise InputError(f"{out} holds a trained network but no checkpoint. Choose another out=.")
+
+
+def export(loop: Loop, out: Path) -> str:
+    """Save the network without the parts that only training uses.
+
+    Returns why `torch.export` failed, if it did.
+    """
+    bare, trained = loop.build(), loop.network.state_dict()
+    bare.load_state_dict({key: trained[key] for key in bare.state_dict()})
+    _save_with(torch.save, bare.state_dict(), out / WEIGHTS)
+    if not loop.job.settings.export:
+        return ""
+    log("Exporting the network.")
+    try:
+        program = torch.export.export(
+            ScaledNetwork(bare, loop.examples).eval(),
+            (loop.examples.example(2),),  # a batch of 1 would be fixed at 1
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+        )
+        _save_with(torch.export.save, program, out / PROGRAM)
+    except InputError:  # the file can't be written
+        raise
+    except Exception as error:  # a plug-in's network may branch on its data
+        first_line = str(error).strip().partition("\n")[0]
+        return f"{type(error).__name__}: {first_line}"
+    return ""
+
+
+class ScaledNetwork(nn.Module):
+    """Maps inputs to logits, or to targets in their own units. Bytes come in as 0 to 1."""
+
+    def __init__(self, network: nn.Module, examples: TrainingData) -> None:
+        super().__init__()
+        self.network = network
+        unit = 255 if examples.dtype == torch.uint8 else 1
+        self.mean = nn.Buffer(examples.mean.cpu() / unit)
+        self.std = nn.Buffer(examples.std.cpu() / unit)
+        self.regression = examples.target_scale is not None
+        if scale := examples.target_scale:
+            self.target_mean = nn.Buffer(torch.tensor(scale.mean, dtype=torch.float32))
+            self.target_std = nn.Buffer(torch.tensor(scale.std, dtype=torch.float32))
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = (images - self.mean) / self.std if images.is_floating_point() else images
+        outputs: Tensor = self.network(inputs)
+        if self.regression:
+            return outputs.reshape(-1, len(self.target_mean)) * self.target_std + self.target_mean
+        return outputs
+
+
+def _checked_state(path: Path, loop: Loop) -> dict[str, Any]:
+    """`ValueError` gives the reason if the loop can't go on from it."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, LookupError, ValueError, pickle.UnpicklingError):
+        raise ValueError("is damaged, or is not a checkpoint") from None
+    if isinstance(state, dict) and state.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise ValueError(f"has format {state['format']}, and this release reads {FORMAT}")
+    if not isinstance(state, dict) or state.keys() != PARTS:
+        raise ValueError("is not a checkpoint of this program")
+    if state["format"] < FORMAT:
+        state = upgrade_checkpoint(state, loop)
+    for key in (*loop.identity, *state["identity"]):
+        if (before := state["identity"].get(key)) != (now := loop.identity.get(key)):
+            change = f"has {key}={format_value(before)}, and this run has {format_value(now)}"
+            raise ValueError(REASONS.get(key, change))
+    return state
+
+
+def _save_with(save: Callable[[Any, BytesIO], None], contents: object, path: Path) -> None:
     """Serialise in memory first, since torch turns a full disk into an obscure error."""
     buffer = BytesIO()
     save(contents, buffer)

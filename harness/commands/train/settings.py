@@ -1,12 +1,14 @@
-"""The keys of `train`, and the two recipes."""
+"""The keys of `train`, its two recipes, and the job that they describe."""
 
+import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field, create_model
 
 from harness import registry
-from harness.contracts import InputError, Proxy
+from harness.contracts import InputError, Proxy, Space
 from harness.registry import REFERENCE
 from harness.settings.config import SIZE, Config
 from harness.settings.models import MAX_WORKERS, RunnerSettings
@@ -37,6 +39,7 @@ RECIPES: dict[tuple[str, str], Mapping[str, Any]] = {
     ("imagenet", "paper"): _IMAGENET | {"layers": 14, "channels": 48},
 }
 """What each recipe and preset changes in the reference's defaults."""
+STREAMING_KEYS = {"crop_area", "jitter"}
 CROP_SIDES = {"quick": 64, "paper": 224}
 WARMUP_SHARE = 0.2
 """A shortened schedule spends at most this share on its default warm-up."""
@@ -45,7 +48,7 @@ WARMUP_SHARE = 0.2
 class JobSettings(RunnerSettings):
     """The keys of `train` that are not the reference's."""
 
-    unlisted = ("cluster", "timeout", "store")
+    unlisted = ("cluster", "timeout", "store", "trained_weights")
 
     spaces: tuple[str, ...] = Field(
         ("nasnet",), min_length=1, description="One space: a name, or module:Class"
@@ -116,3 +119,47 @@ def recipe_of(study: Config[TrainSettings]) -> Proxy:
     size = {key: values[key] or getattr(space, key) for key in SIZE}
     validate(type(space), dict(space) | size)  # the space may have narrower bounds
     return validate(Reference, values | size)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to train, and how."""
+
+    settings: JobSettings
+    space_name: str
+    space: Space[Any]
+    architecture: str
+    recipe: Proxy
+
+    @property
+    def streams(self) -> bool:
+        """Whether this is the ImageNet recipe, which decodes its images as it goes."""
+        return self.settings.recipe == "imagenet"
+
+    @property
+    def image_size(self) -> int | None:
+        """The side that a folder's images are brought to."""
+        default = CROP_SIDES[self.settings.preset] if self.streams else None
+        return self.settings.image_size or default
+
+    def keys(self) -> dict[str, Any]:
+        """With the data, the keys that repeat this run under either preset."""
+        own = {"recipe", "seed"} | (STREAMING_KEYS if self.streams else set())
+        unused = () if self.space.resizable else SIZE
+        return {
+            "spaces": self.space_name,
+            "architectures": self.architecture,
+            **self.settings.model_dump(mode="json", include=own),
+            "image_size": self.image_size,
+            **{key: value for key, value in self.recipe.identity().items() if key not in unused},
+            **{
+                f"{self.space_name}.{key}": value
+                for key, value in self.space.identity().items()
+                if key not in SIZE
+            },
+        }
+
+
+def derived_seed(*parts: int | str) -> int:
+    """A seed that depends on these alone, and not on what was drawn before."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
