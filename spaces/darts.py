@@ -5,15 +5,30 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, InputError, RemoteFile, Table
+from harness.contracts import (
+    MAX_CHANNELS,
+    MAX_LAYERS,
+    Blueprint,
+    InputError,
+    Neutral,
+    RemoteFile,
+    Table,
+)
 from spaces.shared.base import Genes
-from spaces.shared.cells import CellSpace, CellSpec, Genotype, NamedEdges, read_genotype
+from spaces.shared.cells import (
+    NO_OPERATION,
+    CellSpace,
+    CellSpec,
+    Genotype,
+    NamedEdges,
+    read_genotype,
+)
 from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file, unpickle
 from spaces.shared.text import clean
 
@@ -47,9 +62,13 @@ class DARTS(CellSpace):
         "dil_conv_5x5",
     )
     nodes = 4
+    unscored = ("numbering",)
 
     layers: int = Field(20, ge=1, le=MAX_LAYERS, description="Cells in the full-size network")
     channels: int = Field(36, ge=2, le=MAX_CHANNELS, description="Width of the full-size network")
+    numbering: Annotated[Literal["naslib", "darts"] | None, Neutral(None)] = Field(
+        None, description="Whose numbers (input, operation) pairs have: naslib or darts"
+    )
 
     def outputs(self, inputs: Genes) -> Genes:
         return tuple(range(2, self.nodes + 2))
@@ -70,11 +89,11 @@ class DARTS(CellSpace):
         text = clean(text)
         if "genotype" in text:
             return self.genes(read_genotype(text))
-        edges = self._naslib_edges(text) if text.startswith(("(", "[")) else _named_edges(text)
+        edges = self._numbered_edges(text) if text.startswith(("(", "[")) else _named_edges(text)
         if len(edges) != 4 * self.nodes:
             raise InputError(
                 f"expected Genotype(...), {4 * self.nodes} tokens such as sep_conv_3x3:0, or "
-                f"NASLib's two cells of {2 * self.nodes} (input, operation) pairs"
+                f"two cells of {2 * self.nodes} (input, operation) pairs"
             )
         cells = edges[: 2 * self.nodes], edges[2 * self.nodes :]
         return self.genes(Genotype(*(CellSpec(cell, self.outputs(())) for cell in cells)))
@@ -97,19 +116,25 @@ class DARTS(CellSpace):
             "from github.com/antoyang/NAS-Benchmark (GPL-3.0)",
         )
 
-    def _naslib_edges(self, text: str) -> NamedEdges:
-        """NASLib's compact form, whose operations have our numbers. Empty for any other text."""
+    def _numbered_edges(self, text: str) -> NamedEdges:
+        """Two cells of (input, operation) pairs. Empty for any other text."""
         cell = rf"\((\(\d,\d\),?){{{2 * self.nodes}}}\)"
         compact = "".join(text.split()).replace("[", "(").replace("]", ")")
         if not re.fullmatch(rf"\({cell},{cell},?\)", compact):
             return ()
-        pairs = [(int(source), int(gene)) for source, gene in re.findall(r"(\d),(\d)", compact)]
-        if max(gene for _, gene in pairs) >= len(self.operations):
+        if self.numbering is None:
             raise InputError(
-                f"NASLib numbers the operations from 0 to {len(self.operations) - 1}. "
-                "For another tool's numbers, write Genotype(...)"
+                "each tool numbers the operations in its own way. Write Genotype(...), or say "
+                "whose numbers these are: darts.numbering=naslib if 0 is max_pool_3x3, or "
+                "darts.numbering=darts if 0 is none"
             )
-        return tuple((self.operations[gene], source) for source, gene in pairs)
+        names = self.operations if self.numbering == "naslib" else (NO_OPERATION, *self.operations)
+        pairs = [(int(source), int(gene)) for source, gene in re.findall(r"(\d),(\d)", compact)]
+        if max(gene for _, gene in pairs) >= len(names):
+            raise InputError(
+                f"numbering={self.numbering} has operations from 0 to {len(names) - 1}"
+            )
+        return tuple((names[gene], source) for source, gene in pairs)
 
     def _with_distinct_inputs(self, genome: Genes, rng: Generator) -> Genes:
         """A DARTS node reads two different nodes, so a repeated input is drawn again."""

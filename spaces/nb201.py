@@ -6,11 +6,11 @@ import csv
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, RemoteFile, Table
+from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, Neutral, RemoteFile, Table
 from spaces.shared.base import CategoricalSpace, Genes
 from spaces.shared.graphs import complete_graph
 from spaces.shared.published import CIFAR10, CIFAR100, accuracy_table, github_file
@@ -23,8 +23,15 @@ OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_
 EDGES = complete_graph(4)
 NOTATION = "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|"
 PATTERN = re.compile(r"(\w+)".join(map(re.escape, NOTATION.split("{}"))))
-NASLIB_OPERATIONS = ("skip_connect", "none", "nor_conv_3x3", "nor_conv_1x1", "avg_pool_3x3")
-NASLIB_TUPLE = re.compile(r"[(\[]\s*" + r"[\s,]+".join(["([0-4])"] * 6) + r"[\s,]*[)\]]")
+NUMBERINGS = {
+    "naslib": (
+        sorted(EDGES),
+        ("skip_connect", "none", "nor_conv_3x3", "nor_conv_1x1", "avg_pool_3x3"),
+    ),
+    "benchmark": (EDGES, OPERATIONS),
+}
+"""The order of the edges, and that of the operations, in a cell of six numbers."""
+SIX_NUMBERS = re.compile(r"[(\[]\s*" + r"[\s,]+".join(["([0-4])"] * 6) + r"[\s,]*[)\]]")
 
 CELLS = github_file(
     "Zhenhan-Huang/NASGraph-Public",
@@ -59,8 +66,13 @@ class NB201(CategoricalSpace):
 
     published_input = (3, 32, 32), 10
     published_data = {"cifar10": CIFAR10, "cifar100": CIFAR100, "imagenet16-120": ()}
+    unscored = ("numbering",)
+
     layers: int = Field(
         17, ge=1, le=MAX_LAYERS, description="Cells plus the 2 reduction blocks, at full size"
+    )
+    numbering: Annotated[Literal["naslib", "benchmark"] | None, Neutral(None)] = Field(
+        None, description="Whose numbers a cell of six numbers has: naslib or benchmark"
     )
 
     def choices(self) -> Genes:
@@ -72,15 +84,13 @@ class NB201(CategoricalSpace):
 
     def parse(self, text: str) -> Genes:
         text = clean(text)
-        if numbers := NASLIB_TUPLE.fullmatch(text):
-            # NASLib orders the edges by their source, and the benchmark by their target.
-            number = dict(zip(sorted(EDGES), map(int, numbers.groups()), strict=True))
-            return tuple(OPERATIONS.index(NASLIB_OPERATIONS[number[edge]]) for edge in EDGES)
+        if numbers := SIX_NUMBERS.fullmatch(text):
+            return self._numbered(tuple(map(int, numbers.groups())))
         match = PATTERN.fullmatch("".join(text.split()))
         if not match:
             raise InputError(
                 f"expected a cell of the form {NOTATION.replace('{}', 'op')}, "
-                "or NASLib's six numbers from 0 to 4, such as (2, 0, 3, 1, 4, 2)"
+                "or six numbers from 0 to 4, such as (2, 0, 3, 1, 4, 2)"
             )
         return tuple(operation_number(name, OPERATIONS) for name in match.groups())
 
@@ -119,3 +129,13 @@ class NB201(CategoricalSpace):
             data=data,
             validation=validation if data == "cifar10" else {},
         )
+
+    def _numbered(self, numbers: Genes) -> Genes:
+        if self.numbering is None:
+            raise InputError(
+                "six numbers are another cell in each tool. Give the cell as text, or say whose "
+                "they are: nb201.numbering=naslib, or nb201.numbering=benchmark for the edges in "
+                f"the text's order and the operations {', '.join(OPERATIONS)}"
+            )
+        edges, operations = NUMBERINGS[self.numbering]
+        return tuple(OPERATIONS.index(operations[numbers[edges.index(edge)]]) for edge in EDGES)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import harness
 from harness.contracts import Blueprint, InputError
 from harness.tables.architectures import read_architectures, read_truth
 from spaces.darts import DARTS
@@ -71,17 +72,39 @@ def test_a_genotypes_values_as_python_writes_them(old, new):
     assert DARTS().parse(DARTS_V2.replace(old, new)) == DARTS().parse(DARTS_V2)
 
 
-def test_naslibs_tuples():
+def test_six_numbers_are_read_only_in_a_stated_numbering():
     for text in ("(4, 3, 2, 0, 1, 3)", "[4 3 2 0 1 3]", repr(tuple(np.array([4, 3, 2, 0, 1, 3])))):
-        assert canonical(NB201(), text) == NB201_CELL
+        assert canonical(NB201(numbering="naslib"), text) == NB201_CELL
+        with pytest.raises(InputError, match=r"nb201\.numbering="):
+            NB201().parse(text)
+    assert canonical(NB201(numbering="benchmark"), "(4, 2, 1, 3, 0, 2)") == NB201_CELL
+    for text in ("(4, 3, 2, 0, 1, 5)", "(4, 3, 2, 0, 1)", "432013"):
+        with pytest.raises(InputError, match="six numbers from 0 to 4"):
+            NB201(numbering="naslib").parse(text)
+
+
+def test_pairs_of_numbers_are_read_only_in_a_stated_numbering():
     normal = ((0, 3), (1, 3), (0, 3), (1, 3), (1, 3), (0, 2), (0, 2), (2, 5))
     reduce = ((0, 0), (1, 0), (2, 2), (1, 0), (0, 0), (2, 2), (2, 2), (1, 0))
-    assert DARTS().parse(str((normal, reduce))) == DARTS().parse(DARTS_V2)
+    text, from_none = str((normal, reduce)), str(np.add((normal, reduce), (0, 1)).tolist())
+    assert DARTS(numbering="naslib").parse(text) == DARTS().parse(DARTS_V2)
+    assert DARTS(numbering="darts").parse(from_none) == DARTS().parse(DARTS_V2)
+    with pytest.raises(InputError, match=r"darts\.numbering="):
+        DARTS().parse(text)
     with pytest.raises(InputError, match="from 0 to 6"):
-        DARTS().parse(str((normal, reduce)).replace("5", "7"))
-    for text in ("(4, 3, 2, 0, 1, 5)", "(4, 3, 2, 0, 1)", "432013"):
-        with pytest.raises(InputError, match="NASLib's six numbers"):
-            NB201().parse(text)
+        DARTS(numbering="naslib").parse(text.replace("5", "7"))
+
+
+def test_a_numbering_is_a_key_and_changes_no_result(widths, pool, tmp_path):
+    keys = {"spaces": "nb201", "proxies": "params", "truth": "none", "nb201.layers": 1}
+    (tmp_path / "numbers.txt").write_text("(4, 3, 2, 0, 1, 3)")
+    (tmp_path / "text.txt").write_text(NB201_CELL)
+    with pytest.raises(InputError, match=r"nb201\.numbering="):
+        harness.run(architectures="numbers.txt", **keys)
+    harness.run(architectures="text.txt", **keys)
+    pool.ran.clear()
+    study = harness.run(architectures="numbers.txt", **keys, **{"nb201.numbering": "naslib"})
+    assert (set(study.scores.architecture), pool.ran) == ({NB201_CELL}, [])
 
 
 def test_a_none_edge_has_no_weights_and_passes_nothing():
@@ -220,7 +243,10 @@ def test_a_mistake_in_a_python_file_is_an_error(tmp_path, text, message):
 
 def test_a_python_file_of_strings_and_tuples(tmp_path):
     text = f'OPS = ("a", "b")\nCELLS = [\n    "{NB201_CELL}",\n    (1, 1, 1, 1, 1, 1),\n]'
-    assert listed(tmp_path, text, NB201(), "a.py") == [NB201_CELL, NB201().format((0,) * 6)]
+    assert listed(tmp_path, text, NB201(numbering="naslib"), "a.py") == [
+        NB201_CELL,
+        NB201().format((0,) * 6),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from harness.cli import main
 from harness.commands.train.command import make_job
 from harness.commands.train.data import Streamed
 from harness.commands.train.loop import Loop
-from harness.commands.train.record import independent_images
+from harness.commands.train.record import independent_images, r2_interval
 from harness.data.folder_layout import list_images
 from harness.data.image_files import open_image
 from harness.evaluate.workers.torch_faults import is_faulty
@@ -517,6 +517,15 @@ def test_copies_of_an_image_count_once_and_independent_images_in_full():
     sources, rng = np.arange(6000) % 400, np.random.default_rng(0)
     assert independent_images((rng.random(400) < 0.7)[sources], sources) == 400
     assert independent_images(rng.random(6000) < 0.7, sources) > 5000
+
+
+def test_the_interval_of_r_squared_covers():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        outputs = rng.normal(size=(200, 2))
+        low, high = r2_interval(outputs, outputs + rng.normal(size=(200, 2)) * [0.5, 1])
+        covered += low < 100 * (0.8 + 0.5) / 2 < high
+    assert 925 < covered < 975
 
 
 def test_the_interval_on_digits_allows_for_test_images_of_one_digit(tmp_path):
