@@ -177,7 +177,8 @@ def references() -> Registry[Proxy]:
 
 def is_built_in(plugin: type) -> bool:
     """Whether the class ships with the harness. One that a user saved in a clone doesn't."""
-    return f"{plugin.__module__}:{plugin.__name__}" in BUILT_IN_TARGETS
+    namesakes = (each for each in BUILT_IN_TARGETS if each.endswith(f":{plugin.__name__}"))
+    return any(resolve_name(each).__module__ == plugin.__module__ for each in namesakes)
 
 
 def _fold(word: str) -> str:

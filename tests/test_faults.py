@@ -57,7 +57,7 @@ def test_a_full_disk_keeps_what_was_stored_and_the_same_command_resumes(widths, 
     line = run_line({"proxies": "params", **widths})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "__init__", nearly_full)
-        patch.setattr("harness.evaluate.saver.MAX_UNSAVED_SECONDS", 0)  # as for slow evaluations
+        patch.setattr("harness.evaluate.runner.MAX_UNSAVED_SECONDS", 0)  # as for slow evaluations
         assert main(line) == 2
     assert "disk is full" in capsys.readouterr().err
     kept = len(keys("runs/store.sqlite"))

@@ -17,7 +17,7 @@ from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Measurement, Outcome, Request
 from harness.evaluate.workers import pool as pools
 from harness.evaluate.workers import process
-from harness.evaluate.workers.cluster import free_seats
+from harness.evaluate.workers.cluster import free_gpu_slots
 from harness.evaluate.workers.torch_faults import correct_pooling, is_faulty
 from harness.settings.models import RunnerSettings
 from proxies.low_fidelity import LowFidelity
@@ -92,9 +92,8 @@ def outcome(hardware=GPU, software=OLD, score=99):
     return Outcome(measurements=measurements, hardware=hardware, software=software)
 
 
-def test_todays_results_are_marked_only_on_a_gpu():
-    assert devices.software("cuda:0") == devices.software("cpu") + devices.CHECKED
-    assert not devices.is_gpu(devices.hardware("cpu"))
+def test_a_cpu_is_not_taken_for_a_gpu():
+    assert devices.is_gpu(GPU) and not devices.is_gpu(devices.hardware("cpu"))
 
 
 @pytest.mark.parametrize(("chosen", "runs"), [("bfloat16", 2), ("float32", 1)])
@@ -203,7 +202,7 @@ def test_dask_workers_on_one_machine_take_different_gpus(gpus, dataset, tmp_path
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def gpu_of_a_new_worker(held):
-        pool = pools.Pool(dataset, RunnerSettings(workers=1), free_seats("command", held))
+        pool = pools.Pool(dataset, RunnerSettings(workers=1), free_gpu_slots("command", held))
         return pool.slots[0].setup[1:3]
 
     with ExitStack() as first, ExitStack() as second:

@@ -1,9 +1,9 @@
 """A dictionary of models as a space, and torchvision's."""
 
-import importlib
-import sys
+import random
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -12,28 +12,35 @@ from torch.nn.utils import parametrizations, prune
 
 import harness
 from harness import registry
-from harness.adapters.models import Models
-from harness.contracts import Blueprint
-from harness.plan.keys import Identity
+from harness.contracts import Blueprint, Table
+from harness.data import digits
+from harness.evaluate.runner import Runner
+from harness.plan import sample
+from harness.settings.models import RunnerSettings
+from proxies.size import Params
 from spaces.torchvision_models import IMAGENET, Torchvision
+from tests.running import scores
 from tests.studies import skip_figures
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, pool, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
     skip_figures(monkeypatch)
-    yield tmp_path
-    sys.modules.pop("zoo", None)
+    return tmp_path
 
 
-def mlp(width):
-    return nn.Sequential(nn.Flatten(), nn.Linear(432, width), nn.ReLU(), nn.Linear(width, 10))
+def mlp(width, *middle):
+    layers = nn.Flatten(), nn.Linear(432, width), *(middle or [nn.ReLU()])
+    return nn.Sequential(*layers, nn.Linear(width, 10))
 
 
-def digests(models):
-    return Identity.of("models", Models.of(models)()).members
+def runner(**settings):
+    return Runner(digits.load(), RunnerSettings(**settings))
+
+
+def space_of(given):
+    return "mine", registry.spaces().checked(given)()
 
 
 def test_only_a_new_or_changed_model_is_computed(pool):
@@ -51,10 +58,9 @@ def test_only_a_new_or_changed_model_is_computed(pool):
     assert rows.score.to_dict() == {"a": 443 * 2 + 10, "b": 443 * 3 + 10, "c": 443 * 4 + 10}
     assert rows.truth.to_dict() == {"a": 50, "b": 65, "c": 80}
     assert any("left out: d." in note for note in first.notes)
-    models["d"] = mlp(5)
-    models["a"][1].weight.data[0, 0] += 1
+    models |= {"a": mlp(2), "b": partial(mlp, 3, nn.Tanh()), "d": mlp(5)}
     names, last = computed()
-    assert names == {"a", "d"}
+    assert names == {"b", "d"}
     pd.testing.assert_frame_equal(harness.report("out").scores, last.scores)
     report = (last.out / "report.md").read_text()
     assert "layers=1" not in report and "python -m harness" not in report
@@ -64,75 +70,160 @@ def test_only_a_new_or_changed_model_is_computed(pool):
         harness.run(spaces={"a": mlp(1)}, truth=truth, proxies="params", out="out")
 
 
-ZOO = """
-from torch import nn
-WIDTH = {width}
-def block(width):
-    return nn.Linear(432, width)
-class A(nn.Sequential):
+class Skipping(nn.Module):
+    """Draws in Python, as LayerDrop does."""
+
+    def __init__(self, rate):
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x):
+        return x if random.random() < self.rate else x.relu()
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def with_gradient(factor):
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, gradient: factor * gradient)
+
+    return Calling(Scaled.apply)
+
+
+def changed(change, *arguments):
+    network = mlp(4)
+    change(network[1], *arguments)
+    return network
+
+
+def test_networks_that_differ_in_any_way_are_told_apart():
+    middles = [
+        *(nn.Tanh(), nn.LeakyReLU(0.1), nn.LeakyReLU(0.2), nn.Dropout(0.1), nn.Dropout(0.2)),
+        *(nn.BatchNorm1d(4), nn.BatchNorm1d(4, momentum=0.2), Skipping(0.01), Skipping(0.02)),
+        *(Calling(lambda x: x.relu() + x), Calling(lambda x: (y := x.relu()) + y)),
+        *(with_gradient(1), with_gradient(2)),
+    ]
+    makers = [partial(mlp, 4, middle) for middle in middles] + [partial(mlp, 4), partial(mlp, 5)]
+    makers += [
+        partial(changed, lambda layer: nn.init.kaiming_normal_(layer.weight)),
+        partial(changed, prune.custom_from_mask, "bias", torch.tensor([1, 0, 1, 1])),
+        partial(changed, prune.custom_from_mask, "bias", torch.tensor([1, 1, 0, 1])),
+        partial(changed, parametrizations.weight_norm),
+        *(partial(nn.LazyLinear, 2), partial(nn.LazyLinear, 3), partial(nn.Linear, 1, 1)),
+    ]
+    models = {str(index): each for index, each in enumerate(makers)}
+    space = space_of(models)
+    with runner() as first, runner() as second:
+        assert first.distinct(space, models) == second.distinct(space, models) == list(models)
+        assert first.identify(*space) == second.identify(*space)
+
+
+def spare_parts(trial):
+    trial.suggest_float("lr", 1e-5, 1e-1, log=True)
+    widths = [trial.suggest_categorical(f"w{index}", [4, 8, 16]) for index in range(2)]
+    used, _ = (nn.Linear(432, width) for width in widths)
+    return nn.Sequential(nn.Flatten(), used, nn.ReLU(), nn.Linear(widths[0], 10))
+
+
+def test_architectures_that_build_one_network_count_once():
+    space = space_of(spare_parts)
+    drawn = sample.from_space(space[1], 30, seed=0)
+    width = {text: int(space[1].parse(text)["w0"]) for text in drawn.architectures}
+    table = Table(accuracy={text: [own] for text, own in width.items()})
+    with runner() as each:
+        network = partial(each.network, space)
+        kept, pooled = sample.distinct(drawn, table, network)
+        first, *others = drawn.architectures
+        held_out, _ = sample.distinct(sample.Sample(others, {}, "", [first]), None, network)
+    assert [width[text] for text in kept.architectures] == list(dict.fromkeys(width.values()))
+    runs = [run for text in kept.architectures for run in pooled.accuracy[text]]
+    assert sorted(runs) == sorted(width.values())
+    assert "30 architectures build 3 networks" in kept.notes[0]
+    assert held_out.architectures == kept.architectures[1:]
+
+
+class Raw(nn.Module):
+    """Has no `reset_parameters`."""
+
     def __init__(self):
-        super().__init__(nn.Flatten(), block(WIDTH))
-def b():
-    return nn.Sequential(nn.Flatten(), block(7))
-{more}
-"""
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, 4))
+
+    def forward(self, x):
+        return x @ self.weight
 
 
-def zoo(folder, width, more=""):
-    (folder / "zoo.py").write_text(ZOO.format(width=width, more=more))
-    sys.modules.pop("zoo", None)
-    importlib.invalidate_caches()
-    return importlib.import_module("zoo")
+def largest(network, data):
+    return max(float(each.abs().max()) for each in network.state_dict().values())
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_trained_weights_are_replaced_unless_the_user_keeps_them(keeps):
+    def make():
+        return mlp(4, nn.BatchNorm1d(4), Raw())
+
+    def loaded():
+        network = make()
+        network.load_state_dict(torch.load("trained.pt"))
+        return network
+
+    def self_seeded():
+        torch.manual_seed(0)
+        return changed(lambda layer: nn.init.normal_(layer.weight, 100))
+
+    trained = make()
+    for index in (1, 3):
+        trained[index].weight.data += 100
+    trained[2].running_mean += 100
+    torch.save(trained.state_dict(), "trained.pt")
+    given = {"given": trained, "loaded": loaded, "kept": lambda: trained, "drawn": self_seeded}
+    proxy = "largest", registry.proxies().checked(largest)()
+    with runner(trained_weights=keeps) as each:
+        found = scores(each, space_of(given), proxy, list(given))
+        shared = space_of(lambda trial: trial.suggest_int("a", 1, 1) and trained)
+        found += scores(each, shared, proxy, ["a=1"])
+    assert [score > 50 for score in found] == [keeps, keeps, keeps, True, keeps]
+    assert trained[1].weight.min() > 50 and trained[2].num_batches_tracked == 0
+
+
+def test_kept_weights_are_in_the_key(pool):
+    network = mlp(2)
+    for change in (0, 0, 1e-6):
+        network[1].weight.data[0, 1] += change
+        with runner(trained_weights=True) as each:
+            scores(each, space_of({"a": network}), ("params", Params()), ["a"])
+    assert len(pool.ran) == 2
+
+
+def test_checkpoints_of_one_architecture_do_not_leak_their_accuracies():
+    x = np.random.default_rng(0).normal(size=(120, 4))
+    models = {f"m{index}": nn.Linear(4, 2) for index in range(10)}
+    for index, model in enumerate(models.values()):
+        model.weight.data *= 3**index
+    truth = {name: 50 + index for index, name in enumerate(models)}
+    result = harness.run(spaces=models, truth=truth, proxies=largest, data=(x, x[:, 0] > 0))
+    assert not (result.fidelity.spearman > 0.9).any()
+
+
+def huge(width=30_000):
+    return nn.Sequential(nn.Linear(width, width), nn.Linear(width, 10))
 
 
 @pytest.mark.parametrize(
-    ("more", "changed"),
-    [("", {"a"}), ("print(end='')", {"a", "b"}), ("def c(): return globals()['b']()", {"a", "b"})],
+    "space", [lambda trial: huge(trial.suggest_int("a", 29_000, 30_000)), {"a": huge}]
 )
-def test_models_in_one_file_are_told_apart_where_that_is_safe(folder, more, changed):
-    before, after = (
-        digests({"a": module.A, "b": module.b})
-        for module in (zoo(folder, width, more) for width in (2, 30))
-    )
-    assert {name for name in before if before[name] != after[name]} == changed
-
-
-@pytest.mark.slow
-def test_a_worker_runs_the_model_that_its_key_describes(folder, monkeypatch):
-    monkeypatch.undo()  # so that there are real workers
-    monkeypatch.chdir(folder)
-    monkeypatch.syspath_prepend(folder)
-    skip_figures(monkeypatch)
-    module = zoo(folder, 2, "def is_a(network, data): return isinstance(network, A)")
-    module.WIDTH = 3
-    models = {"a": module.A, "b": module.b(), "c": lambda: module.b()}
-
-    def count(network, data):
-        return sum(map(torch.numel, network.parameters())) + data.classes
-
-    rows = harness.run(spaces=models, truth="none", proxies=[count, module.is_a], workers=1).scores
-    assert list(rows.query("proxy == 'zoo:is_a' and score == 1").architecture) == ["a"]
-    counted = rows[rows.proxy.str.endswith(":count")].set_index("architecture").score
-    assert counted.to_dict() == {"a": 433 * 3 + 10, "b": 433 * 7 + 10, "c": 433 * 7 + 10}
-
-
-def test_awkward_networks_have_keys_of_their_own_and_are_scored():
-    def awkward():
-        pruned, normed = mlp(2), mlp(2)
-        prune.random_unstructured(pruned[1], "weight", 0.5)
-        parametrizations.weight_norm(normed[1])
-        return {"pruned": pruned, "normed": normed}
-
-    first, second = digests(awkward()), digests(awkward())
-    assert all(first[name] != second[name] for name in first)
-    assert digests({"lazy": nn.LazyLinear(2)}) != digests({"lazy": nn.LazyLinear(3)})
-    assert harness.score(awkward(), "params").params.to_dict() == {"pruned": 896, "normed": 898}
-
-
-def test_lambdas_from_a_loop_are_pointed_out():
-    models = {f"w{width}": lambda: mlp(width) for width in (1, 2)}  # noqa: B023
-    result = harness.run(spaces=models, truth="none", proxies="params")
-    assert any("w1 and w2 are one and the same" in note for note in result.notes)
+def test_a_space_whose_first_network_is_too_large_is_refused(space, pool):
+    with pytest.raises(harness.InputError, match="500,000,000 parameters"):
+        harness.run(spaces=space, truth="none", proxies="params", architectures=1)
+    assert not pool.ran
 
 
 @pytest.mark.parametrize(
@@ -193,3 +284,15 @@ def test_torchvisions_models_take_any_images(name, shape, classes, seen):
         network = Torchvision().build(name, Blueprint(shape, classes, 1, 16))
         assert network(torch.zeros(2, *shape)).shape == (2, classes)
     assert network.size == (seen, seen)
+
+
+@pytest.mark.slow
+def test_no_command_spends_twice_on_one_network(monkeypatch):
+    monkeypatch.setattr("harness.commands.search.nsga2.TWIN_TRIES", 20)
+    keys = {"spaces": spare_parts, "proxies": largest}
+    result = harness.run(architectures=12, truth="none", **keys)
+    assert result.scores.architecture.nunique() == 3
+    picks = harness.select(trainings=6, pool=12, truth="results.csv", **keys).picks
+    assert picks.params.nunique() == len(picks) == 3
+    history = harness.search(population=4, generations=2, truth="none", **keys).history
+    assert history.params.nunique() == len(history) == 3

@@ -1,31 +1,75 @@
-"""A key describes the code that really ran, wherever the user keeps it."""
+"""A result is of the code and the networks that the user has, whatever they depend on."""
 
+import json
 import shutil
 import subprocess
 import sys
-from importlib import import_module, reload
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 
 import pytest
 
-from harness import InputError
+from harness import registry
 from harness.data import digits
 from harness.evaluate.runner import Runner
 from harness.plan.keys import Identity
 from harness.settings.models import RunnerSettings
+from proxies.size import Params
 from tests.plugins import Widths
-from tests.running import ROOT, scores, start_python
+from tests.running import ROOT, rows, scores, start_python
 
-WIDTHS = "widths", Widths()
-PLUG_IN = """
-import importlib
-from harness import Proxy
-{top}
-class P(Proxy):
-    def evaluate(self, build, data, seed):
-        {inside}
-        return VALUE
+WIDTHS, PARAMS = ("widths", Widths()), ("params", Params())
+CONFIG = """
+import dataclasses
+VALUE, UNUSED, TABLE = 2, 0, {"value": 2}
+class Settings:
+    value = 2
+@dataclasses.dataclass
+class Record:
+    value: int = 2
+RECORD = Record()
+def helper():
+    return 2
 """
+MODULE = """
+import functools, importlib, json, os, pathlib, torch
+import own_config, own_library
+from own_config import RECORD, TABLE, Settings
+from torch import nn
+with open("imported.json") as file:
+    IMPORTED = json.load(file)
+def late():
+    from own_package.parts import late
+    return late.VALUE
+@functools.cache
+def cached():
+    return int(pathlib.Path("cached.txt").read_text())
+def mlp(width):
+    return nn.Sequential(nn.Flatten(), nn.Linear(432, width, bias=False))
+"""
+SOURCES = {
+    "variable": "own_config.VALUE",
+    "dictionary": "TABLE['value']",
+    "class": "Settings.value",
+    "record": "RECORD.value",
+    "replaced": "own_config.helper()",
+    "late": "late()",
+    "environment": "int(os.getenv('OWN_VALUE', 2))",
+    "file": "int(pathlib.Path('read.txt').read_text())",
+    "cached": "cached()",
+    "imported": "IMPORTED",
+    "checkpoint": "len(torch.load('own.pt'))",
+    "computed": "importlib.import_module('own_' + 'computed').VALUE",
+    "library": "own_library.value()",
+}
+"""Ways in which a network's width or a proxy's score can get its value."""
+SET_BY_A_SCRIPT = ("variable", "dictionary", "class", "record", "replaced", "late", "environment")
+
+
+def forget():
+    for name in [name for name in sys.modules if name.startswith("own")]:
+        del sys.modules[name]
+    invalidate_caches()
 
 
 @pytest.fixture
@@ -38,97 +82,135 @@ def write(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("harness.evaluate.workers.payload._late_imports", {})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # which misses edits within a second
     yield write
-    for name in [name for name in sys.modules if name.startswith("own")]:
-        del sys.modules[name]
+    forget()
 
 
-def source(plugin):
-    return Identity.of("p", plugin).source
+def project(write, value, comment=""):
+    """As a new process finds it, with `value` in every file."""
+    import torch
+
+    write("own_config.py", CONFIG.replace("2", str(value)) + comment)
+    for name in ("own_package/parts/late.py", "own_computed.py"):
+        write(name, f"VALUE = {value}")
+    write("site-packages/own_library.py", f"def value(): return {value}")
+    for name in ("read.txt", "cached.txt", "imported.json"):
+        write(name, str(value))
+    torch.save(torch.zeros(value), "own.pt")
+    functions = (
+        f"def net_{name}(): return mlp({source})\n"
+        f"def score_{name}(network, data): return {source}\n"
+        for name, source in SOURCES.items()
+    )
+    write("own.py", MODULE + comment + "".join(functions))
+    forget()
+    return import_module("own")
 
 
 def runner(**settings):
     return Runner(digits.load(), RunnerSettings(store="store", device="cpu", **settings))
 
 
-@pytest.mark.parametrize(
-    ("top", "inside", "edited"),
-    [
-        ("from own_model import VALUE", "", "own_model.py"),
-        ("", "from own_model import VALUE", "own_model.py"),
-        ("import own_model", "", "own_layers.py"),
-        ("", "from own_package import nets", "own_package/parts/block.py"),
-        ("", "import own_folder.inner.net", "own_folder/inner/net.py"),
-    ],
-)
-def test_any_module_that_a_plug_in_imports_is_in_its_key(write, top, inside, edited):
-    write("own_model.py", "from own_layers import VALUE")
-    write("own_package/__init__.py", "")
-    write("own_package/nets.py", "from .parts import block")
-    for name in ("own_layers", "own_package/parts/block", "own_folder/inner/net", "own_other"):
-        write(f"{name}.py", "VALUE = 1")
-    write("own.py", PLUG_IN.format(top=top, inside=inside))
-    proxy = import_module("own").P()
-    before = source(proxy)
-    write("own_other.py", "VALUE = 2")
-    assert source(proxy) == before
-    write(edited, "VALUE = 2")
-    assert source(proxy) != before
+def models(given):
+    return "models", registry.spaces().checked(given)()
+
+
+def function(given):
+    return "function", registry.proxies().checked(given)()
+
+
+def values(module, names=SOURCES, **settings):
+    """The width of each source's network, and the score of its proxy."""
+    space = models({name: getattr(module, f"net_{name}") for name in names})
+    with runner(**settings) as each:
+        widths = [size / 432 for size in scores(each, space, PARAMS, list(names))]
+        proxies = [function(getattr(module, f"score_{name}")) for name in names]
+        scored = [scores(each, WIDTHS, proxy, ["w1"])[0] for proxy in proxies]
+    return dict(zip(names, zip(widths, scored, strict=True), strict=True))
+
+
+def test_a_change_is_computed_again_and_no_change_is_computed_twice(write, pool, monkeypatch):
+    assert values(project(write, 2)) == dict.fromkeys(SOURCES, (2, 2))
+    pool.ran.clear()
+    assert values(project(write, 2, "def unrelated(): pass  # new\n"))
+    assert not pool.ran
+    monkeypatch.setenv("OWN_VALUE", "3")
+    assert values(project(write, 3)) == dict.fromkeys(SOURCES, (3, 3))
 
 
 @pytest.mark.slow
-def test_workers_run_the_code_of_the_key_though_it_is_edited_meanwhile(write):
-    write("own_model.py", "VALUE = 1")
-    write("own.py", PLUG_IN.format(top="", inside="from own_model import VALUE"))
-    proxy = "own", import_module("own").P()
-    with runner(workers=1) as first:
-        first.identify(*proxy)
-        write("own_model.py", "VALUE = 2")
-        assert scores(first, WIDTHS, proxy, ["w1"]) == [1]
-    with runner(workers=0) as second:
-        assert scores(second, WIDTHS, proxy, ["w1"]) == [2]
+def test_workers_get_what_a_script_has_set(write, monkeypatch, capsys):
+    module = project(write, 2)
+    config = module.own_config
+    config.VALUE = config.TABLE["value"] = config.Settings.value = config.RECORD.value = 5
+    config.helper = lambda: 5
+    import_module("own_package.parts.late").VALUE = 5
+    monkeypatch.setenv("OWN_VALUE", "5")
+    # Nor does a file count that Python has not loaded.
+    write("own.py", Path("own.py").read_text().replace("return own_config.VALUE", "return 9"))
+    expected = {name: (5, 5) if name in SET_BY_A_SCRIPT else (2, 2) for name in SOURCES}
+    assert values(module, workers=1) == expected
+    assert "in this process" not in capsys.readouterr().err
 
 
-def test_a_module_that_is_imported_by_a_computed_name_is_noticed(write, pool, monkeypatch):
-    write("own_model.py", "VALUE = 1")
-    inside = "VALUE = importlib.import_module('own_' + 'model').VALUE"
-    write("own.py", PLUG_IN.format(top="", inside=inside))
-    proxy, results = ("own", import_module("own").P()), []
-    for text in ("VALUE = 1", "VALUE = 1", "VALUE = 22"):
-        write("own_model.py", text)
-        # Each command is as in a new process.
-        sys.modules.pop("own_model", None)
-        monkeypatch.setattr("harness.evaluate.workers.payload._late_imports", {})
-        with runner(workers=0) as each:
-            results += scores(each, WIDTHS, proxy, ["w1"])
-    assert results == [1, 1, 22]
-    assert len(pool.ran) == 2
+@pytest.mark.slow
+def test_a_network_that_a_worker_builds_differently_is_never_scored_there(write):
+    module = project(write, 2)
+    module.own_library.value = lambda: 7  # a library's state is not sent
+    space = models({"patched": module.net_library, "plain": module.net_file})
+    with runner(workers=1, timeout=600) as each:
+        patched, plain = rows(each, space, PARAMS, ["patched", "plain"])
+        assert "another network" in patched["cause"] and plain["score"] == 2 * 432
+        each.settings = each.settings.model_copy(update={"timeout": None})
+        each._crashed.clear()
+        assert scores(each, space, PARAMS, ["patched"]) == [7 * 432]
 
 
-def test_this_process_refuses_a_module_that_it_knows_to_be_old(write):
-    write("own.py", PLUG_IN.format(top="VALUE = 1", inside=""))
-    module = import_module("own")
-    with runner(workers=0) as first:
-        assert scores(first, WIDTHS, ("own", module.P()), ["w1"]) == [1]
-    write("own.py", PLUG_IN.format(top="VALUE = 22", inside=""))
-    with runner(workers=0) as stale, pytest.raises(InputError, match=r"own\.py was edited"):
-        scores(stale, WIDTHS, ("own", module.P()), ["w1"])
+def test_what_a_proxy_keeps_or_writes_is_no_edit(write, pool):
+    log = "def logged(network, data):\n    print(1, file=open('log', 'a'))\n"
+    write("own.py", f"CALLS = []\n{log}    CALLS.append(1)\n    return 1")
+    for _ in range(3):
+        with runner() as each:
+            assert scores(each, WIDTHS, function(import_module("own").logged), ["w1"]) == [1]
+        write("log", "emptied")
+    assert len(pool.ran) == 1
 
 
-def test_what_old_code_gave_in_this_process_is_not_served_for_the_new(write, pool):
-    write("own_model.py", "VALUE = 1")
-    write("own.py", PLUG_IN.format(top="from own_model import VALUE", inside=""))
-    module = import_module("own")
-    write("own_model.py", "VALUE = 22")
-    reload(sys.modules["own_model"])
-    results = []
-    for step in ("old", "again", "reloaded", "with workers"):
-        if step == "reloaded":
-            reload(module)
-        with runner(workers=int(step == "with workers")) as each:
-            results += [(*scores(each, WIDTHS, ("own", module.P()), ["w1"]), len(pool.ran))]
-    assert results == [(1, 1), (1, 1), (22, 2), (22, 3)]
+def test_one_off_work_is_no_cost(write, pool, monkeypatch):
+    write("own_clock.py", "now = 0")
+    write("site-packages/own_slow.py", "import own_clock\nown_clock.now += 100")
+    write("site-packages/own_slower.py", "import own_clock\nown_clock.now += 100")
+    clock = import_module("own_clock")
+    clock.perf_counter = clock.process_time = lambda: clock.now
+    monkeypatch.setattr("harness.evaluate.workers.measure.time", clock)
+    cells = {"__name__": "__main__"}
+    exec(
+        "import functools, torch\n"
+        "@functools.cache\n"
+        "def once():\n    import own_slow\n    own_slow.own_clock.now += 100\n"
+        "def make():\n    once()\n    return torch.nn.Flatten()\n"
+        "def lazy(network, data):\n    import own_slower\n"
+        "    own_slower.own_clock.now += 3\n    return 1\n",
+        cells,
+    )
+    with runner() as each:
+        (row,) = rows(each, models({"a": cells["make"]}), function(cells["lazy"]), ["a"])
+    assert (row["seconds"], row["cpu_seconds"], clock.now) == (3, 3, 303)
+
+
+def test_a_library_outside_site_packages_is_not_read_for_each_model(write, pool, monkeypatch):
+    write("own_big/__init__.py", "if False:\n    from . import unused\n")
+    write("own_big/unused.py", "raise SystemExit")
+    make = "def make(width): return own_big and nn.Linear(12, width)"
+    write("own.py", f"import own_big\nfrom torch import nn\n{make}")
+    make, read, read_bytes = import_module("own").make, [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))
+    space = models({f"w{n}": lambda n=n: make(n) for n in range(1, 13)})
+    with runner() as each:
+        assert len(each.distinct(space, space[1].models)) == 12
+    assert [path.name for path in read if path.parent.name == "own_big"] == ["__init__.py"]
 
 
 NOTEBOOK = """
@@ -149,75 +231,76 @@ class P(Proxy):
 """
 
 
-def notebook(text):
-    cells = {"__name__": "__main__"}
-    exec(text, cells)
-    return cells["P"]()
+@pytest.mark.parametrize("home", ["notebook", "module"])
+def test_all_that_a_plug_in_uses_is_in_its_key_and_nothing_else(write, home):
+    def source(text, value=1):
+        write("own_model.py", f"VALUE, OTHER = {value}, {len(text)}")
+        write("own.py", text)
+        forget()
+        cells = {"__name__": "__main__"} if home == "notebook" else vars(import_module("own"))
+        if home == "notebook":
+            exec(text, cells)
+        return Identity.of("p", cells["P"]()).source
 
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("x * SCALE", "x / SCALE"),
-        ("= 1, torch", "= 2, torch"),
-        ("torch.ones", "torch.zeros"),
-        ("offset = 0", "offset = 1"),
-        ("power=1", "power=2"),
-        ("cached(): return 1", "cached(): return 2"),
-        ("wrapped(): return 1", "wrapped(): return 2"),
-        ('"b"', '"c"'),
-    ],
-)
-def test_all_that_a_notebooks_plug_in_uses_is_in_its_key(write, old, new):
-    write("own_model.py", "VALUE = 1")
-    before = source(notebook(NOTEBOOK))
-    assert source(notebook("\n\n" + NOTEBOOK.replace("(2), 0", "(2), 9"))) == before
-    assert source(notebook(NOTEBOOK.replace(old, new))) != before
-    write("own_model.py", "VALUE = 2")
-    assert source(notebook(NOTEBOOK)) != before
+    edits = {
+        "x * SCALE": "x / SCALE",
+        "= 1, torch": "= 2, torch",
+        "torch.ones": "torch.zeros",
+        "offset = 0": "offset = 1",
+        "power=1": "power=2",
+        "cached(): return 1": "cached(): return 2",
+        "wrapped(): return 1": "wrapped(): return 2",
+        '"b"': '"c"',
+    }
+    before = source(NOTEBOOK)
+    assert source("\n\n" + NOTEBOOK.replace("(2), 0", "(2), 9")) == before
+    assert source(NOTEBOOK, value=2) != before
+    assert [old for old in edits if source(NOTEBOOK.replace(old, edits[old])) == before] == []
 
 
 CELLS = """
-import torch
-from harness import Proxy
+import functools, json, sys, torch
+from harness import Proxy, registry
 from harness.data import digits
 from harness.evaluate.runner import Runner
 from harness.settings.models import RunnerSettings
-from tests.plugins import Widths
 from tests.running import rows
+@functools.cache
+def width(depth=1):
+    return width(depth - 1) if depth else 4
 class P(Proxy):
     def evaluate(self, build, data, seed):
         known = sum(1 for name in "abc" if name in {"a", "b", "x", "y", "z"})
-        return float(torch.tensor(data.classes)) + known + torch.backends.cudnn.enabled
-with Runner(digits.load(), RunnerSettings(store="store", workers=1, device="cpu")) as runner:
-    (row,) = rows(runner, ("widths", Widths()), ("p", P()), ["w1"])
-    print(row["score"], row["cause"], row["seconds"], *runner.keys)
+        return float(torch.tensor(data.classes)) + known + build().out_features
+space = registry.spaces().checked({"a": lambda: torch.nn.Linear(12, width())})()
+with Runner(digits.load(), RunnerSettings(store="store", workers=1, timeout=600)) as runner:
+    (row,) = rows(runner, ("models", space), ("p", P()), ["a"])
+    print(json.dumps([row["score"], row["cause"], row["seconds"], *runner.keys]))
 """
 
 
 @pytest.mark.slow
-def test_a_notebooks_plug_in_runs_and_has_one_key_in_every_process(tmp_path):
+def test_a_notebooks_plug_ins_run_in_a_worker_and_have_one_key_in_every_process(tmp_path):
     pipes = {"cwd": tmp_path, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     first, second = (start_python("-", **pipes).communicate(CELLS)[0] for _ in range(2))
-    assert first.startswith("13.0 ")
+    assert json.loads(first)[:2] == [16, ""]
     assert first == second
 
 
 def test_a_plug_in_that_is_saved_in_a_clone_is_not_taken_for_a_built_in_one(tmp_path):
     for package in ("harness", "proxies", "spaces"):
         shutil.copytree(ROOT / package, tmp_path / package)
-    top = "from proxies.shared.own import VALUE\nfrom proxies import rwe"
-    Path(tmp_path, "proxies/own.py").write_text(PLUG_IN.format(top=top, inside=""))
     Path(tmp_path, "proxies/shared/own.py").write_text("VALUE = 1\n")
+    Path(tmp_path, "proxies/own.py").write_text(
+        "from proxies import size\nfrom proxies.shared import own\n"
+        "class Params(size.Params):\n    def evaluate(self, *_): return own.VALUE + size.VALUE"
+    )
     code = """
 from harness.plan.keys import Identity
-from proxies.own import P
-for name in ("rwe", "rwe", "own", "shared/own"):
-    with open(f"proxies/{name}.py", "a") as file:
-        file.write("# an edit")
-    print(Identity.of("p", P()).source)
+from proxies.own import Params, own, size
+for size.VALUE, own.VALUE in ((1, 1), (2, 1), (2, 2)):
+    print(Identity.of("p", Params()).source)
 """
     printed = start_python("-c", code, cwd=tmp_path, stdout=subprocess.PIPE).communicate()[0]
-    first, *others = printed.split()
-    assert others[0] == first
-    assert len(set(others)) == 3
+    first, second, third = printed.split()
+    assert first == second != third

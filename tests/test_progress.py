@@ -1,16 +1,14 @@
 """The ETA, on runs that are replayed with a fake clock."""
 
 import heapq
-import math
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks.speed.eta import worst_ratio
 from harness.evaluate import progress
-from harness.evaluate.eta import UNREPORTED_SECONDS, Eta, group_of, with_pilot
-from harness.evaluate.tasks import Measurement, Outcome
+from harness.evaluate.progress import UNREPORTED_SECONDS, Eta, Heartbeat, with_pilot
 
 # Effort, then mean seconds on nasnet with digits and on nb201 with CIFAR-10, as once measured.
 CHEAP = {
@@ -37,8 +35,7 @@ STARTING, OVERHEAD = 5, 0.02
 def tasks_of(proxies, space, count):
     return [
         SimpleNamespace(
-            space_name=space,
-            label=label,
+            group=(space, label),
             architecture=index,
             is_reference=label == "reference",
             effort=effort,
@@ -53,20 +50,19 @@ def replay(tasks, workers, load):
     """Networks differ in size, and other programs stretch each task by the factor `load`."""
     tasks = with_pilot(sorted(tasks, key=lambda task: task.effort))
     # The trial of the references is taken to be 30% off.
-    expected = {group_of(task): 1.3 * task.seconds for task in tasks if task.is_reference}
-    eta = Eta(tasks, lambda task: task.effort, workers, expected)
+    expected = {task.group: 1.3 * task.seconds for task in tasks if task.is_reference}
+    eta = Eta(tasks, workers, expected)
     sizes = np.random.default_rng(0).lognormal(0, 0.4, 200).tolist()
     free, finished = [STARTING] * workers, []
     for task in tasks:
         cost = task.seconds * sizes[task.architecture]
         end = heapq.heappop(free) + load * (cost + OVERHEAD)
         heapq.heappush(free, end)
-        finished.append((end, group_of(task), cost))
+        finished.append((end, task.group, cost))
     readings = []
     for now, group, cost in sorted(finished, key=lambda each: each[0]):
         eta.advance(group, cost, now)
-        left = eta.seconds_left()
-        readings.append((now, None if left is None else now + left))
+        readings.append((now, eta.end))
     return readings
 
 
@@ -83,14 +79,11 @@ RUNS = {
 @pytest.mark.parametrize(("workers", "load"), [(1, 1), (2, 1.5), (8, 1)])
 def test_the_eta_is_within_a_factor_of_two_after_a_fifth(run, workers, load):
     readings = replay(RUNS[run], workers, load)
-    assert worst_ratio(0, readings) < 2
-    assert worst_ratio(0, readings, by_count=True) < 2
-
-
-def test_the_worst_ratio_counts_both_directions_and_only_after_a_fifth():
-    assert worst_ratio(0, [(1, None), (4, 7), (6, 18), (10, 10)]) == 3
-    assert worst_ratio(0, [(1, 100), (4, 5.5), (10, 10)]) == 4
-    assert worst_ratio(0, [(1, None), (10, 10)], by_count=True) == math.inf
+    end = readings[-1][0]
+    # At the very end, one task's luck can give any ratio.
+    judged = [(now, expected) for now, expected in readings if 0.2 <= now / end <= 0.95]
+    ratios = [(expected - now) / (end - now) for now, expected in judged]
+    assert 0.5 < min(ratios) <= max(ratios) < 2
 
 
 def test_the_pilot_takes_the_first_architectures_of_all_but_the_references():
@@ -100,24 +93,23 @@ def test_the_pilot_takes_the_first_architectures_of_all_but_the_references():
     assert with_pilot(tasks) == pilot + [task for task in tasks if task not in pilot]
 
 
-def test_the_bar_waits_for_a_slow_proxy_and_then_counts_down(monkeypatch):
-    clock = SimpleNamespace(now=0)
+def test_the_eta_waits_for_every_proxy_and_then_counts_down(monkeypatch):
+    clock = SimpleNamespace(now=1)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
     tasks = tasks_of({"params": CHEAP["params"]}, "nasnet", 1)
     tasks += tasks_of({"rwe": SLOW["rwe"]}, "nasnet", 4)
-    bar = progress.ProgressBar(tasks, lambda task: task.effort, SimpleNamespace(size=1))
+    eta = Eta(tasks, 1, {})
+    eta.advance(tasks[0].group, 1, now=1)
+    assert str(eta) == "no ETA yet"
+    eta.advance(tasks[1].group, 10 - UNREPORTED_SECONDS, now=11)
+    clock.now = 15
+    assert str(eta) == "ETA 26 s"
 
-    def shown_after(task, seconds):
-        clock.now += seconds
-        if task:
-            bar.advance(
-                task,
-                Outcome(
-                    measurements=[Measurement(status="ok", seconds=seconds - UNREPORTED_SECONDS)]
-                ),
-            )
-        return bar.bar.columns[-1].render(bar.bar.tasks[0]).plain
 
-    assert shown_after(tasks[0], 1) == "no ETA yet"
-    assert shown_after(tasks[1], 10) == "ETA 30 s"
-    assert shown_after(None, 4) == "ETA 26 s"
+def test_only_a_long_wait_is_logged(monkeypatch):
+    logged = threading.Event()
+    monkeypatch.setattr(progress, "log", lambda line: logged.set())
+    for first_line, is_long in ((3600, False), (0.01, True)):
+        monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", first_line)
+        with Heartbeat().during(lambda: "waiting"):
+            assert logged.wait(60 * is_long) == is_long

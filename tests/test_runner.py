@@ -1,4 +1,5 @@
 import sqlite3
+from functools import partial
 
 import psutil
 import pytest
@@ -8,16 +9,16 @@ from harness import InputError
 from harness.data import digits
 from harness.evaluate.runner import Runner
 from harness.evaluate.store import Store
-from harness.evaluate.tasks import Measurement, Outcome, Request, Task
-from harness.plan.code.snapshot import Code
+from harness.evaluate.tasks import Measurement, Outcome, Request
 from harness.plan.keys import Identity, result_key
 from harness.settings.models import RunnerSettings
 from harness.settings.values import validate
+from proxies.latency import Latency
 from proxies.low_fidelity import LowFidelity
 from proxies.reduced import Adam
 from proxies.rwe import RWE
 from spaces.nasnet import NASNet
-from tests.plugins import FirstWeight, Moody, Peek, Slow, Widths
+from tests.plugins import Backwards, FirstWeight, Moody, Peek, Slow, Widths
 from tests.running import rows, scores
 
 WIDTHS = ("widths", Widths())
@@ -114,7 +115,7 @@ def test_every_cost_is_recorded(runner):
 
 
 def test_only_the_reference_sees_the_test_images(local, dataset, monkeypatch):
-    monkeypatch.setattr("harness.evaluate.estimate.estimate_seconds", lambda *_: 1)
+    monkeypatch.setattr("harness.evaluate.progress._training_seconds", lambda *_: 1)
     (proxy,) = rows(local, WIDTHS, ("reference", Peek()), ["w9"])
     (reference,) = rows(local, WIDTHS, ("truth", Peek()), ["w9"], is_reference=True)
     size = len(dataset.train)
@@ -145,11 +146,41 @@ def test_a_crash_is_tried_again_by_the_next_command_and_a_divergence_is_not(loca
 
 def test_a_finished_result_is_never_replaced(local):
     name = "'; DROP TABLE results; --"
-    task = Task("key", *WIDTHS, "w1", name, Peek(), 0, name, False, Code(), Code())
+    (task,) = local.tasks(Request(WIDTHS, (name, Peek()), ["w1"], [0]))
     for score, crashed in ((None, True), (1, False), (2, False), (None, True)):
         measurement = Measurement(status="failed" if crashed else "ok", score=score)
         local.store.put(task, Outcome(measurements=[measurement], crashed=crashed))
     assert local.store.get(task.key).score == 1
+
+
+def test_results_are_stored_if_ctrl_c_interrupts_their_write(local, monkeypatch):
+    def interrupted(results):
+        monkeypatch.setattr(local.store, "put_all", partial(Store.put_all, local.store))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(local.store, "put_all", interrupted)
+    request = Request(WIDTHS, ("backwards", Backwards()), ["w3"], [0])
+    with pytest.raises(KeyboardInterrupt):
+        local.evaluate([request])
+    assert [row["score"] for row in local.rows(request)] == [-3]
+
+
+def test_a_latency_from_other_hardware_or_another_machine_is_measured_again(
+    local, pool, monkeypatch
+):
+    def computed():
+        pool.ran.clear()
+        proxies = ("latency", Latency(passes=1)), ("backwards", Backwards())
+        with Runner(local.dataset, local.settings) as runner:
+            found = list(runner.evaluate([Request(WIDTHS, each, ["w3"], [0]) for each in proxies]))
+        assert found[0]["hardware"].startswith(pool.hardware)
+        return sorted(name for name, _ in pool.ran)
+
+    assert [computed(), computed()] == [["backwards", "latency"], []]
+    pool.hardware = "another processor"
+    assert [computed(), computed()] == [["latency"], []]
+    monkeypatch.setattr("platform.node", lambda: "its twin")
+    assert [computed(), computed()] == [["latency"], []]
 
 
 @pytest.mark.parametrize("kind", ["newer", "foreign", "garbage"])

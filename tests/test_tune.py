@@ -108,7 +108,7 @@ def test_a_crashed_reference_is_tried_once_and_spares_the_trials(tune, pool, mon
         return task.proxy_name == "reference" and "reference" not in dict(pool.ran)
 
     monkeypatch.setattr(pool, "crashes", staticmethod(first_reference))
-    monkeypatch.setattr("harness.evaluate.estimate.estimate_seconds", lambda *_: 1)
+    monkeypatch.setattr("harness.evaluate.progress._training_seconds", lambda *_: 1)
     result = tune(**TRAINED, trials=2, architectures=16, tuning=8)
     assert result.trials.spearman.notna().all()
     assert [name for name, _ in pool.ran].count("reference") == 16

@@ -82,6 +82,16 @@ def fresh_network(model: Any) -> nn.Module:
     network = model if is_network(model) else model()
     if not isinstance(network, torch.nn.Module):
         raise InputError(f"the factory returned a {type(network).__name__}, and not a network")
+    copy = copy_of(network)
+    for parameter in copy.parameters():
+        parameter.requires_grad = parameter.is_floating_point() or parameter.is_complex()
+    return copy
+
+
+def copy_of(network: nn.Module) -> nn.Module:
+    """A network that shares nothing with this one."""
+    import torch
+
     # Pruning and weight norm keep computed tensors on a layer, and torch refuses to copy those.
     computed = {
         id(value): value.detach().clone()
@@ -90,10 +100,7 @@ def fresh_network(model: Any) -> nn.Module:
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
     with torch.no_grad():  # or the copies of TorchScript's parameters would be no leaves
-        copy = deepcopy(unwrapped(network), computed)
-    for parameter in copy.parameters():
-        parameter.requires_grad = parameter.is_floating_point() or parameter.is_complex()
-    return copy
+        return deepcopy(unwrapped(network), computed)
 
 
 def unwrapped(network: nn.Module) -> nn.Module:

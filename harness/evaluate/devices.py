@@ -1,14 +1,17 @@
 """Choosing and naming devices. Torch is imported late, since a coordinator may not need it."""
 
+import hashlib
 import platform
 import re
 from collections.abc import Callable, Iterable
 
+import psutil
+
 from harness.contracts import InputError
 from harness.support.text import count
 
-CHECKED = ", pooling checked"
-"""Ends the software of each GPU result that had `workers.pooling` to guard its gradients."""
+SHARED = ", shared by "
+"""In the hardware of a GPU that several workers use, it comes before their number."""
 
 
 def count_gpus() -> int:
@@ -42,13 +45,24 @@ def hardware(device: str) -> str:
     return f"{processor}, {count(threads, 'thread')}{generation}"
 
 
+def host() -> str:
+    """A hash of this machine's name. Two with the same kind of processor may differ in speed."""
+    return hashlib.sha256(platform.node().encode()).hexdigest()[:8]
+
+
+def this_process() -> str:
+    """Text that no other process has."""
+    process = psutil.Process()
+    return f"{process.pid} {process.create_time()}"
+
+
 def software(device: str) -> str:
     """The versions that a result depends on."""
     import numpy as np
     import torch
 
     libraries = f"torch {torch.__version__}, NumPy {np.__version__}"
-    return f"Python {platform.python_version()}, {libraries}{'' if device == 'cpu' else CHECKED}"
+    return f"Python {platform.python_version()}, {libraries}"
 
 
 def is_gpu(hardware: str) -> bool:

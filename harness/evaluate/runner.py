@@ -1,23 +1,29 @@
 """The runner: stored results first, and the rest on workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from harness.adapters.models import Models
-from harness.contracts import InputError, Plugin
+from harness.contracts import InputError, Plugin, Space
 from harness.data.dataset import Dataset
-from harness.evaluate.devices import is_gpu
-from harness.evaluate.estimate import announce_references
-from harness.evaluate.eta import Group, with_pilot
-from harness.evaluate.progress import ProgressBar, Summary
-from harness.evaluate.saver import Saver
+from harness.evaluate.devices import SHARED, is_gpu, this_process
+from harness.evaluate.identified import Networks
+from harness.evaluate.progress import (
+    Eta,
+    Heartbeat,
+    Summary,
+    announce_references,
+    showing_progress,
+    with_pilot,
+)
 from harness.evaluate.scores import Row, score_rows
 from harness.evaluate.store import Setup, Store
-from harness.evaluate.tasks import Outcome, Request, Task
-from harness.evaluate.withdrawn import explanation
+from harness.evaluate.tasks import Group, Outcome, Request, Task
 from harness.evaluate.workers.base import Workers
-from harness.evaluate.workers.payload import edited, loaded_state
+from harness.evaluate.workers.inputs import changed
 from harness.evaluate.workers.pool import Pool
 from harness.evaluate.workers.size_limit import check_sizes
 from harness.plan.code.snapshot import Snapshot
@@ -26,6 +32,10 @@ from harness.plan.model import ProxyPlan
 from harness.settings.models import RunnerSettings
 from harness.support.console import log
 from harness.support.text import count
+
+MAX_UNSAVED_SECONDS = 0.25
+"""The most work that killing the process can lose. A write waits for the disk, which takes longer
+than the quickest evaluations do."""
 
 
 class Runner:
@@ -38,12 +48,15 @@ class Runner:
         """Every result that this command has asked for."""
         self._pool: Workers | None = None
         self._crashed: set[str] = set()
+        self._networks: dict[tuple[type, str], Networks] = {}
+        self._heartbeat = Heartbeat()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        self.snapshot.overlook_side_effects()
         if "store" in vars(self):
             self.store.close()
 
@@ -66,8 +79,28 @@ class Runner:
             pool.close()
 
     def identify(self, name: str, plugin: Plugin) -> Identity:
-        """The plug-in's identity, with its code as this command runs it."""
-        return Identity.of(name, plugin, self.snapshot, self.settings.kernels)
+        """The plug-in's identity, with its code as this command runs it.
+
+        A space has one for the whole command, which gains each of the user's networks as it is met.
+        """
+        if isinstance(plugin, Space):
+            return self._networks_of(name, plugin).identity
+        withholds_mirror = self.dataset.withholds_mirror
+        return Identity.of(name, plugin, self.snapshot, self.settings.kernels, withholds_mirror)
+
+    def network(self, space: tuple[str, Space[Any]], architecture: str) -> str:
+        """Text that is the same for all the architectures that build one network."""
+        fingerprint = self._networks_of(*space).fingerprint(architecture)
+        return fingerprint.network if fingerprint else architecture
+
+    def distinct(
+        self, space: tuple[str, Space[Any]], architectures: Iterable[str], known: Iterable[str] = ()
+    ) -> list[str]:
+        """The first architecture of each network, except the networks of the `known` ones."""
+        first: dict[str, str] = {self.network(space, text): "" for text in known}
+        for text in architectures:
+            first.setdefault(self.network(space, text), text)
+        return list(filter(None, first.values()))
 
     def evaluate(
         self,
@@ -95,8 +128,6 @@ class Runner:
         pool = self.pool if pending else None
         if on_start:
             on_start(len(tasks), len(tasks) - len(pending))
-        if withdrawn := (self.store.withdrawn & tasks.keys()) - self.keys:
-            log(explanation(len(withdrawn)))
         self.keys.update(tasks)
         self.store.describe((setup, [task.key for task in own]) for setup, own in by_setup if own)
         if pool:
@@ -107,23 +138,29 @@ class Runner:
     def rows(self, request: Request) -> list[Row]:
         """What is stored for a request, without computing anything."""
         space = self.identify(*request.space)
+        self.distinct(request.space, request.architectures)  # so that the identity has them all
         proxy = ProxyPlan.of(self.identify(*request.proxy), request.proxy[1], request.label)
         data = self.dataset.fingerprint
         return score_rows(self.store, data, space, proxy, request.architectures, request.seeds)
 
     def tasks(self, request: Request) -> Iterator[Task]:
         """A task for each of the request's architectures and seeds."""
-        space, proxy = self.identify(*request.space), self.identify(*request.proxy)
-        label = request.label or proxy.name
         name, whole = request.space
-        space_code, proxy_code = map(self.snapshot.code_of, (whole, request.proxy[1]))
+        networks, proxy = self._networks_of(name, whole), self.identify(*request.proxy)
+        kind = request.label or proxy.name, request.is_reference
+        code = self.snapshot.code_of(whole) | self.snapshot.code_of(request.proxy[1])
         for text in request.architectures:
             own = whole.only(text) if isinstance(whole, Models) else whole
-            code = space_code.members.get(text, space_code), proxy_code
+            users = code, proxy.source, networks.fingerprint(text)
             for seed in request.seeds:
-                key = result_key(space, text, proxy, self.dataset.fingerprint, seed)
-                plugins = name, own, text, *request.proxy
-                yield Task(key, *plugins, seed, label, request.is_reference, *code)
+                key = result_key(networks.identity, text, proxy, self.dataset.fingerprint, seed)
+                yield Task(key, name, own, text, *request.proxy, seed, *kind, *users)
+
+    def _networks_of(self, name: str, space: Space[Any]) -> Networks:
+        if (key := (type(space), f"{name} {space!r}")) not in self._networks:
+            keeps_weights = self.settings.trained_weights
+            self._networks[key] = Networks(name, space, self.dataset, self.snapshot, keeps_weights)
+        return self._networks[key]
 
     def _is_pending(self, task: Task, retry: bool) -> bool:
         if task.key in self._crashed:
@@ -136,9 +173,19 @@ class Runner:
         return stored is None or stored.crashed
 
     def _is_outdated(self, task: Task, stored: Outcome) -> bool:
-        here = loaded_state(task.sources) if stored.only_for and self.settings.workers == 0 else ""
-        changed = stored.only_for != here or bool(edited(stored.late_imports))
-        return changed or self._lacks_bfloat16(task, stored)
+        here = this_process() if self.settings.workers == 0 else ""
+        if stored.only_for not in ("", here) or changed(stored.inputs):
+            return True
+        return self._is_from_elsewhere(task, stored) or self._lacks_bfloat16(task, stored)
+
+    def _is_from_elsewhere(self, task: Task, stored: Outcome) -> bool:
+        """A latency from another machine or device must not pass for one that was measured here."""
+        place = stored.host, stored.hardware.partition(SHARED)[0]
+        return task.measures_hardware and place not in self._places
+
+    @cached_property
+    def _places(self) -> set[tuple[str, str]]:
+        return self.pool.places()
 
     def _lacks_bfloat16(self, task: Task, stored: Outcome) -> bool:
         """A CPU uses float32 in its place, and that must not pass for a GPU's result."""
@@ -163,25 +210,74 @@ class Runner:
     ) -> None:
         causes: dict[str, list[str]] = {}
         with (
-            ProgressBar(tasks, self._effort, pool, summary, expected) as progress,
+            showing_progress(Eta(tasks, pool.size, expected), summary, self._heartbeat) as advance,
             Saver(self.store, tasks) as saver,
         ):
-            for task, outcome in pool.run(tasks):
+            for task, outcome in self._outcomes(pool, tasks):
                 saver.add(task, outcome)
                 self._crashed.discard(task.key)
                 if outcome.crashed:
                     self._crashed.add(task.key)
                     causes.setdefault(task.label, []).append(outcome.measurements[-1].cause)
-                progress.advance(task, outcome)
+                advance(task, outcome)
         for label, own in causes.items():
             log(f"{label} crashed in {count(len(own), 'evaluation')}. The first: {own[0]}")
+
+    def _outcomes(self, pool: Workers, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        """What no worker can reproduce runs here, unless it must be stoppable or run elsewhere."""
+        may_run_here = not (self.settings.timeout or self.settings.cluster)
+        left: list[Task] = []
+        for task, outcome in pool.run(tasks):
+            if not (outcome.needs_this_process and may_run_here):
+                yield task, outcome
+                continue
+            if not left:
+                cause = outcome.measurements[-1].cause
+                log(f"Some evaluations will run in this process, since {cause}.")
+            left.append(task)
+        if left:
+            yield from _in_process(self.dataset, self.settings).run(left)
+
+
+class Saver:
+    """A proxy's results on a space are all stored once its last has been added."""
+
+    def __init__(self, store: Store, tasks: Sequence[Task]) -> None:
+        self.store, self.saved_at = store, time.monotonic()
+        self.left = Counter(task.group for task in tasks)
+        self.unsaved: list[tuple[Task, Outcome]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._save()
+
+    def add(self, task: Task, outcome: Outcome) -> None:
+        """Take a finished task."""
+        self.unsaved.append((task, outcome))
+        self.left[task.group] -= 1
+        waited = time.monotonic() - self.saved_at
+        work = sum(each.measurements[-1].seconds or 0 for _, each in self.unsaved)
+        if max(waited, work) >= MAX_UNSAVED_SECONDS or not self.left[task.group]:
+            self._save()
+
+    def _save(self) -> None:
+        if self.unsaved:
+            self.store.put_all(self.unsaved)
+        # Only now, so that a write that Ctrl-C rolls back is made again on the way out.
+        self.unsaved, self.saved_at = [], time.monotonic()
+
+
+def _in_process(dataset: Dataset, settings: RunnerSettings) -> Workers:
+    from harness.evaluate.workers.evaluator import InProcess
+
+    return InProcess(dataset, settings)
 
 
 def _start_workers(dataset: Dataset, settings: RunnerSettings) -> Workers:
     if settings.workers == 0:
-        from harness.evaluate.workers.in_process import InProcess
-
-        return InProcess(dataset, settings)
+        return _in_process(dataset, settings)
     if settings.cluster is None:
         return Pool(dataset, settings)
     try:

@@ -79,7 +79,6 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.withdrawn: set[str] = set()
         with self._explained():
             path.parent.mkdir(parents=True, exist_ok=True)
             self.database = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)

@@ -1,5 +1,6 @@
 """One evaluation, and what comes back from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,8 +8,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from harness.contracts import Proxy, Space
-from harness.plan.code.modules import Sources
-from harness.plan.code.snapshot import Code
+from harness.plan.code.snapshot import Code, with_parts
+
+Group = tuple[str, str]
+"""A space, and a proxy's label. The tasks of one group take about equally long."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,36 @@ class Request:
     """Whether it trains for the ground truth, and so is tested on the test images."""
 
 
+@dataclass(frozen=True)
+class Trace:
+    """What one of the user's networks does under a fixed seed."""
+
+    operations: str
+    numbers: tuple[float, ...]
+    """Summaries of its weights and outputs."""
+
+    def matches(self, other: "Trace") -> bool:
+        """Whether the two differ by no more than two kinds of processor would."""
+        return self.operations == other.operations and all(
+            math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) or not math.isfinite(a + b)
+            for a, b in zip(self.numbers, other.numbers, strict=False)
+        )
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What tells one of the user's networks from any other."""
+
+    digest: str
+    """Its part in a result's key."""
+    network: str
+    """The same for architectures that compute the same, whatever their layers are called."""
+    trace: Trace | None = None
+    """None if it could not be built in the user's process."""
+    redraws: bool = False
+    """Whether it comes with weights, which each evaluation replaces with fresh ones."""
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     """One proxy on one architecture with one seed."""
@@ -38,18 +71,23 @@ class Task:
     seed: int
     label: str
     is_reference: bool
-    space_code: Code
-    proxy_code: Code
+    code: Code
+    """The user's code in both plug-ins."""
+    proxy_code: str
+    """The digest of the proxy's part of that."""
+    fingerprint: Fingerprint | None
 
     @property
-    def sources(self) -> Sources:
-        """The user's modules that it runs."""
-        return self.space_code.sources | self.proxy_code.sources
+    def group(self) -> Group:
+        """Its space and its proxy's label."""
+        return self.space_name, self.label
 
     @property
-    def code(self) -> str:
-        """The digest of the user's code, which is empty if both plug-ins are built in."""
-        return self.space_code.digest + self.proxy_code.digest
+    def measures_hardware(self) -> bool:
+        """Whether its score describes the machine, as a latency does."""
+        return any(
+            isinstance(each, Proxy) and each.measures_hardware for each in with_parts(self.proxy)
+        )
 
     @property
     def random_seed(self) -> int:
@@ -78,14 +116,18 @@ class Outcome(BaseModel):
     crashed: bool = False
     """The cause was an error, a time limit or a lack of memory, so a later run tries again."""
     spoils_worker: bool = Field(False, exclude=True)
+    needs_this_process: bool = Field(False, exclude=True)
+    """A worker could not reproduce the user's code or network."""
     hardware: str = ""
     software: str = ""
-    late_imports: dict[str, str] = {}
-    """The hash of each of the user's files that was imported by a computed name."""
+    host: str = ""
+    """For a score that describes the machine, a hash of the machine's name."""
+    inputs: dict[str, str] = {}
+    """The hash of each file and environment variable that the user's proxy read."""
     other_outputs: int | None = None
     """The network's outputs, if a size proxy saw that they are not the data's classes."""
     only_for: str = ""
-    """The process whose loaded code gave it, if that code may not be what the key describes."""
+    """The process that gave it, if the user had patched torch there."""
 
     @property
     def score(self) -> float | None:
@@ -96,6 +138,12 @@ class Outcome(BaseModel):
 def crash(scores: int, cause: str) -> Outcome:
     """The outcome of a task that should have given this many scores, and gave no answer."""
     return Outcome(measurements=[Measurement(status="failed", cause=cause)] * scores, crashed=True)
+
+
+def not_reproduced(scores: int, reason: object) -> Outcome:
+    """The outcome of a task that a worker could not be given as the user has it."""
+    outcome = crash(scores, f"a worker can't reproduce your code: {reason}")
+    return outcome.model_copy(update={"needs_this_process": True})
 
 
 def score_count(proxy: Proxy) -> int:

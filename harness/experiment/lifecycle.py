@@ -101,7 +101,7 @@ class Experiment(Generic[S]):
     def plan(self: "Experiment[T]", counts: Mapping[str, Counts] | None = None) -> Plan:
         """Fix a study's sample and its ground truth. Each space takes its references' size."""
         plan, self.config = make_plan(
-            self.config, self.data, self.pinned, self.runner.identify, counts
+            self.config, self.data, self.pinned, self.runner.identify, counts, self.runner.network
         )
         return plan
 

@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, model_serializer
+from pydantic import BaseModel
 
 from harness.contracts import Plugin, Proxy
-from harness.plan.code.snapshot import Snapshot, held_by
+from harness.plan.code.snapshot import Snapshot, with_parts
 from harness.settings.values import format_keys
 
-WITHOUT_KERNELS = " kernels=false"
 UNREVISED_SPACES = ("nasnet", "macro", "deepneat", "darts", "nb201", "nbmacro")
 """The built-in spaces that had stored results before any proxy had a `revision`."""
 
@@ -26,31 +25,34 @@ class Identity(BaseModel):
     source: str = ""
     """The digest of the user's code, so that editing it never brings back old scores."""
     members: dict[str, str] = {}
-    """In a dictionary of models, the digest that stands for `source` in each one's key."""
+    """For a space of the user's, the digest of each architecture's network, which stands for
+    `source` in its keys. The runner adds each as it meets it."""
     revision: int = 0
     """A proxy's corrections, with those of the proxies that it holds."""
-
-    @model_serializer(mode="wrap")
-    def _without_a_neutral_revision(self, dump: Callable[[Any], dict[str, Any]]) -> Any:
-        return {name: value for name, value in dump(self).items() if name != "revision" or value}
+    kernels: bool = True
+    """Results without the kernels are stored apart, or the switch would rule nothing out."""
+    unmirrored: bool = False
+    """Whether the proxy asks for flips that the data doesn't allow."""
 
     @classmethod
     def of(
-        cls, name: str, plugin: Plugin, snapshot: Snapshot | None = None, kernels: bool = True
+        cls,
+        name: str,
+        plugin: Plugin,
+        snapshot: Snapshot | None = None,
+        kernels: bool = True,
+        withholds_mirror: bool = False,
     ) -> "Identity":
         """The identity of a plug-in under its name."""
-        code = (snapshot or Snapshot()).code_of(plugin)
-        source, members = code.digest, {text: own.digest for text, own in code.members.items()}
-        if not kernels and isinstance(plugin, Proxy):
-            # Stored apart, or the switch would rule nothing out. The seed stays the same.
-            source += WITHOUT_KERNELS
+        proxies = [each for each in with_parts(plugin) if isinstance(each, Proxy)]
         return cls(
             name=name,
             version=plugin.version,
             settings=plugin.identity(),
-            source=source,
-            members=members,
-            revision=sum(_revisions(plugin)),
+            source=(snapshot or Snapshot()).code_of(plugin).digest,
+            revision=sum(each.revision for each in proxies),
+            kernels=kernels or not proxies,
+            unmirrored=withholds_mirror and any(getattr(each, "flip", False) for each in proxies),
         )
 
     def on(self, space: "Identity") -> "Identity":
@@ -67,19 +69,16 @@ class Identity(BaseModel):
         """The name, version and settings, always spelt the same way."""
         return json.dumps([self.name, self.version, self.settings], sort_keys=True)
 
+    @property
+    def switches(self) -> str:
+        """The keys of a command that change a proxy's scores, and not its seeds."""
+        return " kernels=false" * (not self.kernels) + " mirror=false" * self.unmirrored
+
     def summary(self) -> str:
         """The version, settings and any code of the user's, for people."""
-        code = self.source.removesuffix(WITHOUT_KERNELS)
-        marks = (f" code={code}" if code else "") + self.source.removeprefix(code)
-        details = f"{format_keys(self.settings)}{marks}".strip()
+        code = f" code={self.source}" if self.source else ""
+        details = f"{format_keys(self.settings)}{code}{self.switches}".strip()
         return f"version {self.version}: {details}" if details else f"version {self.version}"
-
-
-def _revisions(plugin: Plugin) -> Iterator[int]:
-    if isinstance(plugin, Proxy):
-        yield plugin.revision
-        for part in held_by(plugin):
-            yield from _revisions(part)
 
 
 Identify = Callable[[str, Plugin], Identity]
@@ -88,7 +87,7 @@ Identify = Callable[[str, Plugin], Identity]
 def result_key(space: Identity, architecture: str, proxy: Identity, data: str, seed: int) -> str:
     """The store's key. Its first 16 digits, which seed the evaluation, ignore code and revision."""
     what = json.dumps([space.text, architecture, proxy.text, data, seed])
-    exact = what + space.members.get(architecture, space.source) + proxy.source
+    exact = what + space.members.get(architecture, space.source) + proxy.source + proxy.switches
     if proxy.revision and space.is_revised:
         exact += f" revision={proxy.revision}"
     return "".join(hashlib.sha256(text.encode()).hexdigest()[:16] for text in (what, exact))

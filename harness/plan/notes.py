@@ -31,7 +31,7 @@ def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:
 
 
 def on_space(space: Space[Any], identity: Identity, proxies: Mapping[str, Proxy]) -> Iterator[str]:
-    """The space's own notes, whether it can be shrunk, and which of its models are alike."""
+    """The space's own notes, and whether it can be shrunk."""
     yield from space.report_notes
     shrinking = [
         label
@@ -43,12 +43,3 @@ def on_space(space: Space[Any], identity: Identity, proxies: Mapping[str, Proxy]
             f"{identity.name} has no depth or width to shrink, so the layers and channels of "
             f"{listed(shrinking)} have no effect: every network is scored at its full size."
         )
-    alike: dict[str, list[str]] = {}
-    for name, digest in identity.members.items():
-        alike.setdefault(digest, []).append(name)
-    for names in alike.values():
-        if len(names) > 1:
-            yield (
-                f"{listed(names)} are one and the same model. Lambdas that are made in a loop all "
-                "see its last value: use functools.partial."
-            )

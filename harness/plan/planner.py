@@ -1,7 +1,8 @@
 """From settings to a plan, with every check made before any evaluation starts."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, TypeVar
 
@@ -17,11 +18,12 @@ from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.plan.notes import on_calibration, on_proxies, on_space
 from harness.plan.sizes import Counts, default_counts
 from harness.registry import REFERENCE
-from harness.settings.config import Config
+from harness.settings.config import Config, NamedSpace
 from harness.settings.models import RunSettings, StudySettings
 from harness.support.text import unknown
 
 S = TypeVar("S", bound=StudySettings)
+Network = Callable[[NamedSpace, str], str]
 
 
 def make_plan(
@@ -30,11 +32,13 @@ def make_plan(
     pinned: dict[str, SpacePlan],
     identify: Identify = Identity.of,
     counts: Mapping[str, Counts] | None = None,
+    network: Network = lambda space, text: text,
 ) -> tuple[Plan, Config[S]]:
     """The plan, and the study with each space at its references' size.
 
     `pinned` holds samples and tables to take as they are, from an earlier `study.json`.
     `counts` holds each space's sizes under a budget. Without them, its plan is the largest one.
+    `network` gives the same text for architectures that build one network.
     """
     settings = config.settings
     config.check_sizes()
@@ -46,7 +50,8 @@ def make_plan(
                 spaces[name] = space
             else:
                 sizes = counts[name] if counts else _default_counts(config, data)
-                spaces[name], plans[name] = _plan_space(config, name, space, data, identify, sizes)
+                planned = _plan_space(config, name, space, data, identify, sizes, network)
+                spaces[name], plans[name] = planned
         except (Unavailable, truth.NoTable) as error:
             if "all" not in map(str.lower, settings.spaces):
                 raise
@@ -130,18 +135,20 @@ def _plan_space(
     data: DataFacts,
     identify: Identify,
     counts: Counts,
+    network: Network,
 ) -> tuple[Space[Any], SpacePlan]:
     settings = config.settings
     found, notes = truth.find_tables(config.truth, name, space, data)
     table, other_tables = next(iter(found), None), found[1:]
     space = truth.at_table_size(space, table, config.asked.get(name, {}))
     chosen = _sample(settings, name, space, table, max(counts.values(), default=None))
-    texts = chosen.architectures
     available = len(table.accuracy) - settings.skip if table else None
+    if table and not (config.truth.kind == "table" and table.space_settings == space.identity()):
+        _check_table_fits(name, space, chosen.architectures)  # seconds for a budget's 100,000 rows
+    if counts or not has_budget(settings):  # a budget's largest plan is never run
+        chosen, table = sample.distinct(chosen, table, partial(network, (name, space)))
+    texts, notes = chosen.architectures, [*notes, *chosen.notes]
     if table:
-        surely_fits = config.truth.kind == "table" and table.space_settings == space.identity()
-        if not surely_fits:  # reading a budget's 100,000 rows takes seconds
-            _check_table_fits(name, space, texts)
         table = _restricted(table, texts)
         notes += _table_notes(settings, name, space, table, len(texts))
     notes += _lineage_notes(name, space, chosen)
@@ -176,7 +183,7 @@ def _sample(
     if len(texts) < len(chosen.architectures):
         method = f"the first {len(texts):,} of these: {method}"
     lineage = {text: chosen.lineage[text] for text in texts if text in chosen.lineage}
-    return sample.Sample(texts, lineage, method)
+    return sample.Sample(texts, lineage, method, chosen.skipped)
 
 
 def _table_notes(

@@ -1,7 +1,7 @@
 """Choosing the architectures. A larger sample with the same seed starts with the smaller one."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ from harness.contracts import InputError, Space, Table
 from harness.plan.sizes import MAX_UNDER_BUDGET
 from harness.settings.models import MAX_ARCHITECTURES, StudySettings
 from harness.settings.truth import TruthSource
+from harness.support.text import listed, shorten
 from harness.tables.architectures import read_architectures
 
 PATIENCE = 5000
@@ -27,6 +28,9 @@ class Sample:
     architectures: list[str]
     lineage: dict[str, tuple[int, int]]
     method: str
+    skipped: Sequence[str] = ()
+    """Those that `skip=` has left out."""
+    notes: Sequence[str] = ()
 
 
 def choose(
@@ -40,7 +44,38 @@ def choose(
     if skip >= len(whole.architectures):
         raise InputError(f"skip={skip} leaves none of the {len(whole.architectures):,} of {name}")
     method = f"{whole.method}, less the first {skip:,}" if skip else whole.method
-    return Sample(whole.architectures[skip:], whole.lineage, method)
+    return Sample(whole.architectures[skip:], whole.lineage, method, whole.architectures[:skip])
+
+
+def distinct(
+    sample: Sample, table: Table | None, network: Callable[[str], str]
+) -> tuple[Sample, Table | None]:
+    """The sample with one architecture for each network, and none for a network that it skips.
+
+    In the table, the results of a network's other architectures become further seeds of that one.
+    """
+    twins: dict[str, list[str]] = {}
+    for text in sample.architectures:
+        twins.setdefault(network(text), []).append(text)
+    for text in sample.skipped:
+        twins.pop(network(text), None)
+    if len(twins) == len(sample.architectures):
+        return sample, table
+    if not twins:
+        raise InputError("skip= leaves only architectures that build the skipped ones' networks")
+    if table:
+        runs = table.accuracy
+        pooled = {own[0]: [x for text in own for x in runs.get(text, ())] for own in twins.values()}
+        known = {text: own for text, own in pooled.items() if own}
+        table = table.model_copy(update={"accuracy": runs | known})
+    kept, total = [own[0] for own in twins.values()], len(sample.architectures)
+    networks = f"{len(kept):,} {'new ' * bool(sample.skipped)}network{'s' * (len(kept) > 1)}"
+    note = f"The {total:,} architectures build {networks}, and each counts once, as its first."
+    if len(largest := max(twins.values(), key=len)) > 1:
+        note += f" For example, {listed([shorten(text, 60) for text in largest], 3)} are the same."
+    lineage = {text: sample.lineage[text] for text in kept if text in sample.lineage}
+    method = f"{sample.method}, which build {networks}"
+    return Sample(kept, lineage, method, sample.skipped, [note]), table
 
 
 def _with_skipped(
@@ -148,10 +183,10 @@ def _from_models(space: Models, table: Table | None, size: int, seed: int) -> Sa
 
 
 def _from_file(path: Path, space: Space[Any], table: Table | None) -> Sample:
-    listed = read_architectures(path, space)
-    if table and not any(text in table.accuracy for text in listed):
+    texts = read_architectures(path, space)
+    if table and not any(text in table.accuracy for text in texts):
         raise InputError(
             f"none of the architectures in {path} has a ground truth. Use truth=train to train "
             "them, truth=<file.csv> for your own, or truth=none for scores alone."
         )
-    return Sample(listed, table.lineage if table else {}, f"{len(listed):,} listed in {path.name}")
+    return Sample(texts, table.lineage if table else {}, f"{len(texts):,} listed in {path.name}")

@@ -1,8 +1,8 @@
 """NSGA-II (Deb et al., 2002) and random search over any space. Neither evaluates anything."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,8 @@ BREEDING_TRIES = 200
 """Duplicate children in a row, after which a random architecture takes the place."""
 SAMPLING_TRIES = 5000
 """Duplicate samples in a row, after which the space counts as exhausted."""
+TWIN_TRIES = 2 * BREEDING_TRIES
+"""The same for new architectures of known networks. It is fewer, since each has to be built."""
 
 
 class Point(NamedTuple):
@@ -31,10 +33,18 @@ class NSGA2:
     """Call `ask`, evaluate, and `tell`. The same seed and answers give the same questions."""
 
     def __init__(
-        self, space: Space[Any], size: int, seed: int, excluded: Iterable[str] = ()
+        self,
+        space: Space[Any],
+        size: int,
+        seed: int,
+        excluded: Iterable[str] = (),
+        network: Callable[[str], str] = str,
     ) -> None:
+        """`network` gives the same text for architectures that build one network."""
         self.space, self.size, self.rng = space, size, np.random.default_rng(seed)
+        self.network = network
         self.seen = set(excluded)
+        self.networks: set[str] = set()
         self.offspring: list[str] = []
         self.population: list[str] = []
         """The survivors, by front and then by crowding distance."""
@@ -44,6 +54,7 @@ class NSGA2:
         self.offspring = []
         while len(self.offspring) < self.size and (text := self._newcomer()):
             self.seen.add(text)
+            self.networks.add(self.network(text))
             self.offspring.append(text)
         return self.offspring
 
@@ -60,7 +71,8 @@ class NSGA2:
         breeding = repeat(self._child, BREEDING_TRIES if self.population else 0)
         draws = chain(breeding, repeat(self.space.sample, SAMPLING_TRIES))
         texts = (self.space.format(draw(self.rng)) for draw in draws)
-        return next((text for text in texts if text not in self.seen), None)
+        unseen = islice((text for text in texts if text not in self.seen), TWIN_TRIES)
+        return next((text for text in unseen if self.network(text) not in self.networks), None)
 
     def _child(self, rng: Generator) -> Any:
         genome = self._tournament_winner(rng)
@@ -75,9 +87,11 @@ class NSGA2:
         return self.space.parse(text)
 
 
-def random_search(space: Space[Any], count: int, seed: int) -> list[str]:
+def random_search(
+    space: Space[Any], count: int, seed: int, network: Callable[[str], str] = str
+) -> list[str]:
     """Distinct samples. They start with NSGA-II's first generation, which pairs the two."""
-    return NSGA2(space, count, seed).ask()
+    return NSGA2(space, count, seed, network=network).ask()
 
 
 REFERENCE = 1.1

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -91,6 +92,7 @@ class Search:
     def __init__(self, experiment: Experiment[SearchSettings]) -> None:
         self.experiment, self.settings = experiment, experiment.settings
         self.out, (self.space_name, self.space) = experiment.folder.path, experiment.space
+        self.network = partial(experiment.runner.network, experiment.space)
         self.objectives = objectives_of(experiment)
         self.proxy_name, self.proxy = self.objectives.scorer.proxies["score"]
         self.fitted = set(self.proxy.fitted_on())
@@ -113,7 +115,9 @@ class Search:
         for file in filter(None, (earlier, self.out / FILE_NAME)):
             self.record.inherit(file)
         self.record.save(self.out)
-        optimiser = NSGA2(self.space, self.settings.population, self.settings.seed)
+        optimiser = NSGA2(
+            self.space, self.settings.population, self.settings.seed, (), self.network
+        )
         for number in range(1, self.settings.generations + 1):
             if children := optimiser.ask():
                 points = self.objectives.points([*self._searched(), *children])
@@ -135,7 +139,7 @@ class Search:
             return
         if self.truth.covers(front) if settings.baseline is None else settings.baseline:
             log(f"Random search, with the same {len(searched):,} evaluations.")
-            drawn = random_search(self.space, len(searched), settings.seed)
+            drawn = random_search(self.space, len(searched), settings.seed, self.network)
             self.objectives.frame(drawn)
             self.random = drawn
         first, final = self.generations[0][0], self.generations[-1][1]

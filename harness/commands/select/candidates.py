@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -123,6 +123,7 @@ class Candidates:
             experiment.settings,
         )
         self.space = space
+        self._distinct = partial(experiment.runner.distinct, (experiment.space[0], space))
         self.limits = [
             Limit(key, label, most, unit)
             for key, label, unit in (
@@ -132,7 +133,7 @@ class Candidates:
             )
             if (most := getattr(self.settings, key))
         ]
-        self.drawn = self._draw()
+        self.drawn = self._distinct(self._draw())
         self._children: dict[str, list[str]] = {}
 
     @cached_property
@@ -158,18 +159,18 @@ class Candidates:
             kept = list(compress(kept, self.features.costs(limit.label, kept) <= limit.most))
         return kept
 
-    def around(self, parents: Iterable[str]) -> list[str]:
-        """The starting pool, and the mutations of these that keep to the limits."""
+    def around(self, parents: Iterable[str], picked: Iterable[str]) -> list[str]:
+        """The starting pool and the parents' mutations within the limits, less picked networks."""
         parents = [] if self.settings.architectures else parents
         children = (child for parent in parents for child in self._mutations(parent))
-        return list(dict.fromkeys([*self.start, *children]))
+        return self._distinct([*self.start, *children], picked)
 
     def _mutations(self, parent: str) -> list[str]:
         if parent not in self._children:
             rng = np.random.default_rng([self.settings.seed, zlib.crc32(parent.encode())])
             space, genome = self.space, self.space.parse(parent)
             texts = (space.format(space.mutate(genome, rng)) for _ in range(MUTATIONS))
-            self._children[parent] = self.within_limits(self._trainable(texts))
+            self._children[parent] = self.within_limits(self._distinct(self._trainable(texts)))
         return self._children[parent]
 
     def _trainable(self, architectures: Iterable[str]) -> list[str]:

@@ -66,7 +66,7 @@ def _forecast(pool: Candidates, results: Results) -> Forecast | None:
 def _most_promising(pool: Candidates, results: Results, forecast: Forecast, size: int) -> list[str]:
     known = finished(results)
     parents = sorted(pool.within_limits(list(known)), key=lambda text: -known[text])[:PARENTS]
-    candidates = [text for text in pool.around(parents) if text not in results]
+    candidates = pool.around(parents, results)
     features = pool.features.of(candidates)
     mean, spread = forecast.predict(features)
     # Rounded, so that ties keep the pool's order on every machine.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 
-from harness.evaluate.tasks import Outcome, Task, crash, score_count
-from harness.evaluate.workers.payload import Parcel, pack
+from harness.evaluate.tasks import Outcome, Task, not_reproduced, score_count
+from harness.evaluate.workers.payload import Modules, Payload
 
 
 class Workers(ABC):
@@ -20,6 +20,10 @@ class Workers(ABC):
         """How many tasks run at once. At least one."""
 
     @abstractmethod
+    def places(self) -> set[tuple[str, str]]:
+        """The host and the hardware of each of the devices."""
+
+    @abstractmethod
     def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
         """Start the tasks in order, and yield each as it finishes."""
 
@@ -31,8 +35,11 @@ class Workers(ABC):
 class OtherProcesses(Workers):
     """Workers that are sent their tasks."""
 
+    def __init__(self) -> None:
+        self.modules: dict[str, Modules] = {}
+
     @abstractmethod
-    def submit(self, parcel: Parcel) -> Future[Outcome]:
+    def submit(self, payload: Payload) -> Future[Outcome]:
         """Queue a task."""
 
     def outcome(self, task: Task, future: Future[Outcome]) -> Outcome:
@@ -58,10 +65,13 @@ class OtherProcesses(Workers):
 
     def _send(self, task: Task) -> Future[Outcome]:
         try:
-            parcel = pack(task)
+            if task.code.digest not in self.modules:
+                self.modules[task.code.digest] = Modules.of(task.code)
+            payload = Payload.of(task, self.modules[task.code.digest])
         except Exception as error:  # pickling a notebook's globals can raise anything
-            cause = f"the plug-in can't be sent to a worker ({error}); put it in a module"
             failure: Future[Outcome] = Future()
-            failure.set_result(crash(score_count(task.proxy), cause))
+            failure.set_result(
+                not_reproduced(score_count(task.proxy), f"it can't be sent ({error})")
+            )
             return failure
-        return self.submit(parcel)
+        return self.submit(payload)

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import gettempdir
@@ -21,25 +22,13 @@ from filelock import FileLock, Timeout
 
 from harness.contracts import InputError
 from harness.data.dataset import Dataset
-from harness.evaluate.tasks import Outcome, Task, crash, score_count
+from harness.evaluate.tasks import Outcome, Task, crash, not_reproduced, score_count
 from harness.evaluate.workers.base import OtherProcesses
-from harness.evaluate.workers.payload import Parcel
+from harness.evaluate.workers.inputs import changed
+from harness.evaluate.workers.payload import Payload
 from harness.evaluate.workers.pool import Pool
-from harness.plan.code.modules import built_in_sources
+from harness.plan.code.modules import built_in_files
 from harness.settings.models import RunnerSettings
-
-
-def free_seats(command: str, held: ExitStack) -> Iterator[int]:
-    """The lowest numbers that the command's other workers lack.
-
-    Each is taken until `held` closes or the process dies, when a new worker can have it.
-    """
-    for seat in count():
-        lock = FileLock(Path(gettempdir(), f"{command}-{seat}.lock"), thread_local=False)
-        with suppress(Timeout):
-            held.enter_context(lock.acquire(blocking=False))
-            yield seat
-
 
 CONNECT_SECONDS = 10
 
@@ -48,6 +37,7 @@ class Cluster(OtherProcesses):
     """One evaluation for each Dask thread. Workers may come and go."""
 
     def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
+        super().__init__()
         self.address = settings.cluster
         try:
             self.client = distributed.Client(
@@ -69,21 +59,30 @@ class Cluster(OtherProcesses):
         with self._explained():
             return max(1, sum(self.client.nthreads().values()))
 
-    def submit(self, parcel: Parcel) -> Future[Outcome]:
+    def places(self) -> set[tuple[str, str]]:
+        with self._explained():
+            ask = partial(self.client.submit, _places, self.name, allow_other_workers=True)
+            asked = [ask(workers=[address], pure=False) for address in self.client.nthreads()]
+            return {place for each in asked for place in each.result()}
+
+    def submit(self, payload: Payload) -> Future[Outcome]:
         with self._explained():
             future: Future[Outcome] = self.executor.submit(
-                _evaluate, self.name, pickle.dumps(parcel)
+                _evaluate, self.name, pickle.dumps(payload)
             )
         return future
 
     def outcome(self, task: Task, future: Future[Outcome]) -> Outcome:
         try:
             with self._explained():
-                return future.result()
+                outcome = future.result()
         except distributed.KilledWorker:
             return crash(
                 score_count(task.proxy), "several Dask workers died while they held this evaluation"
             )
+        if outcome.crashed or not (differing := changed(outcome.inputs)):
+            return outcome
+        return not_reproduced(score_count(task.proxy), f"it has another {differing[0]}")
 
     def close(self) -> None:
         """Leave the cluster running. The `Janitor` removes our processes and data."""
@@ -121,12 +120,12 @@ class WorkerState(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.lock, self.threads = threading.Lock(), worker.state.nthreads
-        self.seats = ExitStack()
+        self.gpu_slots = ExitStack()
 
     def teardown(self, worker: Any) -> None:
         if self.started:
             self.started.close()
-        self.seats.close()
+        self.gpu_slots.close()
 
     def pool(self, name: str) -> Pool:
         """Started by the first task, since `setup` would block the worker's event loop."""
@@ -140,7 +139,7 @@ class WorkerState(distributed.WorkerPlugin):
                 # Dask's nanny makes its worker a daemon, and Python lets no daemon have children.
                 multiprocessing.current_process().daemon = False
                 settings = self.settings.model_copy(update={"workers": self.threads})
-                self.started = Pool(self.dataset, settings, free_seats(name, self.seats))
+                self.started = Pool(self.dataset, settings, free_gpu_slots(name, self.gpu_slots))
             return self.started
 
 
@@ -157,10 +156,21 @@ class Janitor(distributed.SchedulerPlugin):
                 scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
 
 
+def free_gpu_slots(command: str, held: ExitStack) -> Iterator[int]:
+    """The lowest numbers that the command's other workers lack.
+
+    Each is taken until `held` closes or the process dies, when a new worker can have it.
+    """
+    for number in count():
+        lock = FileLock(Path(gettempdir(), f"{command}-{number}.lock"), thread_local=False)
+        with suppress(Timeout):
+            held.enter_context(lock.acquire(blocking=False))
+            yield number
+
+
 def source_digest() -> str:
     """A hash of the installed code, whatever its line endings."""
-    files = [*Path(__file__).parents[2].rglob("*.py")]
-    files += [Path(source.path) for source in built_in_sources().values()]
+    files = *Path(__file__).parents[2].rglob("*.py"), *built_in_files().values()
     texts = sorted(file.read_text("utf-8") for file in files)
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
@@ -173,6 +183,10 @@ def _pool(name: str) -> Pool:
 
 def _on_gpu(name: str) -> bool:
     return _pool(name).on_gpu
+
+
+def _places(name: str) -> set[tuple[str, str]]:
+    return _pool(name).places()
 
 
 def _evaluate(name: str, packed: bytes) -> Outcome:

@@ -1,23 +1,44 @@
-"""One device with the data on it."""
+"""One device with the data on it, in a worker or in the caller's process."""
 
+import gc
 import random
-from collections.abc import Iterator
+from bdb import BdbQuit
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from harness.contracts import Data, cpu_kernels
 from harness.data.dataset import Dataset, ScratchCopy
-from harness.evaluate.devices import exercise, hardware, software
-from harness.evaluate.tasks import Outcome, Task
+from harness.evaluate.devices import (
+    SHARED,
+    exercise,
+    hardware,
+    host,
+    matching,
+    software,
+    this_process,
+)
+from harness.evaluate.tasks import Outcome, Task, crash, score_count
+from harness.evaluate.workers import inputs
+from harness.evaluate.workers.base import Workers
+from harness.evaluate.workers.fingerprint import Tracer
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
-from harness.evaluate.workers.measure import measure
+from harness.evaluate.workers.measure import describe, free_imports, measure
 from harness.evaluate.workers.networks import OutputCount, blank_data, builder
-from harness.evaluate.workers.payload import importing
+from harness.evaluate.workers.payload import NotReproduced
 from harness.evaluate.workers.torch_faults import correct_pooling
+from harness.plan.code.snapshot import clear_caches
+from harness.settings.models import RunnerSettings
 from harness.support.context import holding
+from harness.support.generators import borrowed_generators
+
+_inputs: dict[tuple[str, str], dict[str, str]] = {}
+"""What each of the user's proxies has read in this process. It may keep that for later ones."""
 
 
 def using_kernels(allowed: bool) -> AbstractContextManager[None]:
@@ -31,6 +52,7 @@ class Evaluator:
     def __init__(self, dataset: Dataset, device: str, sharing: int, kernels: bool) -> None:
         self.dataset, self.device, self.kernels = dataset, torch.device(device), kernels
         self.views: dict[bool, Data] = {}
+        self.warm: set[tuple[str, str]] = set()
         self.scratch = ScratchCopy()
         self.software = software(device)
         with self._standard():
@@ -41,25 +63,43 @@ class Evaluator:
         self.patches = Patches()
         self.was_patched = self.patches.by_the_user()
         if device != "cpu" and sharing > 1:
-            self.hardware += f", shared by {sharing} workers"
+            self.hardware += f"{SHARED}{sharing} workers"
+
+    def check(self, task: Task) -> None:
+        """Raise `NotReproduced` unless its network is the one that the user's process built."""
+        if not (task.fingerprint and (expected := task.fingerprint.trace)):
+            return
+        try:
+            trace = self._tracer.trace(task.space, task.architecture, task.fingerprint.redraws)
+        except (Exception, SystemExit) as error:
+            raise NotReproduced(f"building the network there raises {error!r}") from None
+        if not trace.matches(expected):
+            raise NotReproduced("it builds another network there")
 
     def warm_up(self, task: Task) -> None:
-        """Move the data and let the proxy load what it needs."""
-        with self._standard(), importing(task.sources) if task.code else nullcontext():
+        """Move the data and let the proxy load what it needs, if this is its first task."""
+        if (task.label, task.code.digest) in self.warm:
+            return
+        if task.proxy_code:
+            clear_caches(task.proxy)
+        with self._standard(), _watching(task):
             self._data(task)
             task.proxy.warm_up(self.device)
+        self.warm.add((task.label, task.code.digest))
 
     def evaluate(self, task: Task) -> Outcome:
         """Score one architecture."""
-        with self._standard():
-            if task.code:
-                with undoing_changes(), importing(task.sources) as late_imports:
-                    outcome = self._measure(task)
-                outcome.late_imports = dict(late_imports)
-            else:
-                outcome = self._measure(task)
+        undoing = undoing_changes() if task.code.digest else nullcontext()
+        with self._standard(), undoing, _watching(task) as read:
+            outcome = self._measure(task)
         outcome.hardware, outcome.software = self.hardware, self.software
+        outcome.inputs = dict(read)
+        outcome.host = host() if task.measures_hardware else ""
         return outcome
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer.on(self.dataset)
 
     @contextmanager
     def _standard(self) -> Iterator[None]:
@@ -69,13 +109,15 @@ class Evaluator:
 
     def _measure(self, task: Task) -> Outcome:
         data = self._data(task)
-        if task.proxy_code.digest:  # the built-in proxies are tested to leave the data as it is
+        if task.proxy_code:  # the built-in proxies are tested to leave the data as it is
             data = self.scratch.refresh(data)
         # Plug-ins may draw from these global generators too.
         random.seed(task.random_seed)
         np.random.seed(task.random_seed)  # noqa: NPY002
         may_copy = partial(self._may_copy, task)
-        build = builder(task.space, task.architecture, task.proxy, data, may_copy)
+        redraws = bool(task.fingerprint and task.fingerprint.redraws)
+        build = builder(task.space, task.architecture, task.proxy, data, may_copy, redraws)
+        build = inputs.unrecorded(build)  # the network's fingerprint covers what that reads
         counted = OutputCount(build, data)
         chosen = counted if task.proxy.counts_size else build
         outcome = measure(task.proxy, chosen, data, task.random_seed)
@@ -84,7 +126,7 @@ class Evaluator:
 
     def _may_copy(self, task: Task) -> bool:
         """A user's code may have changed how torch makes its layers."""
-        return self.kernels and not (self.was_patched or (task.code and self.patches.any()))
+        return self.kernels and not (self.was_patched or (task.code.digest and self.patches.any()))
 
     def _data(self, task: Task) -> Data:
         if task.proxy.counts_size and task.space.published_input:
@@ -92,3 +134,60 @@ class Evaluator:
         if task.is_reference not in self.views:
             self.views[task.is_reference] = self.dataset.on(self.device, task.is_reference)
         return self.views[task.is_reference]
+
+
+@contextmanager
+def _watching(task: Task) -> Iterator[dict[str, str]]:
+    """Gives the inputs of the task's proxy, which are complete once the `with` block has ended."""
+    read = _inputs.setdefault((task.proxy_code, repr(task.proxy)), {}) if task.proxy_code else {}
+    recording = inputs.recording(read) if task.proxy_code else nullcontext()
+    with recording, free_imports(inputs.note_import):
+        yield read
+
+
+class InProcess(Workers):
+    """`workers=0`, where a debugger can follow. It gives a worker's scores, and leaves the
+    caller's settings and generators as they were."""
+
+    def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
+        self.device = matching(settings.device)[0]
+        self.on_gpu = self.device != "cpu"
+        with self._keeping_generators():
+            self.evaluator = Evaluator(dataset, self.device, 1, settings.kernels)
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def places(self) -> set[tuple[str, str]]:
+        return {(host(), self.evaluator.hardware)}
+
+    def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome]]:
+        is_patched = Patches().by_the_user()
+        # As in a worker, this spares the memory gauge a walk through all of torch.
+        gc.freeze()
+        try:
+            for task in tasks:
+                with self._keeping_generators():
+                    outcome = self._evaluate(task)
+                outcome.only_for = this_process() if is_patched else ""
+                yield task, outcome
+        finally:
+            gc.unfreeze()
+
+    def close(self) -> None:
+        del self.evaluator  # which frees the data on a GPU
+
+    def _evaluate(self, task: Task) -> Outcome:
+        try:
+            # A worker gets fresh plug-ins for each task too.
+            task = replace(task, space=deepcopy(task.space), proxy=deepcopy(task.proxy))
+            self.evaluator.warm_up(task)
+            return self.evaluator.evaluate(task)
+        except BdbQuit:
+            raise KeyboardInterrupt from None
+        except (Exception, SystemExit) as error:
+            return crash(score_count(task.proxy), describe(error))
+
+    def _keeping_generators(self) -> AbstractContextManager[None]:
+        return borrowed_generators(gpus=range(torch.cuda.device_count()) if self.on_gpu else [])

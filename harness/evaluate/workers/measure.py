@@ -4,22 +4,24 @@ import ctypes
 import gc
 import math
 import operator
+import os
 import platform
+import sys
 import threading
 import time
 import traceback
 from bdb import BdbQuit
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
-from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Builder, Data, Proxy, Score, Unsupported
 from harness.evaluate.tasks import Measurement, Outcome, score_count
@@ -66,13 +68,39 @@ class Times(NamedTuple):
         return max(self.wall - self.queued, min(self.wall, self.cpu)), self.cpu
 
 
+_importing = Times(0, 0, 0)
+
+
+@contextmanager
+def free_imports(on_import: Callable[[str], None]) -> Iterator[None]:
+    """Stop the clocks while a module loads, since only the first evaluation waits for that.
+
+    `on_import` hears of each import by a computed name, and of each other first one.
+    """
+    # Python has no public hook that `import` and `import_module` both pass through.
+    machinery, cpu = sys.modules["importlib._bootstrap"], torch.device("cpu")
+    load = machinery._find_and_load
+
+    def timed(name: str, *rest: Any) -> Any:
+        global _importing
+        start = now(cpu)
+        try:
+            return load(name, *rest)
+        finally:
+            _importing = _importing.plus(now(cpu).since(start))
+            on_import(name)
+
+    with patch.object(machinery, "_find_and_load", timed):
+        yield
+
+
 def now(device: torch.device) -> Times:
     """The clocks, once the device has finished its queue."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     # A GPU works on while its process waits, so there the wait may have cost nothing.
     queued = _queued_seconds() if device.type == "cpu" else 0.0
-    return Times(time.perf_counter(), time.process_time(), queued)
+    return Times(time.perf_counter(), time.process_time(), queued).since(_importing)
 
 
 def _queued_seconds() -> float:
@@ -130,10 +158,8 @@ def measure(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool = 
 
     Gauging memory is slow in a process that holds many objects.
     """
-    outcome = _attempt(proxy, build, data, seed, gauged)
-    if "view size is not compatible" in outcome.measurements[-1].cause:
-        with _ViewAsReshape():
-            outcome = _attempt(proxy, build, data, seed, gauged)
+    with torch.autocast(data.device.type, enabled=False):  # which a caller may have on
+        outcome = _attempt(proxy, build, data, seed, gauged)
     for each in outcome.measurements:
         if proxy.lower_is_better and each.score:
             each.score = -each.score  # from here on, higher is better
@@ -142,17 +168,6 @@ def measure(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool = 
 
 class _WrongAnswer(Exception):
     """The proxy returned something that is not a score."""
-
-
-class _ViewAsReshape(TorchFunctionMode):
-    """Many networks flatten with `x.view(n, -1)`, which channels-last memory doesn't allow."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is torch.Tensor.view and not isinstance(args[-1], torch.dtype):
-            func = torch.Tensor.reshape
-        return func(*args, **(kwargs or {}))
 
 
 def _attempt(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool) -> Outcome:
@@ -235,8 +250,8 @@ def describe(error: BaseException) -> str:
     if _is_out_of_memory(error):
         return "out of memory"
     frames = traceback.extract_tb(error.__traceback__)
-    library = Path(torch.__file__).parent
-    where = next(f for f in reversed(frames) if not Path(f.filename).is_relative_to(library))
+    passed = f"{Path(torch.__file__).parent}{os.sep}", "<frozen", __file__
+    where = next((f for f in reversed(frames) if not f.filename.startswith(passed)), frames[-1])
     message = str(error).partition("\n")[0][:MAX_CAUSE]
     is_exit = isinstance(error, SystemExit)
     what = f"it called sys.exit({message})" if is_exit else f"{type(error).__name__}: {message}"

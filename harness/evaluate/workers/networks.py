@@ -1,5 +1,6 @@
 """Making the networks that proxies ask for."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass, replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.adapters.models import unwrapped
+from harness.adapters.models import Models, copy_of, unwrapped
 from harness.contracts import (
     Blueprint,
     Builder,
@@ -26,14 +27,13 @@ from harness.registry import is_built_in
 from harness.support.context import holding
 
 MAIN_NAMES = ("logits", "out", "output")
+STATISTICS = {"running_mean": 0, "running_var": 1, "num_batches_tracked": 0}
+"""Their values in a new normalisation layer. A scripted one can't reset itself."""
 
 
 def returning_logits(network: nn.Module, classes: int, auxiliary: bool) -> nn.Module:
     """The network, made to return a tensor in place of a tuple, a dictionary or a record."""
     if isinstance(network, torch.jit.ScriptModule):
-        forward: Any = network.forward
-        if isinstance(forward.schema.returns[0].type, torch.TensorType):
-            return network
         network = nn.Sequential(network)  # it takes no hooks
     network.register_forward_hook(partial(_logits, classes, auxiliary))
     return network
@@ -43,7 +43,7 @@ def _logits(
     classes: int, auxiliary: bool, network: nn.Module, _: object, output: Any
 ) -> Tensor | tuple[Tensor, ...]:
     if isinstance(output, Tensor):
-        return output
+        return _flat(output)
     tensors = dict(_named_tensors(output))
     named = [tensors[name] for name in MAIN_NAMES if name in tensors][:1]
     fitting = [x for x in tensors.values() if x.dim() and x.shape[1:].numel() == classes]
@@ -57,7 +57,15 @@ def _logits(
         )
     main = candidates[0]
     others = [x for x in tensors.values() if x is not main and x.shape == main.shape]
-    return (main, *others) if auxiliary and network.training and others else main
+    if auxiliary and network.training and others:
+        return tuple(map(_flat, (main, *others)))
+    return _flat(main)
+
+
+def _flat(logits: Tensor) -> Tensor:
+    """Without the axes of length 1 that a last position or a pooled map leaves."""
+    is_vector = logits.dim() > 2 and logits.shape[1:].numel() == max(logits.shape[1:])
+    return logits.flatten(1) if is_vector else logits
 
 
 def _named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -107,12 +115,19 @@ def place(network: nn.Module, data: Data, auxiliary: bool = False) -> nn.Module:
     """The network as every proxy expects it for this data."""
 
     def example() -> Tensor:
-        return torch.cat([data.train.images(slice(1))] * 2)
+        return torch.cat([data.train.images(slice(1))] * 2).contiguous()
 
     correct_pooling(data.device)
     network = standardised(network.to(data.device), example, data.classes, auxiliary)
+    if not getattr(network, "plain_layers", False):
+        network.register_forward_pre_hook(_as_contiguous)
     lay_out(network, data.device)
     return network
+
+
+def _as_contiguous(network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The data is in channels-last memory, where `view` fails and `reshape` gives a copy."""
+    return tuple(x.contiguous() if isinstance(x, Tensor) else x for x in inputs)
 
 
 def standardised(
@@ -124,6 +139,10 @@ def standardised(
     """
     network = unwrapped(network)
     if not getattr(network, "plain_layers", False):
+        for parent in list(network.modules()):
+            for name, child in parent._modules.items():
+                if child is not None and (inner := unwrapped(child)) is not child:
+                    parent._modules[name] = inner
         network = returning_logits(network, classes, auxiliary)
     tensors = [
         tensor
@@ -150,16 +169,58 @@ def blank_data(shape: tuple[int, int, int], classes: int, device: torch.device) 
     return Data(split, split, classes, mirror=False)
 
 
+def unshared(space: Space[Any], network: nn.Module) -> nn.Module:
+    """What a space has built, without any layer that the user keeps."""
+    return network if isinstance(space, Models) else copy_of(network)
+
+
+@torch.no_grad()
+def redrawn(network: nn.Module) -> nn.Module:
+    """The network with fresh weights, from each layer's own `reset_parameters` where it has one.
+
+    A tensor of one value, such as a zeroed head, has learnt nothing and stays.
+    """
+    network.cpu()  # whose generator is the seeded one
+    weights = [
+        each
+        for each in network.parameters()
+        if not nn.parameter.is_lazy(each) and each.is_floating_point() and each.numel()
+    ]
+    before = [(each, float(each.min()), float(each.max())) for each in weights]
+    for each in weights:
+        each.fill_(math.nan)
+    network.apply(_reset)
+    for each, low, high in before:
+        is_left = bool(each.isnan().any())
+        if low == high and (is_left or each.numel() > 1):
+            each.fill_(low)
+        elif is_left and each.dim() > 1:
+            each.normal_(0, each[0].numel() ** -0.5)
+        elif is_left:
+            each.fill_(round((low + high) / 2))  # a scale starts at 1, and a bias at 0
+    return network
+
+
+def _reset(layer: nn.Module) -> None:
+    if reset := getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None)):
+        reset()
+    for name, buffer in layer.named_buffers(recurse=False):
+        if name in STATISTICS and not nn.parameter.is_lazy(buffer):
+            buffer.fill_(STATISTICS[name])
+
+
 def builder(
     space: Space[Any],
     architecture: str,
     proxy: Proxy,
     data: Data,
     may_copy: Callable[[], bool] = lambda: False,
+    redraws: bool = False,
 ) -> Builder:
     """Builds the architecture at the proxy's size, or else at the space's full size.
 
     `may_copy` tells whether a copy of a layer is what torch's constructor would give.
+    With `redraws`, the weights that the space gives are replaced with fresh ones.
     """
     reads_no_weight = proxy.counts_size and is_built_in(type(proxy))
     copies: LayerCopies = "zeros" if reads_no_weight else "drawn"
@@ -172,6 +233,8 @@ def builder(
         is_unchanged = is_built_in(type(space)) and may_copy()
         with holding(layer_copies, copies if is_unchanged else "never"), parameter_limit():
             network = space.build(genome, replace(blueprint, **changes))
+        if redraws:
+            network = redrawn(unshared(space, network))
         if is_unchanged and data.device.type == "cpu" and getattr(network, "plain_layers", False):
             lay_out(network, data.device)  # the rest of `place` would find nothing to do
             return network

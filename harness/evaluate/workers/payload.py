@@ -1,77 +1,122 @@
-"""A task packed for another process, with the user's code that it needs."""
+"""A task packed for another process, with the user's code that it needs.
 
-import hashlib
+A worker imports the user's modules from the command's copy of their files. It then gives their
+variables the values that they have in the user's process, which a script may have changed.
+"""
+
 import io
-import re
+import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
-from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
-import psutil
 
-from harness.contracts import InputError
 from harness.evaluate.tasks import Task, score_count
-from harness.plan.code.modules import Source, Sources, is_users
-from harness.plan.code.whole_modules import pickling_by_value
+from harness.plan.code.describer import CachedFunction, Describer, Variable
+from harness.plan.code.modules import Source, Sources
+from harness.plan.code.snapshot import Code
 
-_late_imports: dict[str, str] = {}
-"""For the whole process, since a module that one evaluation imported stays loaded for the next."""
+MAX_VARIABLE_BYTES = 2**24
+"""A larger value, such as a data set, has to be what importing its module gives."""
 
-
-@contextmanager
-def importing(sources: Sources) -> Iterator[dict[str, str]]:
-    """Import these modules from memory. The dictionary gains the user's other files that load."""
-    finder, before = _Finder(sources), sys.modules.copy()
-    sys.meta_path.insert(0, finder)
-    try:
-        yield _late_imports
-    finally:
-        sys.meta_path.remove(finder)
-        if sys.modules != before:
-            _note_late(sys.modules.keys() - before.keys() - sources.keys())
+_cached_functions: dict[int, Any] = {}
 
 
-def _note_late(names: Iterable[str]) -> None:
-    for name in names:
-        spec = getattr(sys.modules[name], "__spec__", None)
-        if spec and spec.has_location and is_users(name):
-            _late_imports[spec.origin] = _file_hash(spec.origin)
+class NotReproduced(Exception):
+    """A worker can't be given what the user's process has."""
 
 
-def edited(late_imports: Mapping[str, str]) -> list[str]:
-    """Those of the files that have changed since they had these hashes."""
-    return [path for path, digest in late_imports.items() if _file_hash(path) not in ("", digest)]
+@dataclass(frozen=True)
+class Modules:
+    """The user's code, and the pickled value of each of its variables that has one."""
+
+    code: Code
+    values: dict[Variable, bytes]
+
+    @classmethod
+    def of(cls, code: Code) -> "Modules":
+        """With the values that the variables have now."""
+        values = {}
+        for variable in code.variables:
+            with suppress(Exception):  # which matters only if the worker's own value differs
+                if len(pickled := _dumps(variable.read())) <= MAX_VARIABLE_BYTES:
+                    values[variable] = pickled
+        return cls(code, values)
 
 
-def _file_hash(path: str) -> str:
-    """A hash of the file, or nothing if it is absent, as it is on a colleague's machine."""
-    with suppress(OSError):
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
-    return ""
+@dataclass(frozen=True)
+class Payload:
+    """Only a worker opens `task`, so nothing on the way has to import a plug-in."""
+
+    task: bytes
+    code: str
+    proxy: str
+    network: str
+    scores: int
+    modules: Modules | None
+    """A worker needs them only once."""
+
+    @classmethod
+    def of(cls, task: Task, modules: Modules) -> "Payload":
+        """Pickle the task, with any class that a script or a notebook defines."""
+        pickled = _dumps(replace(task, code=Code(task.code.digest)))
+        network = task.fingerprint.digest if task.fingerprint else ""
+        return cls(pickled, task.code.digest, task.label, network, score_count(task.proxy), modules)
 
 
-class _Finder(MetaPathFinder):
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
+class Unpacker(MetaPathFinder):
+    """Opens payloads in a worker, and from then on imports the modules that came with them."""
+
+    def __init__(self) -> None:
+        self.sources: Sources = {}
+        self.unset: dict[str, Modules] = {}
+        """For each digest of code, the variables of modules that no task has needed yet."""
+        sys.meta_path.insert(0, self)
+
+    def open(self, payload: Payload) -> Task:
+        """The task, with the user's modules as the user has them."""
+        try:
+            if modules := payload.modules:
+                self.sources |= modules.code.sources
+                self.unset[payload.code] = modules
+                for name in modules.code.imports:
+                    import_module(name)
+            task: Task = pickle.loads(payload.task)
+            _set_variables(self.unset[payload.code])
+        except (Exception, SystemExit) as error:
+            raise NotReproduced(f"loading it there raises {error!r}") from None
+        return task
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        source = self.sources.get(name)
-        if source and not source.path:  # a cluster's worker may lack the folder
+        if (source := self.sources.get(name)) is None:
+            return None
+        if not source.path:  # a cluster's worker may lack the folder
             return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
-        if source and source.path.endswith(".py"):
-            return spec_from_file_location(name, source.path, loader=_Loader(name, source))
-        return None
+        return spec_from_file_location(name, source.path, loader=_Loader(name, source))
+
+
+def _set_variables(modules: Modules) -> None:
+    describer, unset = Describer(), modules.code.variables
+    # A value may bring another module with it.
+    while due := [variable for variable in unset if variable.module in sys.modules]:
+        for variable in due:
+            # An equal value stays, since other objects may refer to that very one.
+            if describer.digest(variable.read()) != unset[variable]:
+                if variable not in modules.values:
+                    raise pickle.PicklingError(f"{variable.name} can't be sent")
+                variable.write(pickle.loads(modules.values[variable]))
+            del unset[variable]
 
 
 class _Loader(SourceFileLoader):
@@ -83,70 +128,25 @@ class _Loader(SourceFileLoader):
         return compile(self.text, self.path, "exec", dont_inherit=True)
 
 
-_first_seen: dict[int, tuple[ModuleSpec | None, bytes]] = {}
-"""By the id of a module's spec, which reloading replaces. Holding the spec keeps its id unique."""
-
-
-def check_not_edited(sources: Sources) -> None:
-    """Refuse a module that is known to have been edited since it was imported."""
-    for name in sources.keys() & sys.modules.keys():
-        spec, source = sys.modules[name].__spec__, sources[name]
-        if _first_seen.setdefault(id(spec), (spec, source.text))[1] != source.text:
-            raise InputError(
-                f"{source.path} was edited after Python imported it, and workers=0 would run the "
-                "old code. Restart Python, or leave workers=0 out."
-            )
-
-
-def may_differ(sources: Sources) -> bool:
-    """Whether the loaded code could be other than these files, or could have loaded others."""
-    return any(
-        _is_newer_than_the_process(source) or re.search(rb"import_module|__import__", source.text)
-        for source in sources.values()
-    )
-
-
-def loaded_state(sources: Sources) -> str:
-    """Text that stays the same until this process ends or one of these modules is reloaded."""
-    process = psutil.Process()
-    specs = [id(sys.modules[name].__spec__) for name in sorted(sources) if name in sys.modules]
-    return f"{process.pid} {process.create_time()} {specs}"
-
-
-def _is_newer_than_the_process(source: Source) -> bool:
-    if not source.path:
-        return False
-    file = Path(source.path)
-    return not file.exists() or file.stat().st_mtime > psutil.Process().create_time()
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """Only a worker opens `task`, so nothing on the way has to import a plug-in."""
-
-    task: bytes
-    sources: Sources
-    code: str
-    proxy: str
-    scores: int
-
-
-def pack(task: Task) -> Parcel:
-    """Pickle the task, with any class that a script or a notebook defines."""
-    buffer = io.BytesIO()
-    # A module that the proxy imports is in the key as a file, and its classes must not exist twice.
-    with pickling_by_value(task.space_code.by_value - task.sources.keys()):
-        _Pickler(buffer).dump(task)
-    return Parcel(buffer.getvalue(), task.sources, task.code, task.label, score_count(task.proxy))
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle sends `torch.classes` along with any code that says both `torch` and `classes`,
-    and then can't pickle it, as it is a subclass of the module type. Several of torch's are."""
-
     def reducer_override(self, value: Any) -> Any:
+        # cloudpickle sends `torch.classes` along with any code that says both `torch` and
+        # `classes`, and then can't pickle it, as it is a subclass of the module type.
         if isinstance(value, ModuleType) and type(value) is not ModuleType:
             for name, module in list(sys.modules.items()):
                 if module is value:
                     return import_module, (name,)
+        if isinstance(value, CachedFunction):  # which pickle would only name
+            return _cached, (id(value), value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _cached(number: int, function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    """The same wrapper for each task, so that its one-off work is done once."""
+    return _cached_functions.setdefault(number, lru_cache(**parameters)(function))
+
+
+def _dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from queue import SimpleQueue
 from typing import Any, cast
@@ -15,11 +16,11 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from harness.contracts import InputError
 from harness.data.dataset import Dataset
-from harness.evaluate.devices import count_gpus, exercise, matching
+from harness.evaluate.devices import count_gpus, exercise, hardware, host, matching
 from harness.evaluate.tasks import Outcome, crash
 from harness.evaluate.workers import process
 from harness.evaluate.workers.base import OtherProcesses
-from harness.evaluate.workers.payload import Parcel
+from harness.evaluate.workers.payload import Payload
 from harness.settings.models import RunnerSettings
 from harness.support.console import log
 
@@ -37,7 +38,9 @@ class Unusable(InputError):
 class Slot:
     """One process with its own executor, so that a crash or a hang costs only its own task."""
 
-    def __init__(self) -> None:
+    def __init__(self, checked: set[str]) -> None:
+        self.checked = checked
+        """The user's networks that a worker on this machine has built as the user's process did."""
         self.executor: ProcessPoolExecutor | None = None
         self.setup: tuple[Dataset, str, int, bool]
         self.warm: set[tuple[str, str]] | None = None
@@ -58,25 +61,26 @@ class Slot:
             )
         return self.executor.submit(function, *arguments).result(timeout)
 
-    def run(self, parcel: Parcel, timeout: float | None) -> Outcome:
+    def run(self, payload: Payload, timeout: float | None) -> Outcome:
         """Evaluate a task. If the process is lost, the next task gets a new one."""
-        if self.patched_by not in (None, parcel.code):
+        if self.patched_by not in (None, payload.code):
             self.stop()
         warm = self._start() if self.warm is None else self.warm
         limit = timeout and max(timeout, WARM_UP_SECONDS)
         try:
-            if (outcome := self._warm_up(parcel, warm, limit)) is None:
+            if (outcome := self._warm_up(payload, warm, limit)) is None:
                 limit = timeout
-                outcome = cast(Outcome, self.call(process.evaluate, parcel, timeout=limit))
+                bare = replace(payload, modules=None)
+                outcome = cast(Outcome, self.call(process.evaluate, bare, timeout=limit))
             if not outcome.crashed or (not outcome.spoils_worker and self._still_works()):
                 return outcome
         except TimeoutError:
-            outcome = crash(parcel.scores, f"stopped at the time limit of {limit:g} s")
+            outcome = crash(payload.scores, f"stopped at the time limit of {limit:g} s")
         except BrokenProcessPool:
             cause = "the worker process died: out of memory, or a crash in native code"
-            outcome = crash(parcel.scores, cause)
+            outcome = crash(payload.scores, cause)
         except Exception as error:
-            outcome = crash(parcel.scores, f"{type(error).__name__}: {error}")
+            outcome = crash(payload.scores, f"{type(error).__name__}: {error}")
         self.stop()
         return outcome
 
@@ -101,16 +105,19 @@ class Slot:
         return True
 
     def _warm_up(
-        self, parcel: Parcel, warm: set[tuple[str, str]], limit: float | None
+        self, payload: Payload, warm: set[tuple[str, str]], limit: float | None
     ) -> Outcome | None:
-        if (parcel.proxy, parcel.code) in warm:
+        if (payload.proxy, payload.code) in warm and payload.network in self.checked:
             return None
-        answer: tuple[Outcome | None, bool] = self.call(process.warm_up, parcel, timeout=limit)
+        if any(code == payload.code for _, code in warm):
+            payload = replace(payload, modules=None)
+        answer: tuple[Outcome | None, bool] = self.call(process.warm_up, payload, timeout=limit)
         failure, patched = answer
         if patched:
-            self.patched_by = parcel.code
+            self.patched_by = payload.code
         if failure is None:
-            warm.add((parcel.proxy, parcel.code))
+            warm.add((payload.proxy, payload.code))
+            self.checked.add(payload.network)
         return failure
 
     def stop(self) -> None:
@@ -124,10 +131,12 @@ class Pool(OtherProcesses):
     """Single-threaded workers: one for each core, or one for each GPU."""
 
     def __init__(
-        self, dataset: Dataset, settings: RunnerSettings, seats: Iterator[int] | None = None
+        self, dataset: Dataset, settings: RunnerSettings, gpu_slots: Iterator[int] | None = None
     ) -> None:
-        """`seats` numbers the workers among all on this machine, which take the GPUs in turn."""
-        self.timeout, self.slots = settings.timeout, [Slot()]
+        """`gpu_slots` numbers the workers among all on this machine, for their turns at GPUs."""
+        super().__init__()
+        checked: set[str] = set()
+        self.timeout, self.slots = settings.timeout, [Slot(checked)]
         try:
             devices = matching(settings.device, lambda: self.slots[0].call(count_gpus))
         except BaseException:
@@ -135,22 +144,26 @@ class Pool(OtherProcesses):
             raise
         self.on_gpu = devices != ["cpu"]
         count = settings.workers or (len(devices) if self.on_gpu else _cpu_workers(dataset))
-        self.slots += [Slot() for _ in range(count - 1)]
+        self.slots += [Slot(checked) for _ in range(count - 1)]
         self.threads = ThreadPoolExecutor(count)
         self.idle: SimpleQueue[Slot] = SimpleQueue()
         self.usable, self.lock = count, threading.Lock()
-        taken = list(islice(seats, count) if seats and self.on_gpu else range(count))
+        taken = list(islice(gpu_slots, count) if gpu_slots and self.on_gpu else range(count))
         sharing = math.ceil((max(taken) + 1) / len(devices))
-        for seat, slot in zip(taken, self.slots, strict=True):
-            slot.setup = dataset, devices[seat % len(devices)], sharing, settings.kernels
+        for number, slot in zip(taken, self.slots, strict=True):
+            slot.setup = dataset, devices[number % len(devices)], sharing, settings.kernels
             self.idle.put(slot)
 
     @property
     def size(self) -> int:
         return self.usable
 
-    def submit(self, parcel: Parcel) -> Future[Outcome]:
-        return self.threads.submit(self._on_idle_slot, parcel)
+    def places(self) -> set[tuple[str, str]]:
+        devices = {slot.setup[1] for slot in self.slots}
+        return {(host(), self.slots[0].call(hardware, device)) for device in devices}
+
+    def submit(self, payload: Payload) -> Future[Outcome]:
+        return self.threads.submit(self._on_idle_slot, payload)
 
     def close(self) -> None:
         for slot in self.slots:
@@ -158,11 +171,11 @@ class Pool(OtherProcesses):
         for slot in self.slots:
             slot.stop()
 
-    def _on_idle_slot(self, parcel: Parcel) -> Outcome:
+    def _on_idle_slot(self, payload: Payload) -> Outcome:
         while True:
             slot, retired = self.idle.get(), False
             try:
-                return slot.run(parcel, self.timeout)
+                return slot.run(payload, self.timeout)
             except Unusable as error:
                 # It would fail the whole queue in the time that the others take for one task.
                 if not (retired := self._retire(slot)):

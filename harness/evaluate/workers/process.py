@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -14,9 +13,9 @@ from typing import TYPE_CHECKING
 from joblib.externals.loky import process_executor
 
 from harness.data.dataset import Dataset
-from harness.evaluate.tasks import Outcome, Task, crash
+from harness.evaluate.tasks import Outcome, Task, crash, not_reproduced
 from harness.evaluate.workers import guard
-from harness.evaluate.workers.payload import Parcel, importing
+from harness.evaluate.workers.payload import NotReproduced, Payload, Unpacker
 
 if TYPE_CHECKING:
     from harness.evaluate.workers.evaluator import Evaluator
@@ -30,6 +29,7 @@ ENVIRONMENT = {
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 _evaluator: Evaluator
+_unpacker: Unpacker
 _guard: subprocess.Popen[bytes]
 
 
@@ -51,31 +51,35 @@ def prepare(dataset: Dataset, device: str, sharing: int, kernels: bool) -> None:
     """Set this process up."""
     from harness.evaluate.workers.evaluator import Evaluator
 
-    global _evaluator
+    global _evaluator, _unpacker
+    _unpacker = Unpacker()
     _evaluator = Evaluator(dataset, device, sharing, kernels)
 
 
-def warm_up(parcel: Parcel) -> tuple[Outcome | None, bool]:
+def warm_up(payload: Payload) -> tuple[Outcome | None, bool]:
     """Do a proxy's one-off work, off the clock. Returns any crash, and whether it patched torch."""
-    failure = _opened(parcel, _evaluator.warm_up)
+
+    def prepare_for(task: Task) -> None:
+        _evaluator.check(task)
+        _evaluator.warm_up(task)
+
+    failure = _opened(payload, prepare_for)
     gc.collect()
     gc.freeze()  # spares each later collection a walk through all of torch
-    return failure, bool(parcel.code) and _evaluator.patches.any()
+    return failure, bool(payload.code) and _evaluator.patches.any()
 
 
-def evaluate(parcel: Parcel) -> Outcome | None:
+def evaluate(payload: Payload) -> Outcome | None:
     """Run one task."""
-    return _opened(parcel, _evaluator.evaluate)
+    return _opened(payload, _evaluator.evaluate)
 
 
-def _opened(parcel: Parcel, action: Callable[[Task], Outcome | None]) -> Outcome | None:
+def _opened(payload: Payload, action: Callable[[Task], Outcome | None]) -> Outcome | None:
     from harness.evaluate.workers.measure import describe
 
     try:
-        if not parcel.code:
-            return action(pickle.loads(parcel.task))
-        with importing(parcel.sources):
-            task = pickle.loads(parcel.task)
-        return action(task)
+        return action(_unpacker.open(payload))
+    except NotReproduced as reason:
+        return not_reproduced(payload.scores, reason)
     except (Exception, SystemExit) as error:
-        return crash(parcel.scores, describe(error))
+        return crash(payload.scores, describe(error))

@@ -18,6 +18,12 @@ class TooLarge(Unsupported):
     """The network is past `MAX_PARAMETERS`."""
 
 
+def check_parameters(count: int) -> None:
+    """Raise `TooLarge` for a network with this many."""
+    if count > MAX_PARAMETERS:
+        raise TooLarge(f"the network has over {MAX_PARAMETERS:,} parameters, the limit")
+
+
 @contextmanager
 def parameter_limit() -> Iterator[None]:
     """Count the parameters as a network's layers are made, and stop at the limit."""
@@ -32,8 +38,7 @@ def parameter_limit() -> Iterator[None]:
         if parameter is not None and not is_lazy(parameter) and parameter not in seen:
             seen.add(parameter)
             total += parameter.numel()
-        if total > MAX_PARAMETERS:
-            raise TooLarge(f"the network has over {MAX_PARAMETERS:,} parameters, the limit")
+        check_parameters(total)
 
     with register_module_parameter_registration_hook(count):
         yield
@@ -47,23 +52,24 @@ def check_sizes(tasks: Sequence[Task], dataset: Dataset) -> None:
         first.setdefault((task.space_name, *size), task)
     for (name, layers, channels), task in first.items():
         check_inputs(name, task.space, dataset)
-        blueprint = Blueprint(
-            dataset.shape, dataset.outputs, layers, channels, vocabulary=dataset.vocabulary
-        )
-        _check_size(name, task.space, task.architecture, blueprint)
+        if layers * channels**2 > SURELY_SMALL:
+            check_size(name, task.space, task.architecture, dataset, (layers, channels))
 
 
-def _check_size(name: str, space: Space[Any], architecture: str, blueprint: Blueprint) -> None:
+def check_size(
+    name: str, space: Space[Any], architecture: str, dataset: Dataset, size: tuple[int, int]
+) -> None:
     """Raise `InputError` if the network is too large. It is built without memory for weights."""
-    if blueprint.layers * blueprint.channels**2 <= SURELY_SMALL:
-        return
     import torch
 
+    blueprint = Blueprint(dataset.shape, dataset.outputs, *size, vocabulary=dataset.vocabulary)
     try:
+        genome = space.parse(architecture)
         with torch.device("meta"), parameter_limit():
-            space.build(space.parse(architecture), blueprint)
+            network = space.build(genome, blueprint)
+        check_parameters(sum(each.numel() for each in network.parameters()))  # it may be a copy
     except TooLarge as reason:
-        size = f"layers={blueprint.layers} channels={blueprint.channels}"
-        raise InputError(f"{name} at {size}: {reason}") from None
+        where = "layers={} channels={}".format(*size) if space.resizable else architecture
+        raise InputError(f"{name} at {where}: {reason}") from None
     except Exception:  # a plug-in may need real tensors, and its real errors are reported later
         return

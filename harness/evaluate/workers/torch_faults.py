@@ -18,14 +18,17 @@ WIDEST_VECTOR = 16
 
 
 def lay_out(network: nn.Module, device: torch.device) -> None:
-    """Change the network in place. It computes what it did."""
-    has_own_pointwise = False
+    """Change the network in place. It computes what it did.
+
+    Only a built-in one is put in channels-last memory, where a write through a view may be lost.
+    """
+    is_built_in, has_own_pointwise = getattr(network, "plain_layers", False), False
     for layer in network.modules():
         is_convolution = isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)
         for parameter in layer._parameters.values():
             if parameter is None or parameter.dim() != 4:
                 continue
-            if is_convolution and not _is_channels_last(parameter):
+            if is_built_in and is_convolution and not _is_channels_last(parameter):
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
             has_own_pointwise |= type(layer) is not nn.Conv2d and _is_narrow_pointwise(parameter)
         if device.type == "cpu" and type(layer) is nn.Conv2d and _is_fragile(layer):

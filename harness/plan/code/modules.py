@@ -1,17 +1,22 @@
-"""The files of the user's own modules, found by following imports without running them."""
+"""Telling the user's modules from libraries, and reading both."""
 
 import ast
+import hashlib
+import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
-from sys import modules as loaded
 from typing import NamedTuple
 
 from harness import registry
+
+ROOT = Path(registry.__file__).parent.parent
+PLUG_IN_PACKAGES = ("proxies", "spaces")
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Source(NamedTuple):
@@ -24,86 +29,95 @@ class Source(NamedTuple):
 Sources = dict[str, Source]
 
 
-def read_source(name: str) -> Source | None:
-    """The module as it is on the disk now, if it is there."""
-    if (spec := _spec(name)) is None:
-        return None
-    if not spec.has_location:
-        return None if spec.submodule_search_locations is None else Source("", b"")
-    try:
-        return Source(str(spec.origin), Path(str(spec.origin)).read_bytes())
-    except OSError:
-        return None
-
-
 def is_users(name: str) -> bool:
     """Whether a module belongs neither to Python, an installed library nor the harness."""
     package = name.partition(".")[0]
-    if package in ("proxies", "spaces"):
-        return name not in built_in_sources()
-    if package in ("harness", "__main__") or (spec := _spec(package)) is None:
+    if package in PLUG_IN_PACKAGES:
+        return name not in built_in_files()
+    if package in ("harness", "__main__"):
         return False
-    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-    return any(not _is_installed(Path(str(place))) for place in places)
+    return any(not (is_installed(place) or _releases(place)) for place in _places(package))
 
 
-def with_imports(names: Iterable[str], read: Callable[[str], Source | None]) -> Sources:
-    """These modules, and all that they import at any depth, as far as `read` gives a source."""
-    found: Sources = {}
-    waiting = list(names)
-    while waiting:
-        name = waiting.pop()
-        if name and name not in found and (source := read(name)):
-            found[name] = source
-            waiting += [name.rpartition(".")[0], *_imports(name, source)]
-    return found
-
-
-def _imports(name: str, source: Source) -> Iterator[str]:
-    """Every name that an import statement may load, including those inside functions."""
-    package = name if Path(source.path).stem == "__init__" else name.rpartition(".")[0]
-    try:
-        nodes = ast.walk(ast.parse(source.text))
-    except (SyntaxError, ValueError):  # compiled code, or a fault that importing will report
-        return
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _spec(name: str) -> ModuleSpec | None:
-    """Unlike `find_spec` alone, this doesn't import the module's parents."""
-    if name in loaded:
-        return getattr(loaded[name], "__spec__", None)
-    parent, dot, _ = name.rpartition(".")
-    if not dot:
-        return find_spec(name)
-    if (spec := _spec(parent)) is None or spec.submodule_search_locations is None:
-        return None
-    try:
-        return PathFinder.find_spec(name, spec.submodule_search_locations)
-    except KeyError:  # Python describes a folder without __init__.py only below a loaded parent
-        folder = ModuleSpec(name, None)
-        folder.submodule_search_locations = [
-            str(Path(place, name.rpartition(".")[2])) for place in spec.submodule_search_locations
-        ]
-        return folder
-
-
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
+    """Whether the file is where Python keeps libraries."""
     in_library = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_library or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return in_library or path.is_relative_to(STANDARD_LIBRARY)
+
+
+def library_version(name: str) -> str:
+    """Text that changes when a library's module is upgraded. Python's and our own have none."""
+    package = name.partition(".")[0]
+    if package in sys.stdlib_module_names or package in ("harness", *PLUG_IN_PACKAGES):
+        return ""
+    places = _places(package)
+    releases = [release for place in places for release in _releases(place)]
+    if places and not releases:  # as for sklearn, whose distribution has another name
+        releases = [metadata.version(each) for each in _distributions().get(package, ())]
+    files = [getattr(sys.modules.get(name), "__file__", None)] if name != package else places
+    paths = (Path(file, "__init__.py") if Path(file).is_dir() else file for file in files if file)
+    return " ".join([*releases, *map(file_hash, paths)])
+
+
+def file_hash(path: str | Path) -> str:
+    """A hash of the file's contents, or nothing if it can't be read."""
+    with suppress(OSError), Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return ""
+
+
+def loaded_sources(is_own: Callable[[str], bool]) -> Sources:
+    """The files of those of the user's modules that Python has imported."""
+    sources = {}
+    for name, module in sys.modules.copy().items():
+        spec = getattr(module, "__spec__", None)
+        if spec is None or spec.name != name or not is_own(name):
+            continue
+        if spec.has_location and spec.origin.endswith(".py"):
+            with suppress(OSError):
+                sources[name] = Source(spec.origin, Path(spec.origin).read_bytes())
+        elif spec.submodule_search_locations is not None:
+            sources[name] = Source("", b"")
+    return sources
 
 
 @cache
-def built_in_sources() -> Sources:
+def built_in_files() -> dict[str, Path]:
     """What the built-in plug-ins import. Any other file beside them is the user's."""
+    found: dict[str, Path] = {}
+    waiting = [target.partition(":")[0] for target in registry.BUILT_IN_TARGETS]
+    while waiting:
+        name = waiting.pop()
+        if name in found or name.partition(".")[0] not in PLUG_IN_PACKAGES:
+            continue
+        stem = ROOT.joinpath(*name.split("."))
+        for file in filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))):
+            found[name] = file
+            waiting += [name.rpartition(".")[0], *_imports(file)]
+    return found
 
-    def read(name: str) -> Source | None:
-        return read_source(name) if name.partition(".")[0] in ("proxies", "spaces") else None
 
-    return with_imports((each.partition(":")[0] for each in registry.BUILT_IN_TARGETS), read)
+def _imports(file: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}", *(f"{node.module}.{each.name}" for each in node.names))
+
+
+def _places(package: str) -> list[Path]:
+    """A top-level package's folders, or a module's file. This imports nothing."""
+    loaded = sys.modules.get(package)
+    spec = getattr(loaded, "__spec__", None) if package in sys.modules else find_spec(package)
+    if spec is None:
+        return []
+    folders = spec.submodule_search_locations
+    return [Path(str(place)) for place in folders or [spec.origin] * spec.has_location]
+
+
+def _releases(place: Path) -> list[str]:
+    """The records that pip leaves beside a package, wherever `--target` has put it."""
+    return sorted(each.name for each in place.parent.glob(f"{place.stem}-*.dist-info"))
+
+
+_distributions = cache(metadata.packages_distributions)

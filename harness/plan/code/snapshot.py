@@ -1,137 +1,103 @@
-"""The user's code as a command first read it. Keys hash this copy, and workers run it."""
+"""The user's code as a command found it. Keys hash this, and workers are given it."""
 
-import hashlib
-import inspect
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from harness import registry
 from harness.adapters.functions import FromFunction, name_of
 from harness.adapters.models import Models
-from harness.contracts import Plugin, Proxy
-from harness.plan.code.definitions import Describer, is_importable
-from harness.plan.code.modules import Source, Sources, is_users, read_source, with_imports
-from harness.plan.code.whole_modules import only_defines, pickling_by_value
+from harness.contracts import Plugin
+from harness.plan.code.describer import Describer, Variable, digest_of
+from harness.plan.code.modules import (
+    PLUG_IN_PACKAGES,
+    Sources,
+    is_users,
+    library_version,
+    loaded_sources,
+)
+
+_before_running: dict[str, str] = {}
+"""The digest that code had, by the one that it has since it filled its own caches and logs."""
 
 
 @dataclass(frozen=True)
 class Code:
-    """What a plug-in runs beyond the harness and installed libraries. A built-in one has none."""
+    """What plug-ins run beyond the harness. Built-in ones have none."""
 
     digest: str = ""
-    """A hash of the plug-in's own files and then, after a plus, of anything else that it uses."""
     sources: Sources = field(default_factory=dict)
-    by_value: frozenset[str] = frozenset()
-    """Modules whose definitions the digest describes as they are loaded. Workers get those."""
-    members: dict[str, "Code"] = field(default_factory=dict)
-    """In a dictionary of models, each one's own code and weights."""
+    variables: dict[Variable, str] = field(default_factory=dict)
+    """Each that the code reads, with the digest of its value."""
+    imports: frozenset[str] = frozenset()
+    """The modules that it imports only when it runs."""
+
+    def __or__(self, other: "Code") -> "Code":
+        return Code(
+            self.digest + other.digest,
+            self.sources | other.sources,
+            self.variables | other.variables,
+            self.imports | other.imports,
+        )
 
 
 class Snapshot:
-    """Reads each file once, so that a later edit changes neither a key nor what runs."""
+    """Reads each plug-in once, so that a later edit changes neither a key nor what runs."""
 
     def __init__(self) -> None:
-        self._read = cache(read_source)
-        self._code_of_class = cache(self._find_code)
-        self._models: dict[int, tuple[Any, Code]] = {}  # holds each, so that its id stays its own
+        self._is_users, self._version = cache(is_users), cache(library_version)
+        self._read: dict[tuple[type, ...], tuple[list[Plugin], Code]] = {}
 
     def code_of(self, plugin: Plugin) -> Code:
         """The code of a plug-in, and of those that it holds."""
-        if isinstance(plugin, Models):
-            members = {name: self._code_of_model(each) for name, each in plugin.models.items()}
-            digests = sorted((name, code.digest) for name, code in members.items())
-            return Code(_hash([repr(digests).encode()]), members=members)
-        code = self._code_of_class(type(plugin))
-        if code.digest and isinstance(plugin, Proxy) and plugin.lower_is_better:
-            code = replace(code, digest=f"{code.digest}+negated")  # as its stored scores are
-        for part in map(self.code_of, held_by(plugin)):
-            if part.digest:
-                code = Code(f"{code.digest}+{part.digest}", code.sources | part.sources)
-        return code
+        own = [each for each in with_parts(plugin) if not registry.is_built_in(type(each))]
+        if (kinds := tuple(map(type, own))) not in self._read:
+            self._read[kinds] = own, self._code_of(own) if own else Code()
+        return self._read[kinds][1]
 
-    def _find_code(self, plugin: type[Plugin]) -> Code:
-        if registry.is_built_in(plugin):
-            return Code()
-        if issubclass(plugin, FromFunction):
-            return self._code_of_value(plugin.function, {name_of(plugin.function)[0]})
-        classes = [cls for cls in plugin.__mro__ if cls is plugin or _is_outside_plugin(cls)]
-        homes = {cls.__module__ for cls in classes}
-        describer = Describer()
-        others = [describer.describe(cls).encode() for cls in classes if not is_importable(cls)]
-        sources = self._sources(homes, describer.modules)
-        others += [sources[name].text for name in sorted(sources.keys() - homes)]
-        own = _hash(self._file_of(cls, sources) for cls in classes)
-        return Code(f"{own}+{_hash(others)}" if any(others) else own, sources)
+    def digest(self, value: Any, describer: Describer | None = None) -> str:
+        """Of any value, with the code, the variables and the libraries that it leads to."""
+        describer = describer or Describer(self._is_users)
+        own = describer.closure(value)
+        return digest_of(own, sorted(set(map(self._version, describer.libraries))))
 
-    def _sources(self, homes: set[str], used: set[str]) -> Sources:
+    def overlook_side_effects(self) -> None:
+        """Call it after running the code here. What that did to its variables is no edit."""
+        for plugins, code in self._read.values():
+            if plugins and not isinstance(plugins[0], Models):
+                _before_running[self._code_of(plugins).digest] = code.digest
+
+    def _code_of(self, plugins: list[Plugin]) -> Code:
         # An installed plug-in's package is its own code, though other libraries are not.
-        packages = {home.partition(".")[0] for home in homes} - {"proxies", "spaces"}
-
-        def read(name: str) -> Source | None:
-            is_own = name in homes or name.partition(".")[0] in packages or is_users(name)
-            return self._read(name) if is_own and name != "__main__" else None
-
-        return with_imports(homes | used, read)
-
-    def _code_of_value(self, value: Any, homes: set[str]) -> Code:
-        describer = Describer()
-        description = describer.describe(value).encode()
-        sources = self._sources(homes, describer.modules)
-        return Code(_hash([description, *(sources[n].text for n in sorted(sources))]), sources)
-
-    def _code_of_model(self, model: Any) -> Code:
-        if id(model) not in self._models:
-            code = self._code_of_value(model, set())
-            self._models[id(model)] = model, _by_definition(model, code.sources) or code
-        return self._models[id(model)][1]
-
-    @staticmethod
-    def _file_of(cls: type, sources: Sources) -> bytes:
-        if cls.__module__ in sources:
-            return sources[cls.__module__].text
-        with suppress(OSError, TypeError):  # a script has a file, and a notebook has none
-            return Path(inspect.getfile(cls)).read_bytes()
-        return b""
+        homes = {name_of(_definition(each))[0].partition(".")[0] for each in plugins}
+        homes -= {"harness", *PLUG_IN_PACKAGES}
+        describer = Describer(lambda name: name.partition(".")[0] in homes or self._is_users(name))
+        roots = [each.models if isinstance(each, Models) else _definition(each) for each in plugins]
+        digest = self.digest(roots, describer)
+        sources = loaded_sources(self._is_users) if describer.variables or describer.imports else {}
+        digest = _before_running.get(digest, digest)
+        return Code(digest, sources, describer.variables, frozenset(describer.imports))
 
 
-NO_FILE = hashlib.sha256().hexdigest()[:16]
-"""The first part of the digest of a plug-in from a notebook."""
+def clear_caches(plugin: Plugin) -> None:
+    """Empty the cached functions that the user's code calls, so that they read their files anew."""
+    describer = Describer()
+    describer.closure([_definition(each) for each in with_parts(plugin)])
+    for function in describer.caches:
+        function.cache_clear()
 
 
-def _by_definition(model: Any, sources: Sources) -> Code | None:
-    """Code that leaves out the other models in the same files, where that is safe."""
-    import cloudpickle
-
-    if not sources or not all(map(only_defines, sources.values())):
-        return None
-    describer = Describer(opened=sources)
-    description = describer.describe(model).encode()
-    if any(map(is_users, describer.modules)):  # it uses a module as a whole
-        return None
-    try:
-        with pickling_by_value(sources):
-            cloudpickle.dumps(model)
-    except Exception:  # its definitions use something that only importing can make
-        return None
-    return Code(_hash([description]), by_value=frozenset(sources))
-
-
-def _is_outside_plugin(cls: type) -> bool:
-    package = cls.__module__.partition(".")[0]
-    is_ours = package in ("harness", "proxies", "spaces") and not is_users(cls.__module__)
-    return issubclass(cls, Plugin) and not is_ours
-
-
-def held_by(plugin: Plugin) -> Iterator[Plugin]:
-    """The plug-ins among its settings and private attributes."""
+def with_parts(plugin: Plugin) -> Iterator[Plugin]:
+    """The plug-in, and those among its settings and private attributes at any depth."""
+    yield plugin
     for value in (*vars(plugin).values(), *(plugin.__pydantic_private__ or {}).values()):
-        items = value if isinstance(value, list | tuple) else [value]
-        yield from (item for item in items if isinstance(item, Plugin))
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, Plugin):
+                yield from with_parts(item)
 
 
-def _hash(contents: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+def _definition(plugin: Plugin) -> Any:
+    if isinstance(plugin, Models):
+        return Models
+    return type(plugin).function if isinstance(plugin, FromFunction) else type(plugin)

@@ -1,0 +1,230 @@
+"""Identifying one of the user's networks by what it is, whatever its code took it from.
+
+It is built under fixed seeds and run on two inputs. Floats are summarised and rounded, so that
+another kind of processor gives the same fingerprint.
+"""
+
+import random
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from harness.contracts import Blueprint, Space
+from harness.data.dataset import Dataset
+from harness.evaluate.tasks import Fingerprint, Trace
+from harness.evaluate.workers.isolation import standard_settings, undoing_changes
+from harness.evaluate.workers.networks import redrawn, standardised, unshared
+from harness.evaluate.workers.size_limit import check_parameters, parameter_limit
+from harness.plan.code.describer import Describer, checksum, digest_of
+from harness.support.generators import borrowed_generators
+
+SAMPLED_VALUES = 4096
+DISTINCT_IF_LEARNT = 256
+"""Half-precision weights repeat, so this many different values in a sample are enough."""
+LEARNT_SHARE = 0.1
+"""A network with less than this share of its weights given may just hold a table of constants."""
+PLAIN = (bool, int, float, complex, str, slice, type(None), type(...))
+TORCH_NAMES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+READS_VALUES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__contains__"}
+READS_VALUES |= {"__bool__", "__int__", "__float__", "__index__", "__array__"}
+
+
+class Tracer:
+    """Builds and runs networks on the CPU, and leaves the process as it was."""
+
+    def __init__(self, example: Tensor, outputs: int, vocabulary: int | None) -> None:
+        """`example` is a batch of two inputs."""
+        self.example, self.outputs, self.vocabulary = example.cpu(), outputs, vocabulary
+
+    @classmethod
+    def on(cls, dataset: Dataset) -> "Tracer":
+        """With the first inputs of this data."""
+        few = replace(dataset, train=dataset.train[:8], test=dataset.test[:1])
+        with standard_settings():
+            example = few.on(torch.device("cpu")).train.images(slice(2))
+        return cls(example, dataset.outputs, dataset.vocabulary)
+
+    def fingerprint(
+        self, space: Space[Any], text: str, keeps_weights: bool, code: Callable[[Any], str]
+    ) -> Fingerprint:
+        """`code` gives the digest of some classes, for a network that its trace doesn't settle.
+
+        Weights that two differently seeded builds share were not drawn: they came with the code.
+        """
+        with _isolated():
+            genome = space.parse(text)
+            network = self._built(space, genome)
+            check_parameters(total := sum(each.numel() for each in network.parameters()))
+            first, drawn, learnt = _checksums(network), _summary(network), _learnt(network)
+            del network  # which may be large
+            with _seeding_each_parameter():
+                network = self._built(space, genome)
+            given = dict(first.items() & _checksums(network).items())
+            is_trained = sum(learnt.get(name, 0) for name in given) > LEARNT_SHARE * total
+            if redraws := is_trained and not keeps_weights:
+                network, drawn = redrawn(network), []
+                given = dict(first.items() & _checksums(network).items())
+            layers = [
+                (name, type(each), _attributes(each)) for name, each in network.named_modules()
+            ]
+            trace, is_whole = self._run(network)
+        constants = [given[name] for name in first if name in given]
+        computed = digest_of(trace.operations, _rounded(trace.numbers), constants)
+        outline = [
+            (name, kind.__name__, [pair for pair in own.items() if isinstance(pair[1], PLAIN)])
+            for name, kind, own in layers
+        ]
+        if not is_whole:
+            kinds = tuple(dict.fromkeys(kind for _, kind, _ in layers))
+            computed = digest_of(computed, code(kinds), Describer().digest(layers))
+        # A proxy may read the layers' names and attributes, and a function may choose a seed.
+        return Fingerprint(digest_of(computed, outline, _rounded(drawn)), computed, trace, redraws)
+
+    def trace(self, space: Space[Any], text: str, redraws: bool) -> Trace:
+        """The part of a fingerprint by which a worker knows that it builds the same network."""
+        with _isolated():
+            genome = space.parse(text)
+            with _seeding_each_parameter():
+                network = self._built(space, genome)
+            return self._run(redrawn(network) if redraws else network)[0]
+
+    def _built(self, space: Space[Any], genome: Any) -> nn.Module:
+        shape, size = tuple(self.example.shape[1:]), (space.layers, space.channels)
+        blueprint = Blueprint(shape, self.outputs, *size, vocabulary=self.vocabulary)
+        with parameter_limit():
+            network = space.build(genome, blueprint)
+        return standardised(unshared(space, network).cpu(), self._example, self.outputs)
+
+    def _example(self) -> Tensor:
+        return self.example.clone(memory_format=torch.contiguous_format)
+
+    def _run(self, network: nn.Module) -> tuple[Trace, bool]:
+        """Also tells whether the trace shows all that the network does."""
+        tensors = _tensors(network).values()
+        numbers, recorder = _summary(network), _Recorder(list(tensors))
+        shapes = [(list(each.shape), each.dtype, each.requires_grad) for each in tensors]
+        for training in (False, True):
+            example = self._example()
+            with borrowed_generators(0):
+                before = _python_generators()
+                try:
+                    with recorder:
+                        output = network.train(training)(example)
+                    numbers += [] if training else _moments(output)
+                except (Exception, SystemExit):  # a size needs no pass, and other proxies say why
+                    recorder.is_whole = False
+                recorder.is_whole &= before == _python_generators()
+        is_scripted = any(isinstance(each, torch.jit.ScriptModule) for each in network.modules())
+        trace = Trace(digest_of(shapes, recorder.steps), tuple(numbers))
+        return trace, recorder.is_whole and not is_scripted
+
+
+class _Recorder(TorchFunctionMode):
+    """Lists the calls to torch, each with its arguments and where its tensors came from."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self.steps: list[object] = []
+        self.is_whole = True
+        """False once a value reaches Python, or a gradient may be other than autograd's."""
+        self.known = {id(each): (index, each) for index, each in enumerate(weights)}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        if name in READS_VALUES or name == "register_hook" or not torch.is_grad_enabled():
+            self.is_whole = False
+        if result is None or any(isinstance(each, Tensor) for each in tree_leaves(result)):
+            values = map(self._label, tree_leaves((args, kwargs, result)))
+            self.steps.append((name, *(kwargs or ()), *values))
+        return result
+
+    def _label(self, value: Any) -> object:
+        if isinstance(value, Tensor):
+            return self.known.setdefault(id(value), (len(self.known), value))[0], *value.shape
+        if isinstance(value, (*PLAIN, *TORCH_NAMES, torch.Size, np.number)):
+            return value
+        self.is_whole = False
+        return type(value).__name__
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    is_compiled = "torch._dynamo" in sys.modules  # importing it takes seconds
+    eager = torch.compiler.set_stance("force_eager") if is_compiled else nullcontext()
+    with eager, standard_settings(), undoing_changes(), borrowed_generators(0):
+        warnings.simplefilter("ignore")  # the evaluations give them
+        yield
+
+
+@contextmanager
+def _seeding_each_parameter() -> Iterator[None]:
+    """So a layer's weights depend neither on spare layers nor on a seed that the user sets."""
+
+    def seed(layer: object, name: str, parameter: Any) -> None:
+        if parameter is not None and not nn.parameter.is_lazy(parameter):
+            torch.default_generator.manual_seed(zlib.crc32(repr(parameter.shape).encode()))
+
+    with borrowed_generators(1), register_module_parameter_registration_hook(seed):
+        yield
+
+
+def _python_generators() -> object:
+    return random.getstate(), np.random.get_state(legacy=True)[2]  # noqa: NPY002
+
+
+def _tensors(network: nn.Module) -> dict[str, Tensor]:
+    return dict(network.named_parameters()) | dict(network.named_buffers())
+
+
+def _checksums(network: nn.Module) -> dict[str, str]:
+    return {name: checksum(each) for name, each in _tensors(network).items()}
+
+
+def _attributes(layer: nn.Module) -> dict[str, Any]:
+    if isinstance(layer, torch.jit.ScriptModule):
+        return {"code": getattr(layer, "code", "")}
+    skipped = ("training", "_parameters", "_buffers", "_modules")
+    own = {name: value for name, value in vars(layer).items() if name not in skipped}
+    # Hooks are kept under numbers that count all of the process's hooks.
+    hooks = [name for name, value in own.items() if "_hooks" in name and isinstance(value, dict)]
+    return own | {name: list(own[name].values()) for name in hooks}
+
+
+def _learnt(network: nn.Module) -> dict[str, int]:
+    """The size of each matrix or kernel whose values are all different, unlike a designed one's."""
+    return {
+        name: each.numel()
+        for name, each in network.named_parameters()
+        if each.dim() > 1
+        and len(_sample(each).unique()) > min(each.numel() / 4, DISTINCT_IF_LEARNT)
+    }
+
+
+def _summary(network: nn.Module) -> list[float]:
+    return [number for each in _tensors(network).values() for number in _moments(each)]
+
+
+def _moments(tensor: Tensor) -> list[float]:
+    """A norm, and another that depends on the values' order and signs."""
+    values = _sample(tensor)
+    return [float(values.norm()), float(values.cumsum(0).norm())]
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    flat = tensor.detach().to_dense().flatten()
+    return flat[:: len(flat) // SAMPLED_VALUES | 1].real.double()
+
+
+def _rounded(numbers: Any) -> list[str]:
+    return [f"{each:.3g}" for each in numbers]

@@ -1,0 +1,106 @@
+"""Noticing the files and environment variables that a user's proxy reads.
+
+Only running it shows which they are, so they are stored with its result, and not in its key.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from harness.plan.code.describer import digest_of
+from harness.plan.code.modules import file_hash, is_installed, is_users
+from harness.support.context import holding
+
+VARIABLE = "$"
+"""Starts the name of an environment variable among the inputs."""
+NO_INPUTS = ("/proc/", "/sys/", "/dev/")
+
+_reads: ContextVar[dict[str, bool] | None] = ContextVar("reads", default=None)
+"""What has been opened, and whether only to be read."""
+
+
+@contextmanager
+def recording(inputs: dict[str, str]) -> Iterator[None]:
+    """Add what the `with` block reads to `inputs`, each with a hash of its contents."""
+    _watch_files()
+    opened: dict[str, bool] = {}
+    lookup = type(os.environ).__getitem__
+
+    def noting(environment: Any, name: str) -> str:
+        if environment is os.environ and _is_called_by_the_user():
+            _note(VARIABLE + name)
+        return lookup(environment, name)
+
+    try:
+        with holding(_reads, opened), patch.object(type(os.environ), "__getitem__", noting):
+            yield
+    finally:
+        inputs |= {name: _state(name) for name, only_read in opened.items() if only_read}
+
+
+def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with what it reads left out of the inputs."""
+
+    def call(**keywords: Any) -> Any:
+        with holding(_reads, None):
+            return function(**keywords)
+
+    return call
+
+
+def note_import(name: str) -> None:
+    """Count a module that was imported by a computed name."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if file and _reads.get() is not None and is_users(name):
+        _note(file)
+
+
+def changed(inputs: Mapping[str, str]) -> list[str]:
+    """Those that no longer have these contents."""
+    return [name for name, digest in inputs.items() if _state(name) != digest]
+
+
+def _note(name: str, only_read: bool = True) -> None:
+    if (opened := _reads.get()) is not None:
+        opened[name] = opened.get(name, True) and only_read
+
+
+@cache
+def _watch_files() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _reads.get() is not None and not isinstance(arguments[0], int):
+            name, flags = os.fsdecode(arguments[0]), arguments[2]
+            is_code = name.endswith(".py") or "__pycache__" in name
+            if not (is_code or name.startswith(NO_INPUTS) or is_installed(Path(name))):
+                _note(name, only_read=not flags & (os.O_WRONLY | os.O_RDWR))
+
+    sys.addaudithook(hook)  # which can't be removed
+
+
+def _is_called_by_the_user() -> bool:
+    """Libraries read many variables, such as PATH, that change no score."""
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    return not is_installed(Path(frame.f_globals.get("__file__") or ""))
+
+
+def _state(name: str) -> str:
+    if name.startswith(VARIABLE):
+        return digest_of(os.environ.get(name.removeprefix(VARIABLE)))  # it may be a secret
+    try:
+        status = Path(name).stat()
+    except OSError:
+        return ""
+    return _file_hash(name, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _file_hash(name: str, *unchanged_while: int) -> str:
+    return file_hash(name)
