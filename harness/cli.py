@@ -7,17 +7,17 @@ import os
 import signal
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import NamedTuple
 
-from harness.commands.spelling import check_spelling
 from harness.contracts import InputError, Unsupported
-from harness.settings.models import Settings
-from harness.settings.sources import split_arguments
-from harness.settings.values import format_value
+from harness.settings.models import RunnerSettings, SampleSettings, Settings
+from harness.settings.resolving import resolve
+from harness.settings.sources import flatten, split_arguments
+from harness.settings.values import check_keys, format_value
 from harness.support.text import plain, unknown
 
 PROGRAM = "python -m harness"
@@ -211,18 +211,46 @@ def _dispatch(words: list[str]) -> int:
     if wants_help:
         print(_help(name))
         return 0
-    command, (file, keys) = COMMANDS[name], split_arguments(rest)
+    return _run(name, *split_arguments(rest))
+
+
+def _run(name: str, file: str | None, keys: dict[str, str]) -> int:
+    command = COMMANDS[name]
     if file is None and command.needs_file:
         needed = command.arguments.split()[0]
         raise InputError(f"{name} needs a {needed}, as in: {PROGRAM} {name} {command.example}")
     if file is not None and command.arguments == KEYS:
         raise InputError(f"expected key=value, but found {file!r}")
     if model := command.model:
-        check_spelling(model, file, keys, command.needs_file)
+        _check_spelling(model, file, keys, command.needs_file)
     module = command.load()
     function = getattr(module, command.target.partition(":")[2])
     result = function(**keys) if file is None else function(file, **keys)
     return int(getattr(module, command.presenter)(result))
+
+
+def _check_spelling(
+    model: type[Settings], file: str | None, keys: Mapping[str, str], needs_file: bool
+) -> None:
+    """Refuse a typo before the command takes seconds to import its libraries.
+
+    The command checks again, since calls from Python don't come this way. `check` and `train`
+    rewrite their keys, so they are let be.
+    """
+    given = flatten(keys)
+    if not issubclass(model, RunnerSettings):
+        check_keys(model, given)
+    elif issubclass(model, SampleSettings) and not needs_file:
+        config = resolve(model, file, keys)
+        # These two need NumPy. A saved study's own values are left to the command.
+        if "data" in given:
+            from harness.data.catalogue import check_name
+
+            check_name(config.settings.data)
+        if "truth" in given and config.truth.names:
+            from harness.plan.truth import check_truth
+
+            check_truth(config.truth, config.spaces.values())
 
 
 def _overview() -> str:

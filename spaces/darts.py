@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -17,7 +15,6 @@ from harness.contracts import (
     Blueprint,
     InputError,
     Neutral,
-    RemoteFile,
     Table,
 )
 from spaces.shared.base import Genes
@@ -29,7 +26,7 @@ from spaces.shared.cells import (
     NamedEdges,
     read_genotype,
 )
-from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file, unpickle
+from spaces.shared.published import ON_CIFAR10, Fetch, accuracy_table, github_file, unpickle
 from spaces.shared.text import clean
 
 if TYPE_CHECKING:
@@ -103,7 +100,7 @@ class DARTS(CellSpace):
 
         return CellNetwork(self.genotype(genome), blueprint, self.increment, self.squeeze_excite)
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Fetch) -> Table:
         accuracy: dict[str, list[float]] = {}
         for text, percent in unpickle(fetch(GENOTYPES).read_bytes(), NUMPY_SCALARS):
             accuracy.setdefault(self.format(self.parse(text)), []).append(percent)

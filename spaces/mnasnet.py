@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,11 +18,10 @@ from harness.contracts import (
     Blueprint,
     Edge,
     InputError,
-    RemoteFile,
     Table,
 )
 from spaces.shared.base import CategoricalSpace, Genes
-from spaces.shared.published import accuracy_table, github_file
+from spaces.shared.published import Fetch, accuracy_table, github_file
 from spaces.shared.text import clean
 
 if TYPE_CHECKING:
@@ -118,7 +117,7 @@ class MnasNet(CategoricalSpace):
         stages = enumerate(stages_of(genome))
         return {"Stages": [(str(node), str(node + 1), str(stage)) for node, stage in stages]}
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Fetch) -> Table:
         accuracy: dict[str, list[float]] = {}
         for text, run in self._runs(fetch(RUNS)):
             accuracy.setdefault(text, []).append(run["metrics"]["val_top1"])
@@ -133,7 +132,7 @@ class MnasNet(CategoricalSpace):
             "(Apache-2.0)",
         )
 
-    def published_latency(self, fetch: Callable[[RemoteFile], Path]) -> dict[str, dict[str, float]]:
+    def published_latency(self, fetch: Fetch) -> dict[str, dict[str, float]]:
         times: dict[str, dict[str, list[float]]] = {device: {} for device in DEVICES}
         for text, run in self._runs(fetch(RUNS)):
             for device, measurement in DEVICES.items():

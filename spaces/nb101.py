@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gzip
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, RemoteFile, Table
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, Table
 from spaces.shared.base import ImageSpace
 from spaces.shared.derived import cached
 from spaces.shared.graphs import Link
@@ -26,7 +26,7 @@ from spaces.shared.nb101_graph import (
     wirings,
     write,
 )
-from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file, unpickle
+from spaces.shared.published import ON_CIFAR10, Fetch, accuracy_table, github_file, unpickle
 
 if TYPE_CHECKING:
     from torch import nn
@@ -125,7 +125,7 @@ class NB101(ImageSpace[CellGraph]):
         operations = ["", *(OPERATIONS[label] for label in genome.labels), ""]
         return {"Cell": [(names[s], names[t], operations[t]) for s, t in sorted(genome.edges)]}
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Fetch) -> Table:
         percents = _percents(fetch(ACCURACIES))
         texts = cached("nb101-rows", ROWS_SHA256, _rows).decode().splitlines()
         accuracy = {text: [percent] for text, percent in zip(texts, percents, strict=True)}

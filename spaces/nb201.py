@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, Neutral, RemoteFile, Table
+from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, Neutral, Table
 from spaces.shared.base import CategoricalSpace, Genes
 from spaces.shared.graphs import complete_graph
-from spaces.shared.published import CIFAR10, CIFAR100, accuracy_table, github_file
+from spaces.shared.published import CIFAR10, CIFAR100, Fetch, accuracy_table, github_file
 from spaces.shared.text import clean, operation_number
 
 if TYPE_CHECKING:
@@ -108,7 +106,7 @@ class NB201(CategoricalSpace):
             ]
         }
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path], data: str = "cifar10") -> Table:
+    def published_table(self, fetch: Fetch, data: str = "cifar10") -> Table:
         with fetch(CELLS).open(encoding="utf-8", newline="") as file:
             cells = {row["file id"]: row for row in csv.DictReader(file)}
         with fetch(ACCURACIES[data]).open(encoding="utf-8", newline="") as file:

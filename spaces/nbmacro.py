@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -16,11 +14,10 @@ from harness.contracts import (
     Blueprint,
     Edge,
     InputError,
-    RemoteFile,
     Table,
 )
 from spaces.shared.base import CategoricalSpace, Genes
-from spaces.shared.published import ON_CIFAR10, accuracy_table, github_file
+from spaces.shared.published import ON_CIFAR10, Fetch, accuracy_table, github_file
 from spaces.shared.text import clean
 
 if TYPE_CHECKING:
@@ -83,7 +80,7 @@ class NBMacro(CategoricalSpace):
             for number, stage in enumerate(STAGES, start=1)
         }
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Fetch) -> Table:
         results = json.loads(fetch(RESULTS).read_bytes())
         return accuracy_table(
             "nbmacro",

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from harness.contracts import Blueprint, InputError, RemoteFile, Space, Table, Unsupported
+from harness.contracts import Blueprint, InputError, Space, Table, Unsupported
+from spaces.shared.published import Fetch
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -66,7 +65,7 @@ class Torchvision(Space[str]):
         network: nn.Module = model if blueprint.shape == (3, *size) else Fitted(model, size)
         return network
 
-    def published_table(self, fetch: Callable[[RemoteFile], Path]) -> Table:
+    def published_table(self, fetch: Fetch) -> Table:
         import torchvision
 
         return Table(

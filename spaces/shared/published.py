@@ -1,11 +1,15 @@
 """What the published tables share."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 from harness.contracts import InputError, RemoteFile, Space, Table
+
+Fetch = Callable[[RemoteFile], Path]
+"""Downloads a file, unless it is cached, and checks its hash."""
 
 # A folder of images is recognised as a benchmark's data by its class names.
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
