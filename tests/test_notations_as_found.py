@@ -8,7 +8,8 @@ import torch
 
 import harness
 from harness.contracts import Blueprint, InputError
-from harness.tables.architectures import read_architectures, read_truth
+from harness.tables.architectures import read_architectures
+from harness.tables.truth import read_truth
 from spaces.darts import DARTS
 from spaces.macro import Macro
 from spaces.nasnet import NASNet

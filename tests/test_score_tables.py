@@ -9,8 +9,7 @@ from scipy import stats
 
 from harness.analyse.fidelity import analyse
 from harness.contracts import InputError
-from harness.tables.layout import Choices
-from harness.tables.score_table import read_evidence
+from harness.tables.scores import Choices, read_evidence
 
 FRAME = pd.DataFrame(
     {"arch": ["007", "070"], "accuracy": [91.125, 80], "mine": [1.234, 15], "note": ["0,5", "1,5"]}

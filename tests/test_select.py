@@ -18,7 +18,7 @@ from harness.commands.select.selector import best_so_far, expected_best
 from harness.commands.settings import SelectSettings
 from harness.contracts import Table
 from harness.experiment.truth import TableTruth
-from harness.tables.architectures import read_results
+from harness.tables.truth import read_results
 from tests.plugins import STACKS, TRAINED, Stacks
 from tests.studies import without_figures
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.contracts import InputError
-from harness.tables.architectures import read_architectures, read_truth
-from harness.tables.layout import Choices
-from harness.tables.score_table import read_evidence
+from harness.tables.architectures import read_architectures
+from harness.tables.scores import Choices, read_evidence
+from harness.tables.truth import read_truth
 from spaces.nbmacro import NBMacro
 
 pytestmark = pytest.mark.slow

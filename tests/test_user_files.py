@@ -8,7 +8,8 @@ import pytest
 from harness.contracts import InputError, Space
 from harness.tables import architectures as user_files
 from harness.tables import formats as text_tables
-from harness.tables.architectures import read_architectures, read_truth
+from harness.tables.architectures import read_architectures
+from harness.tables.truth import read_truth
 from spaces.darts import DARTS
 from spaces.deepneat import DeepNEAT
 from spaces.macro import Macro

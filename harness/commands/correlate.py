@@ -20,8 +20,7 @@ from harness.settings.values import validate
 from harness.support.console import Console
 from harness.support.files import relative
 from harness.support.text import unknown
-from harness.tables.layout import Choices
-from harness.tables.score_table import read_evidence
+from harness.tables.scores import Choices, read_evidence
 
 STUDY_KEYS = {"truth", "sheet"}
 """With the table, these make it another study. The others correct how it is read."""

@@ -1,4 +1,4 @@
-"""A sheet from a file, in the format that its name gives, or from a DataFrame."""
+"""A sheet from a DataFrame, or from a file as people and spreadsheets save it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 from harness.contracts import InputError
 from harness.support.text import plain, shorten
 from harness.tables.cells import quote, readings, unquote
-from harness.tables.sheet import Row, Sheet, count_rows, listing
+from harness.tables.sheet import NumberedCells, Sheet, count_rows, listing
 
 MAX_BYTES = 100_000_000
 MAX_TITLE_LINES = 50
@@ -24,28 +24,86 @@ HeaderRole = Callable[[str], str | None]
 """What a name would stand for in a header, such as "architecture", or None."""
 
 
+# Types are not inferred, since a code such as 0121 must stay text.
+_WORKBOOK = {"sheet_name": None, "header": None, "dtype": object, "keep_default_na": False}
+_JSON_LINES = {"lines": True, "dtype": False, "precise_float": True, "encoding": "utf-8-sig"}
+READERS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "read_excel", _WORKBOOK)),
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", "read_parquet", {})),
+    **dict.fromkeys((".jsonl", ".ndjson"), ("JSON lines", "read_json", _JSON_LINES)),
+}
+"""Each format's description, pandas' function for it, and that function's options."""
+UNREAD_FORMATS = {
+    ".json": "JSON",
+    **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
+    **dict.fromkeys((".pt", ".pth"), "a PyTorch file"),
+    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".feather", ".arrow"), "an Arrow file"),
+    **dict.fromkeys((".db", ".sqlite"), "a database"),
+    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz"), "compressed"),
+}
+
+
+def read_sheet(
+    path: Path, role: HeaderRole, is_whole: Callable[[str], bool], worksheet: str | None = None
+) -> Sheet:
+    """The table in a file, under the line whose names have the most roles.
+
+    In text, the column whose role is "architecture" may hold unquoted separators, if `is_whole`
+    accepts the text that results.
+    """
+    suffix = path.suffix.lower()
+    if suffix in UNREAD_FORMATS:
+        raise InputError(
+            f"{path.name} is {UNREAD_FORMATS[suffix]}, which is not read as a table. Save it as "
+            "CSV, a workbook (.xlsx), Parquet, or JSON lines (.jsonl) with one object for each row"
+        )
+    content = _read_with_pandas(path) if suffix in READERS else None
+    if isinstance(content, dict):
+        return _from_workbook(content, plain(path.name), role, worksheet)
+    if worksheet is not None:
+        raise InputError(f"sheet= chooses a sheet of a workbook, and {path.name} is not one")
+    if content is None:
+        return _from_text(path, role, is_whole)
+    return from_frame(content, plain(path.name))
+
+
+def from_frame(frame: pd.DataFrame, source: str = "table") -> Sheet:
+    """The table in a DataFrame. An index is a column if it has a name, or holds text."""
+    if frame.columns.empty:
+        raise InputError(f"{source} is empty")
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    elif frame.index.inferred_type == "string":
+        frame = frame.reset_index(allow_duplicates=True, names="")
+    return Sheet(source, [str(name).strip() for name in frame.columns], _rows(frame), unit="row")
+
+
 def read_lines(path: Path) -> list[str]:
     """A text file's lines."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
+        _check_size(path)
+        return path.read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f'{path} is not UTF-8 text: in a spreadsheet, save it as "CSV UTF-8"')
-    if len(text) > MAX_BYTES:
+        raise InputError(
+            f'{path} is not UTF-8 text: in a spreadsheet, save it as "CSV UTF-8"'
+        ) from None
+
+
+def open_brackets(text: str) -> int:
+    """How many more brackets the text opens than it closes."""
+    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
+
+
+def _check_size(path: Path) -> None:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
-    return text.split("\n")
 
 
-def read_text_table(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) -> Sheet:
-    """Read the table under the line whose names have the most roles.
-
-    The column whose role is "architecture" may hold unquoted separators, if `is_whole` accepts
-    the text that results.
-    """
+def _from_text(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) -> Sheet:
     lines = read_lines(path)
     if re.match(r'\[?\{"', "".join("".join(lines[:3]).split())):
         raise InputError(
@@ -78,7 +136,7 @@ def read_text_table(path: Path, role: HeaderRole, is_whole: Callable[[str], bool
             cells = joined
         sheet.rows.append((number, (cells + [""] * len(header))[: len(header)]))
     if comments:
-        sheet.notes.append(f"{path.name}: skipped as # comments: {count_rows(comments, 'line')}.")
+        sheet.note(f"skipped as # comments: {count_rows(comments, 'line')}")
     return sheet
 
 
@@ -129,7 +187,7 @@ def _find_header(path: Path, lines: list[str], role: HeaderRole) -> tuple[int, s
     return start, separator
 
 
-def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[Row]:
+def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[NumberedCells]:
     reader = csv.reader(
         (line + "\n" for line in lines[start:]), delimiter=separator, skipinitialspace=True
     )
@@ -180,65 +238,14 @@ def _trimmed(cells: list[str]) -> list[str]:
 if TYPE_CHECKING:
     import pandas as pd
 
-# Types are not inferred, since a code such as 0121 must stay text.
-_WORKBOOK = {"sheet_name": None, "header": None, "dtype": object, "keep_default_na": False}
-_JSON_LINES = {"lines": True, "dtype": False, "precise_float": True, "encoding": "utf-8-sig"}
-READERS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "read_excel", _WORKBOOK)),
-    **dict.fromkeys((".parquet", ".pq"), ("Parquet", "read_parquet", {})),
-    **dict.fromkeys((".jsonl", ".ndjson"), ("JSON lines", "read_json", _JSON_LINES)),
-}
-"""Each format's description, pandas' function for it, and that function's options."""
-UNREAD_FORMATS = {
-    ".json": "JSON",
-    **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
-    **dict.fromkeys((".pt", ".pth"), "a PyTorch file"),
-    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
-    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
-    **dict.fromkeys((".feather", ".arrow"), "an Arrow file"),
-    **dict.fromkeys((".db", ".sqlite"), "a database"),
-    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz"), "compressed"),
-}
-
-
-def read_sheet(
-    path: Path, role: HeaderRole, is_whole: Callable[[str], bool], worksheet: str | None = None
-) -> Sheet:
-    """The table in a file. `read_text_table` explains `role` and `is_whole`."""
-    suffix = path.suffix.lower()
-    if suffix in UNREAD_FORMATS:
-        raise InputError(
-            f"{path.name} is {UNREAD_FORMATS[suffix]}, which is not read as a table. Save it as "
-            "CSV, a workbook (.xlsx), Parquet, or JSON lines (.jsonl) with one object for each row"
-        )
-    content = _read_with_pandas(path) if suffix in READERS else None
-    if isinstance(content, dict):
-        return _from_workbook(content, plain(path.name), role, worksheet)
-    if worksheet is not None:
-        raise InputError(f"sheet= chooses a sheet of a workbook, and {path.name} is not one")
-    if content is None:
-        return read_text_table(path, role, is_whole)
-    return from_frame(content, plain(path.name))
-
-
-def from_frame(frame: pd.DataFrame, source: str = "table") -> Sheet:
-    """The table in a DataFrame. An index is a column if it has a name, or holds text."""
-    if frame.columns.empty:
-        raise InputError(f"{source} is empty")
-    if any(frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    elif frame.index.inferred_type == "string":
-        frame = frame.reset_index(allow_duplicates=True, names="")
-    return Sheet(source, [str(name).strip() for name in frame.columns], _rows(frame), unit="row")
-
 
 def _read_with_pandas(path: Path) -> Any:
     import pandas as pd  # here, since workers and the early checks import this module
 
     description, reader, options = READERS[path.suffix.lower()]
+    _check_size(path)
     try:
-        if path.stat().st_size <= MAX_BYTES:
-            return getattr(pd, reader)(path, **options)
+        return getattr(pd, reader)(path, **options)
     except ImportError as error:
         advice = "Run: pip install pyarrow" if description == "Parquet" else plain(error)
         raise InputError(f"reading {path.name} needs another package. {advice}") from None
@@ -246,7 +253,6 @@ def _read_with_pandas(path: Path) -> Any:
         raise InputError(
             f"cannot read {path} as {description}: {shorten(str(error), 200)}"
         ) from None
-    raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
 
 
 def _from_workbook(
@@ -254,7 +260,7 @@ def _from_workbook(
 ) -> Sheet:
     """The workbook's one table, under the row whose names have the most roles."""
 
-    def count_roles(row: Row) -> int:
+    def count_roles(row: NumberedCells) -> int:
         return len({role(name) for name in row[1]} - {None})
 
     if worksheet is not None and worksheet not in frames:
@@ -278,11 +284,11 @@ def _from_workbook(
     above = [position for position, (line, _) in enumerate(sheet.rows) if line < start]
     sheet.leave_out("skipped above the header", above)
     if len(tables) > 1:
-        sheet.notes.append(f"{source}: the table was read from the sheet {quote(candidates[0])}.")
+        sheet.note(f"the table was read from the sheet {quote(candidates[0])}")
     return sheet
 
 
-def _rows(frame: pd.DataFrame) -> list[Row]:
+def _rows(frame: pd.DataFrame) -> list[NumberedCells]:
     cells = frame.astype(object).where(frame.notna(), "").to_numpy()
     return [(number, [_text(cell) for cell in row]) for number, row in enumerate(cells, 1)]
 

@@ -14,7 +14,7 @@ MAX_LEVELS = 10
 """A numeric column with no more values than this, each used twice on average, may be a setting."""
 _LABELS_OF_RUNS = "name|id|path|file|filename|dir|logdir|url|log|checkpoint|ckpt"
 
-Network = TypeVar("Network", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 
 
 def group_columns(sheet: Sheet) -> list[int]:
@@ -87,11 +87,11 @@ def check_constant(
 
 
 def distinct_runs(
-    sheet: Sheet, networks: Sequence[Network], seeds: Sequence[str], values: Sequence[float]
-) -> dict[Network, list[float]]:
+    sheet: Sheet, networks: Sequence[Key], seeds: Sequence[str], values: Sequence[float]
+) -> dict[Key, list[float]]:
     """Each network's trainings. A copied value would make the reference look noiseless."""
     known = [row for row, value in enumerate(values) if not math.isnan(value)]
-    runs: dict[Network, dict[Hashable, float]] = {networks[row]: {} for row in known}
+    runs: dict[Key, dict[Hashable, float]] = {networks[row]: {} for row in known}
     for row in sorted(known, key=lambda row: seeds[row]):
         training = (seeds[row], values[row]) if seeds[row] else row
         runs[networks[row]][training] = values[row]
@@ -101,15 +101,11 @@ def distinct_runs(
     elif not any(sheet.labels(*SEED)):
         kept = _in_random_order(kept)
     if repeated := sum(len(run) > 1 for run in kept.values()):
-        sheet.notes.append(
-            f"{sheet.source}: repeated rows were read as seeds, "
-            f"for {repeated:,} of {len(kept):,} architectures."
-        )
+        among = f"{repeated:,} of {len(kept):,} architectures"
+        sheet.note(f"repeated rows were read as seeds, for {among}")
     if copies := len(known) - sum(map(len, kept.values())):
-        sheet.notes.append(
-            f"{sheet.source}: copies of a ground-truth value were not counted as seeds: "
-            f"{copies:,} of {len(known):,} rows."
-        )
+        among = f"{copies:,} of {len(known):,} rows"
+        sheet.note(f"copies of a ground-truth value were not counted as seeds: {among}")
     return kept
 
 
@@ -132,7 +128,7 @@ def read_lineage(sheet: Sheet) -> list[tuple[int, int] | None]:
     return families
 
 
-def _in_random_order(runs: dict[Network, list[float]]) -> dict[Network, list[float]]:
+def _in_random_order(runs: dict[Key, list[float]]) -> dict[Key, list[float]]:
     """A sorted table lists each network's luckiest seed first, so its seeds would seem to agree."""
     rng = random.Random(0)
     shuffled = {

@@ -95,7 +95,7 @@ def spell_failures(sheet: Sheet, truth: int) -> None:
 
 def state_columns(sheet: Sheet) -> list[int]:
     """The columns that say how far each training got."""
-    return [at for at, name in enumerate(sheet.header) if _subject(name) in ("state", "status")]
+    return sheet.where(lambda name: _subject(name) in ("state", "status"))
 
 
 def _subject(name: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from harness.tables.names import ARCHITECTURE, key, words
 
 MAX_LISTED_CHARACTERS = 400
 
-Row = tuple[int, list[str]]
+NumberedCells = tuple[int, list[str]]
 """A line's number and its cells."""
 
 
@@ -24,7 +24,7 @@ class Sheet:
 
     source: str
     header: list[str]
-    rows: list[Row]
+    rows: list[NumberedCells]
     separator: str = ","
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
@@ -37,11 +37,12 @@ class Sheet:
         place = "" if row is None else f", {self.unit} {self.rows[row][0]}"
         return InputError(f"{self.source}{place}: {message}")
 
-    def note(self, message: str, rows: Sequence[int]) -> None:
-        """Count the rows at these positions, if there are any, and say where they are."""
+    def note(self, message: str, rows: Sequence[int] | None = None) -> None:
+        """Say something of the table or, if there are any, of the rows at these positions."""
         if rows:
-            where = count_rows([self.rows[row][0] for row in rows], self.unit)
-            self.notes.append(f"{self.source}: {message}: {where}.")
+            message += f": {count_rows([self.rows[row][0] for row in rows], self.unit)}"
+        if rows or rows is None:
+            self.notes.append(f"{self.source}: {message}.")
 
     def leave_out(self, message: str, rows: Sequence[int]) -> None:
         """Remove the rows at these positions, and say so."""
@@ -67,6 +68,10 @@ class Sheet:
     def how_to_ignore(self, column: int) -> str:
         """The advice for a column that is of no account."""
         return f"add {self.setting('ignore', column)}" if self.has_keys else "remove the column"
+
+    def where(self, test: Callable[[str], object]) -> list[int]:
+        """The columns whose names pass a test."""
+        return [column for column, name in enumerate(self.header) if test(name)]
 
     def find(self, *keys: str) -> int | None:
         """The column with the earliest of these keys."""

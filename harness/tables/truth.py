@@ -1,10 +1,23 @@
-"""Which column is the ground truth, which direction is better, and on what scale."""
+"""The user's ground truth: its column, which direction is better, and its scale."""
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-from harness.tables.cells import quote
+from harness.contracts import Space, Table
+from harness.tables import repeats
+from harness.tables.architectures import (
+    architecture_column,
+    canonicaliser,
+    keep_architectures,
+    read_table,
+)
+from harness.tables.cells import BLANKS, quote
+from harness.tables.formats import READERS, UNREAD_FORMATS, read_lines
 from harness.tables.names import (
+    SEED,
     Measure,
     has_word,
     is_a_merit,
@@ -13,10 +26,78 @@ from harness.tables.names import (
     measure_of,
     words,
 )
+from harness.tables.rows import drop_unfinished, spell_failures, state_columns
 from harness.tables.sheet import Sheet
 
 
-def truth_of_trainings(sheet: Sheet) -> int:
+def read_truth(path: Path, space: Space[Any]) -> tuple[Table, list[str]]:
+    """Read a table of architectures and accuracies. Also return notes for the report."""
+    sheet, column, architectures = _read_trainings(path, space)
+    values, metric, _ = read_metric(sheet, column)
+    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), values)
+    if not runs:
+        raise sheet.error(
+            f"no row has both an architecture and a finished value in {sheet.names([column])}"
+        )
+    lineage: dict[str, tuple[int, int]] = {}
+    for architecture, family in zip(architectures, repeats.read_lineage(sheet), strict=True):
+        if family and architecture in runs:
+            lineage.setdefault(architecture, family)
+    table = Table(accuracy=runs, lineage=lineage, metric=metric, credit=sheet.source)
+    return table, sheet.notes
+
+
+def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, list[str]]:
+    """A file that grows: each architecture's mean so far, what that measures, and notes.
+
+    A failed training gives NaN, and an unfinished one is left out.
+    """
+    if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
+        return {}, "accuracy (%)", [f"{path} is absent or empty, so there are no results yet."]
+    sheet, column, architectures = _read_trainings(path, space, with_failures=True)
+    values, metric, _ = read_metric(sheet, column, with_failures=True)
+    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), values)
+    ended = [row for row, cell in enumerate(sheet.text(column)) if cell.lower() not in BLANKS]
+    # The other failures show in the results.
+    replaced = [row for row in ended if math.isnan(values[row]) and architectures[row] in runs]
+    sheet.note("failed, and left out because the architecture has another result", replaced)
+    texts = (architectures[row] for row in ended)
+    return {text: fmean(runs.get(text, [math.nan])) for text in texts}, metric, sheet.notes
+
+
+def _is_blank(path: Path) -> bool:
+    """A file that was made by `echo` or by an editor holds a line break, or a byte order mark."""
+    if not path.exists() or not path.stat().st_size:
+        return True
+    return path.suffix.lower() not in READERS and not any(map(str.strip, read_lines(path)))
+
+
+def _read_trainings(
+    path: Path, space: Space[Any], with_failures: bool = False
+) -> tuple[Sheet, int, list[str]]:
+    """The rows that are trainings, their column of ground truth, and their architectures."""
+    canonical = canonicaliser(space)
+    sheet = read_table(path, canonical)
+    if sheet.has_a_row_per_proxy():
+        raise sheet.error(
+            "this is a study's table of scores, whose rows are proxies and not trainings. "
+            "Pass it to `correlate`, or save the columns architecture,accuracy on their own"
+        )
+    column = _truth_of_trainings(sheet)
+    if with_failures:
+        spell_failures(sheet, column)
+    drop_unfinished(sheet)
+    named = architecture_column(sheet, canonical)
+    architectures = keep_architectures(sheet, named, canonical)
+    for group in repeats.group_columns(sheet):
+        labels = [label.lower() or None for label in sheet.text(group)]
+        repeats.check_constant(sheet, group, [""] * len(labels), "keep the rows of one", labels)
+    results = {column, named, *state_columns(sheet)}
+    repeats.check_repeats_are_seeds(sheet, architectures, results)
+    return sheet, column, architectures
+
+
+def _truth_of_trainings(sheet: Sheet) -> int:
     """In a file of ground truth: the column named "accuracy", or else the only measure."""
     found = (
         _named_accuracy(sheet)
@@ -40,7 +121,7 @@ def truth_of_scores(sheet: Sheet, name: str) -> int:
     """In a table of scores: the named column. "accuracy" also stands for its other spellings."""
     if name != "accuracy":
         return sheet.named(name, "truth")
-    truths = [column for column, other in enumerate(sheet.header) if key(other) == "truth"]
+    truths = sheet.where(lambda other: key(other) == "truth")
     if truths and sheet.has_a_row_per_proxy():
         found = truths  # An accuracy beside it is a proxy's own.
     elif sheet.header.count(name) == 1:
@@ -90,16 +171,16 @@ def read_metric(
         if measure == "error":
             values = [round(100 - value, 12) for value in values]
             reading += ", and turned into 100% minus the error"
-    sheet.notes.append(f"{sheet.source}: the ground truth is {quote(name)}, read {reading}.")
+    sheet.note(f"the ground truth is {quote(name)}, read {reading}")
     return values, metric, reading
 
 
 def _named_accuracy(sheet: Sheet) -> list[int]:
-    return [column for column, name in enumerate(sheet.header) if words(name) == ["accuracy"]]
+    return sheet.where(lambda name: words(name) == ["accuracy"])
 
 
 def _measuring(sheet: Sheet, *measures: Measure) -> list[int]:
-    return [column for column, name in enumerate(sheet.header) if measure_of(name) in measures]
+    return sheet.where(lambda name: measure_of(name) in measures)
 
 
 def _measure(sheet: Sheet, column: int, lower_is_better: bool | None) -> Measure:

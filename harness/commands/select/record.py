@@ -15,8 +15,8 @@ from harness.experiment.truth import Figures, Truth
 from harness.migrations.folders import upgrade_selection
 from harness.support.files import load_json, save_json
 from harness.support.text import count
-from harness.tables.architectures import read_results
 from harness.tables.cells import quote
+from harness.tables.truth import read_results
 
 FILE_NAME = "selection.json"
 
