@@ -1,6 +1,7 @@
 """What the reader makes of the tables that people and their tools write."""
 
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -115,12 +116,13 @@ def test_the_direction_comes_from_the_name(read, names, expected):
         assert column(read(f"arch,{name},mine\na,2,1\n", truth=name), "truth") == [expected], name
 
 
-@pytest.mark.parametrize("name", ["value", "crps_score", "neg_loss", "1-acc", "acc_drop", "rank"])
-def test_an_unknown_direction_is_pointed_out(read, name):
+@pytest.mark.parametrize(
+    "name", ["value", "crps_score", "neg_loss", "1-acc", "acc_drop", "top1 degradation", "rank"]
+)
+def test_an_unknown_direction_is_asked_about(read, name):
     text = f"arch,{name},mine\na,2,1\n"
-    assumed = read(text, truth=name)
-    assert column(assumed, "truth") == [2]
-    assert any("add lower_is_better=true" in note for note in assumed.notes)
+    with refused("add lower_is_better=true"):
+        read(text, truth=name)
     assert column(read(text, truth=name, lower_is_better=True), "truth") == [-2]
     assert column(read(text, truth=name, lower_is_better=False), "truth") == [2]
 
@@ -139,15 +141,16 @@ def test_only_what_can_be_a_proxy_is_judged(read):
         *("top5", "top1_err", "val_acc", "val_loss", "acc_std", "f1", "acc_200_epochs", "rank"),
         *("Unnamed: 0.1", "level_0", "_runtime", "Runtime", "train_time", "job_id", "mine_std"),
         *("lr", "batch_size", "config.weight_decay", "_step", "epoch", "time_total_s"),
+        *("sec/epoch", "training_iteration"),
     ]
     proxies = ["mine", "acc_12_epochs", "supernet_acc", "zen_score", "top_eigenvalue", "grad_var"]
-    frame = pd.DataFrame({name: [50, 60] for name in ["top1", *others, *proxies]})
+    frame = pd.DataFrame({name: [57, 60] for name in ["top1", *others, *proxies]})
     evidence = read(frame, truth="top1")
     assert evidence.scores["proxy"].unique().tolist() == proxies
     for name in others:
         assert evidence.method["Columns"][name].startswith("left out")
         assert repr(name) in evidence.notes[-1]
-    assert column(read(frame, truth="top1", proxies=("top5",)), proxy="top5") == [50, 60]
+    assert column(read(frame, truth="top1", proxies=("top5",)), proxy="top5") == [57, 60]
 
 
 def test_every_column_is_accounted_for(read):
@@ -202,7 +205,13 @@ def test_unfinished_trials_are_left_out(read):
 
 
 @pytest.mark.parametrize(
-    ("name", "cells"), [("status", ("ok", "diverged")), ("is_pruned", ("False", "True"))]
+    ("name", "cells"),
+    [
+        ("status", ("ok", "diverged")),
+        ("status", ("", "half way")),
+        ("is_pruned", ("False", "True")),
+        ("remark", ("", "Still running")),
+    ],
 )
 def test_an_unclear_state_is_asked_about(read, name, cells):
     with refused(f"add ignore={name}"):
@@ -362,7 +371,6 @@ def test_sorting_a_table_without_seeds_changes_no_figure(read, has_a_row_per_pro
         ("loss_at_best_acc", [-90, -80]),
         ("top1_best_error", [10, 20]),
         ("best_val_loss", [-90, -80]),
-        ("error_reduction", [90, 80]),
     ],
 )
 def test_the_measure_that_chose_a_checkpoint_does_not_set_the_direction(read, name, expected):
@@ -376,17 +384,109 @@ def test_rows_with_different_architecture_ids_are_not_seeds(read):
     assert column(read(text, architecture="arch_id"), "truth") == [90, 80, 70]
 
 
-def test_seeds_under_an_unknown_name_are_pointed_out(read):
-    names = [f"net-{at // 2}" for at in range(24)]
-    table = pd.DataFrame({"accuracy": np.arange(24) + 50, "mine": np.arange(24)}, index=names)
-    assert "the unnamed column repeats its values" in " ".join(read(table).notes)
-    table = table.reset_index(names="design")
-    assert "too narrow: add architecture=design." in " ".join(read(table).notes)
-    assert read(table, architecture="design").scores["architecture"].nunique() == 12
-    assert "too narrow" not in " ".join(read(table.assign(dataset=["x", "y"] * 12)).notes)
+def runs(networks, rows, noise=0.02):
+    """Several rows for each network, whose label is its number."""
+    rng, label = np.random.default_rng(0), np.arange(networks).repeat(rows)
+    accuracy, mine = rng.normal(size=(2, networks))[:, label]
+    jitter = rng.normal(size=(2, len(label)))
+    table = {"accuracy": 80 + accuracy + jitter[0] / 2, "mine": mine + noise * jitter[1]}
+    return pd.DataFrame(table), label
 
 
-@pytest.mark.parametrize("name", ["total_params", "n_parameters", "user_attrs_params"])
+@pytest.mark.parametrize(("name", "form"), [("trial_id", "{}"), ("zz", "{}"), ("a b", "{}.json")])
+@pytest.mark.parametrize(("networks", "rows", "noise"), [(8, 6, 0.1), (30, 2, 0.1), (3, 2, 0)])
+def test_rows_that_repeat_a_network_are_not_networks(read, name, form, networks, rows, noise):
+    table, label = runs(networks, rows, noise)
+    table[name] = [*map(form.format, label)]
+    with refused(f"add architecture={shlex.quote(name)}."):
+        read(table)
+    assert read(table, architecture=name).scores["architecture"].nunique() == networks
+    assert read(table, architecture="row").scores["architecture"].nunique() == len(table)
+
+
+def test_a_network_may_be_repeated_behind_other_labels(read):
+    table, label = runs(12, 2, noise=0)
+    names = [f"net-{number}" for number in label]
+    with refused("with the same 'depth', 'width'"):
+        read(table.assign(depth=label % 3, width=label // 3))
+    with refused("add architecture=design"):
+        read(table.assign(Name=[f"run-{row}" for row in table.index], design=names))
+    with refused('in a column called "arch"'):
+        read(table.set_axis(names))
+    split = read(table.assign(design=label, dataset=["x", "y"] * 12))
+    assert split.scores["architecture"].nunique() == 24
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_categories_and_quantities_are_not_taken_for_networks(read, seed):
+    rng = np.random.default_rng(seed)
+    depth, family, noise = rng.integers(12, size=80), rng.integers(4, size=80), rng.normal(size=80)
+    table = {
+        "accuracy": (70 + depth + family + noise / 3).round(1),
+        "depth": depth,
+        "latency": 0.5 + depth / 3,
+        "family": np.array([*"abcd"])[family],
+        "gpu": rng.integers(8, size=80),
+        "mine": (depth + noise).round(1),
+    }
+    assert read(pd.DataFrame(table)).scores["architecture"].nunique() == 80
+
+
+@pytest.mark.parametrize("name", ["epoch", "st_worker_iter", "tick"])
+def test_a_row_for_each_epoch_is_no_seed(read, name):
+    table, label = runs(4, 25)
+    table = table.assign(arch=label, **{name: table.index % 25})
+    with refused(f"add by={name}"):
+        read(table)
+    assert read(table, by=(name,)).scores["space"].nunique() == 25
+
+
+@pytest.mark.parametrize(
+    "name", ["training_iteration", "Epochs trained", "config/num_steps", "stopped_epoch", "rung"]
+)
+def test_networks_with_different_budgets_are_not_pooled(read, name):
+    table = runs(12, 1)[0].assign(**{name: [1, 2, 4, 10] * 3})
+    with refused(f"add by={shlex.quote(name)}"):
+        read(table)
+    assert read(table, by=(name,)).scores["space"].nunique() == 4
+    assert len(read(table, ignore=(name,)).references) == 12
+    assert len(read(table.assign(**{name: [199, 200] * 6})).references) == 12
+
+
+@pytest.mark.parametrize(
+    ("family", "other", "count", "key"),
+    [
+        ("model", "id", 12, "id"),
+        ("arch", "id", 4, "id"),
+        ("network", "trial_id", 12, "trial_id"),
+        ("model", "wall_time", 4, "row"),
+    ],
+)
+def test_a_family_is_not_averaged_as_one_network(read, family, other, count, key):
+    table = runs(36, 1)[0]
+    table = table.assign(**{family: table.index % count, other: table.index})
+    with refused(f"add architecture={key} if it identifies"):
+        read(table)
+    assert read(table, architecture=key).scores["architecture"].nunique() == 36
+    for sign in ({"seed": table.index // count}, {"mine": table[family] / 7}, {"params": 5}):
+        assert read(table.assign(**sign)).scores["architecture"].nunique() == count
+
+
+def test_a_study_keeps_the_hardware_of_its_costs(read):
+    text = "arch,proxy,score,acc,seconds,hardware\na,p,1,90,1,x\nb,p,2,92,9,y\n"
+    assert column(read(text), "hardware", "p") == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "total_params",
+        "user_attrs_params",
+        "Number of Parameters",
+        "No. of weights (M)",
+        "Model size",
+    ],
+)
 def test_a_proxy_must_beat_the_parameter_count_under_any_usual_name(read, name):
     truth, noise, flops = np.random.default_rng(0).normal(size=(3, 60))
     table = {"accuracy": 80 + truth, name: 9 + truth, "flops": 9 + flops, "mine": truth + noise / 2}

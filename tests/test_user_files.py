@@ -1,15 +1,15 @@
 import re
 from itertools import product
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from harness.contracts import InputError, Space
-from harness.tables import architectures as user_files
-from harness.tables import formats as text_tables
+from harness.tables import architectures, formats
 from harness.tables.architectures import read_architectures
-from harness.tables.truth import read_truth
+from harness.tables.truth import read_results, read_truth, table_of
 from spaces.darts import DARTS
 from spaces.deepneat import DeepNEAT
 from spaces.macro import Macro
@@ -157,6 +157,77 @@ def test_missing_cells_are_counted(save):
     ]
 
 
+def every_form(save, name, values):
+    """A reader of each form of the same ground truth, which gives the values and the metric."""
+    series, space = pd.Series(values, [A, B, C], name=name), NBMacro()
+    frame = series.rename_axis("architecture").to_frame()
+    path = save(frame.to_csv())
+
+    def means(table, _):
+        return {text: np.mean(runs) for text, runs in table.accuracy.items()}, table.metric
+
+    def given(truth):
+        return lambda: means(*table_of(truth, space, "digits", has_classes=True))
+
+    yield lambda: means(*read_truth(path, space))
+    yield lambda: attrgetter("values", "metric")(read_results(path, space))
+    yield from map(given, [series, frame, *([series.to_dict()] if name == "accuracy" else [])])
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected", "metric"),
+    [
+        ("accuracy", [0.9, 0.704, None], [90, 70.4], "accuracy (%)"),
+        ("accuracy", [200 / 3, 1.234, 50], [200 / 3, 1.234, 50], "accuracy (%)"),
+        ("val_loss", [0.3, 1.5, 2], [-0.3, -1.5, -2], "negative val_loss"),
+        ("Test error", [0.1, 0.2, 0.3], [90, 80, 70], "accuracy (%)"),
+        ("reward", [0.5, 2, 30], [0.5, 2, 30], "reward"),
+    ],
+)
+def test_every_form_of_truth_is_read_alike(save, name, values, expected, metric):
+    for read in every_form(save, name, values):
+        assert read() == (dict(zip([A, B, C], expected, strict=False)), metric)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [("accuracy", [41, 55.2, 0.704], "mixes"), ("acc_drop", [1, 2, 3], "direction|is better")],
+)
+def test_every_form_of_truth_is_refused_alike(save, name, values, message):
+    for read in every_form(save, name, values):
+        with pytest.raises(InputError, match=message):
+            read()
+
+
+def test_seeds_in_a_dictionary_or_a_series():
+    def read(truth, has_classes=True):
+        return table_of(truth, NBMacro(), "digits", has_classes)[0].accuracy
+
+    assert read({A: np.arange(13, 1, -1), B: 5, "other": 7}) == {A: [*range(13, 1, -1)], B: [5]}
+    assert sorted(read(pd.Series([90, 92, 80], [A, A, B]))[A]) == [90, 92]
+    assert read({A: 0.5, B: -0.25}) == {A: [0.5], B: [-0.25]}
+    assert read({A: 0.5}, has_classes=False) == {A: [0.5]}
+    with pytest.raises(InputError, match="expected 8 digits"):
+        read({"other": 7})
+
+
+@pytest.mark.parametrize("status", ["in progress", "IN_PROGRESS", "Training", "running"])
+def test_an_unfinished_result_is_still_awaited(save, status):
+    path = save(f"arch,acc,status\n{A},89.37,\n{B},50.0,{status}\n")
+    assert read_results(path, NBMacro()).values == {A: 89.37}
+
+
+@pytest.mark.parametrize(("name", "cell"), [("status", "epoch 3 of 9"), ("finished", "no")])
+def test_a_batch_whose_only_state_is_unclear_is_refused(save, name, cell):
+    with pytest.raises(InputError, match=name):
+        read_results(save(f"arch,acc,{name}\n{B},50.0,{cell}\n"), NBMacro())
+
+
+def test_a_failed_training_has_no_budget_to_differ_in(save):
+    found = read_results(save(f"arch,acc,epochs\n{A},90,200\n{B},failed,3\n"), NBMacro())
+    assert found.values == pytest.approx({A: 90, B: np.nan}, nan_ok=True)
+
+
 def test_lineages(save):
     text = f"arch,acc,Lineage,Generation\n{A},90,oak,1\n{B},91,oak,5\n{C},92,elm,2\n"
     assert read_truth(save(text), NBMacro())[0].lineage == {A: (0, 1), B: (0, 5), C: (1, 2)}
@@ -175,6 +246,10 @@ def test_lineages(save):
         (f"arch,acc\n{A},90\n{B},about 91\n", "line 3: 'about 91'"),
         (f"arch,acc\n{A},90\n{B},91,5\n", "line 3: 3 cells"),
         (f"arch,acc\n{A},90\n{B},0.91\n{C},92\n", "line 3: 'acc' mixes"),
+        (f"arch,f1\n{A},90\n{B},0.91\n{C},92\n", "line 3: 'f1' mixes"),
+        (f"arch,acc,gpu\n{A},89.37,\n{B},92,97\n", "line 3: 92,97 may be one number"),
+        (f"arch,acc,notes,gpu\n{A},89,37,\n{B},92,97,\n", "line 2: 89,37 may be one number"),
+        (f"arch,epochs,acc\n{A},12,80\n{B},200,90\n", "different budgets"),
         (f"arch,acc\n{A},90%\n{B},0.91\n", "line 3: '0.91' may be a fraction"),
         (f"arch,acc\n{A},905\n", "line 2: '905' in 'acc' is not from 0 to 100%"),
         (f'arch,acc,note\n{A},90,"so\n{B},91,\n', "line 2: a quote is not closed"),
@@ -201,7 +276,7 @@ def test_unreadable_files(save, tmp_path, monkeypatch, read):
         read(tmp_path / "absent.csv", NBMacro())
     with pytest.raises(InputError, match="CSV UTF-8"):
         read(save("arch,acc", "utf-16"), NBMacro())
-    monkeypatch.setattr(text_tables, "MAX_BYTES", 5)
+    monkeypatch.setattr(formats, "MAX_BYTES", 5)
     with pytest.raises(InputError, match="larger than the limit"):
         read(save("arch,acc"), NBMacro())
 
@@ -240,7 +315,7 @@ def test_text_below_the_first_architecture_is_an_error(save):
     ("top", "end"), [("", ""), ("Our best networks\n", ""), ("arch,n\n", ",1")]
 )
 def test_a_list_over_the_limit_is_refused_before_it_is_parsed(save, monkeypatch, top, end):
-    monkeypatch.setattr(user_files, "MAX_ARCHITECTURES", 200)
+    monkeypatch.setattr(architectures, "MAX_ARCHITECTURES", 200)
     lines = ["".join(letters) + end for letters in product("abc", repeat=6)]
     assert len(read_architectures(save(top + "\n".join(lines[:200])), Words())) == 200
 

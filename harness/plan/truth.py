@@ -14,8 +14,7 @@ from harness.settings.truth import TruthSource
 from harness.settings.values import format_value, revise
 from harness.support.files import load_json
 from harness.support.text import listed, unknown
-from harness.tables.given import table_of
-from harness.tables.truth import read_truth
+from harness.tables.truth import read_truth, table_of
 
 KEYWORDS = ("table", "train", "none")
 

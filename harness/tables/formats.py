@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from harness.contracts import InputError
 from harness.support.text import plain, shorten
 from harness.tables.cells import quote, readings, unquote
+from harness.tables.names import FREE_TEXT, has_word
 from harness.tables.sheet import NumberedCells, Sheet, count_rows, listing
 
 MAX_BYTES = 100_000_000
@@ -135,9 +136,34 @@ def _from_text(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) ->
                 )
             cells = joined
         sheet.rows.append((number, (cells + [""] * len(header))[: len(header)]))
+    if separator == ",":
+        _check_decimal_commas(sheet, lines, role)
     if comments:
         sheet.note(f"skipped as # comments: {count_rows(comments, 'line')}")
     return sheet
+
+
+def _check_decimal_commas(sheet: Sheet, lines: list[str], role: HeaderRole) -> None:
+    """Refuse 92,97 without quotes, whose decimals would land in a column that is left empty."""
+    for column, (name, following) in enumerate(pairwise(sheet.header)):
+        pairs = list(zip(sheet.text(column), sheet.text(column + 1), strict=True))
+        split = [
+            row
+            for row, pair in enumerate(pairs)
+            if re.fullmatch(r"-?\d+,\d+ ?%?", text := ",".join(pair))
+            and text in lines[sheet.rows[row][0] - 1]
+        ]
+        if not split or role(name) == "architecture":
+            continue
+        after_decimals = [after for cell, after in pairs if "." in cell and readings(cell)]
+        is_for_text = role(name) and has_word(following, FREE_TEXT)
+        if is_for_text or (after_decimals and not any(map(readings, after_decimals))):
+            whole, decimals = pairs[split[0]]
+            raise sheet.error(
+                f"{whole},{decimals} may be one number in {sheet.names([column])}: write "
+                f"{whole}.{decimals}, or {whole}.0 if {decimals} belongs to {quote(following)}",
+                split[0],
+            )
 
 
 def _find_header(path: Path, lines: list[str], role: HeaderRole) -> tuple[int, str]:
@@ -290,10 +316,10 @@ def _from_workbook(
 
 def _rows(frame: pd.DataFrame) -> list[NumberedCells]:
     cells = frame.astype(object).where(frame.notna(), "").to_numpy()
-    return [(number, [_text(cell) for cell in row]) for number, row in enumerate(cells, 1)]
+    return [(number, [cell_text(cell) for cell in row]) for number, row in enumerate(cells, 1)]
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     """A cell as text that is read back as the same number."""
     if getattr(cell, "shape", None) in ((), (1,)):
         cell = cell.item()  # A tensor prints only four decimals.

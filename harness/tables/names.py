@@ -4,27 +4,25 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-ARCHITECTURE = (
+_ENCODINGS = (
     *("architecture", "architectures", "arch", "archs", "archstr", "archstring"),
-    *("architecturestring", "genotype", "genotypes", "genome", "genomes", "encoding", "code"),
-    *("cell", "network", "net", "model", "modelname", "name"),
+    *("architecturestring", "genotype", "genotypes", "genome", "genomes", "encoding"),
 )
+ARCHITECTURE = (*_ENCODINGS, "code", "cell", "network", "net", "model", "modelname", "name")
 """Keys of the architecture's column, the likeliest first."""
 ARCHITECTURE_IDS = ("archid", "architectureid", "archindex")
-ROW_IDS = (*ARCHITECTURE_IDS, "modelid", "id", "hash", "uid", "index", "idx")
+ROW_NUMBERS = ("index", "idx")
+ROW_IDS = (*ARCHITECTURE_IDS, "modelid", "id", "hash", "uid", *ROW_NUMBERS)
 SEED = ("seed", "randomseed", "repeat", "replicate")
 SIZES = {
-    "params": (
-        *("params", "parameters", "nparams", "numparams", "numparameters", "paramcount"),
-        *("nparameters", "totalparams", "totalparameters", "trainableparams", "mparams"),
-    ),
-    "flops": (
-        *("flops", "macs", "madds", "mflops", "gflops", "mmacs", "gmacs"),
-        *("numflops", "totalflops", "totalmacs", "multadds"),
-    ),
+    "params": "param(eter)?s?|weights|(model|net|network)?size",
+    "flops": "flops?|macs?|madds?|mult(iply)?(add|accumulate)s?|floatingpoint(ops|operations)",
 }
-SIZE_PREFIXES = ("", "userattrs", "config", "summary")
-"""What an experiment tracker puts before a size's key."""
+"""What a size baseline counts. Its key may have any of `_AROUND_SIZES` on either side."""
+_AROUND_SIZES = (
+    "userattrs|config|summary|metrics|model|network|n|no|nb|nr|num|number|of|count|total|all"
+    "|trainable|learnable|forward|in|[kmgb]|[mb]illions?|thousands?|[km]i?b|size"
+)
 GROUPS = (
     "(search)?space(name)?|bench(mark)?(name)?",
     "data(set)?(name)?|datasetid",
@@ -33,6 +31,7 @@ GROUPS = (
     "recipe(name)?",
 )
 """Columns whose values are never pooled, in the order in which they name a part of the table."""
+FREE_TEXT = "notes?|comments?|remarks?|description|info|memo|message|state|status|tags?"
 
 Role = Literal["group", "bookkeeping", "identifier", "length", "setting", "result"]
 Measure = Literal["accuracy", "error", "loss", "higher", "lower"]
@@ -40,17 +39,25 @@ Measure = Literal["accuracy", "error", "loss", "higher", "lower"]
 
 _ROLE_KEYS: dict[Role, str] = {
     "group": "|".join(GROUPS),
-    "length": r"(n|num|max|total|train|training|global|trainerglobal)?"
-    r"(epochs?|steps?|iters?|iterations?)|.*budget",
     "setting": r"(base|init|initial|max)?(lr|learningrate)|(train)?batch(size)?|bs|weightdecay|wd"
     r"|momentum|dropout|optimi[sz]er|scheduler?|aug(ment|mentation)?|cutout|croppct"
     r"|(img|image|input|crop)(size|res)|resolution|(n|num)classes",
     "bookkeeping": r"|(unnamed|level|column)\d*|no|nr|num|number|row(number)?|rank(ing)?|position"
     r"|(run|trial|job|rep|repeat|repetition|replicate|fold)(id|idx|index|name|no|num|number)?"
     r"|(gpu|device|host|node|machine|worker)(id|name|ip)?|hardware|software|pid|user|year"
-    r"|lineage|gen|generation|(best|last|stop|stopped)(epoch|step)|iterationssincerestore"
+    r"|lineage|gen|generation|best(epoch|step)|iterationssincerestore"
     r"|notes?|comments?|state|status|cause|commit|" + "|".join(ROW_IDS),
 }
+_LENGTH = (
+    r"(epoch|step|iter|iteration|round|update|rung|budget|resource|fidelity)s?"
+    r"( (trained|completed|done|run|count|used|total|level|num|number|idx|index))?"
+    r"|(samples|examples|images|tokens|batches) (seen|trained)"
+)
+_NO_LENGTH = (
+    r"\d+|one|first|after|per|best|warmup|decay|eval|log|logging|save|accumulation|patience"
+    r"|params|flops|latency"
+)
+"""Words that make a name about something else, as in `warmup_epochs`."""
 _BOOKKEEPING_WORDS = (
     r"seed|(run|wall|date|train)?time|timestamp|date|created|updated|duration|elapsed"
     r"|seconds|secs?|minutes|hours"
@@ -72,7 +79,10 @@ _QUALIFIERS = (
     "|macro|micro|weighted|score|pct|percent|db"
 )
 _SPREADS = r"std|sd|stdev|stddev|se|sem|var|variance|ci|standard"
-_REVERSALS = r"neg|negative|negated|minus|inv|inverse|drop|reduction|gap|delta|diff|rank"
+_REVERSALS = (
+    r"neg|negative|negated|minus|inv|inverse|rank|gap|delta|diff|difference|change|drop|reduction"
+    r"|decrease|decline|degradation|deficit|shortfall|lost|penalty|increase|gain|improvement"
+)
 _CHOICES = r"at|by|when|best|min|lowest|max|highest"
 _SHORTCUTS = (
     r"early|short|quick|reduced|partial|init|initial|untrained|proxy|pred|predicted|estimated"
@@ -108,6 +118,8 @@ def role_of(name: str) -> Role | None:
             return role
     if _usual_measure(name) or measure_of(name) or key(name) in ("std", "sd", "sem", "ci"):
         return "result"
+    if _is_length(name):
+        return "length"
     if name.startswith("_") or has_word(name, _BOOKKEEPING_WORDS):
         return "bookkeeping"
     if key(name) in ARCHITECTURE or words(name)[-1] in ("id", "index", "idx", "version"):
@@ -126,6 +138,24 @@ def measure_of(name: str) -> Measure | None:
     core = _core(name)
     found = (kind for kind, pattern in _OTHER_MEASURES.items() if re.fullmatch(pattern, core))
     return next(found, None)
+
+
+def is_size(name: str, baseline: str) -> bool:
+    """Whether a column counts what this baseline does, as "Number of Parameters (M)" may."""
+    pattern = f"({_AROUND_SIZES}){{0,5}}({SIZES[baseline]})({_AROUND_SIZES}){{0,4}}"
+    return re.fullmatch(pattern, key(name)) is not None
+
+
+def may_tell_apart(name: str, identity: str) -> bool:
+    """Whether a column may tell apart the networks that share a value of `identity`.
+
+    The name of a run is no reason to doubt an encoding, while `model` often holds a family.
+    """
+    if key(identity) in _ENCODINGS and re.fullmatch("(run|trial|job).*|name", key(name)):
+        return False
+    return key(name) in ARCHITECTURE_IDS or bool(
+        key(name) in ARCHITECTURE or re.search(r"\b(u?u?id|hash|name)$", " ".join(words(name)))
+    )
 
 
 def is_a_merit(name: str) -> bool:
@@ -149,6 +179,14 @@ def is_spread(name: str, header: Sequence[str]) -> bool:
     subject = [word for word in words(name) if not re.fullmatch(_SPREADS, word)]
     means = (subject, [*subject, "mean"], ["mean", *subject])
     return subject != words(name) and any(words(other) in means for other in header)
+
+
+def _is_length(name: str) -> bool:
+    name = re.sub(r"\([^()]*\)\s*$", "", re.sub(_EXPORT_PREFIX, "", name))
+    text = " ".join(words(name))
+    is_a_time = has_word(name, f"{_BOOKKEEPING_WORDS}|m?s") and not text.endswith("budget")
+    ends_so = re.search(rf"\b(n|num|max|total|train|global|time)?({_LENGTH})$", text)
+    return bool(ends_so) and not is_a_time and not has_word(name, _NO_LENGTH)
 
 
 def _usual_measure(name: str) -> Measure | None:

@@ -3,15 +3,19 @@
 import math
 import random
 import re
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from statistics import fmean
 from typing import TypeVar
 
 from harness.tables.cells import BLANKS, quote
-from harness.tables.names import ARCHITECTURE_IDS, GROUPS, SEED, bare_key, has_word, key, role_of
+from harness.tables.names import GROUPS, SEED, bare_key, has_word, role_of
 from harness.tables.sheet import Sheet
 
 MAX_LEVELS = 10
 """A numeric column with no more values than this, each used twice on average, may be a setting."""
+SAME_BUDGET = 0.9
+"""A training that has this share of the longest one's length is as good as complete."""
 _LABELS_OF_RUNS = "name|id|path|file|filename|dir|logdir|url|log|checkpoint|ckpt"
 
 Key = TypeVar("Key", bound=Hashable)
@@ -34,38 +38,38 @@ def check_repeats_are_seeds(
 
     The `measured` columns are known to hold results, which may differ from seed to seed.
     """
-    others = [column for column in range(len(sheet.header)) if column not in measured]
     if len(set(networks)) < len(networks):
         trainings = list(zip(networks, sheet.labels(*SEED), strict=True))
-        for column in others:
-            _check_column(sheet, column, networks, trainings)
-    for column in others:
-        if key(sheet.header[column]) in ("epoch", "epochs") and len({*sheet.text(column), ""}) > 2:
-            sheet.notes.append(
-                f"{sheet.source}: {sheet.names([column])} varies. If it is the length of training, "
-                "this report mixes budgets: keep the rows of one."
-            )
+        for column in range(len(sheet.header)):
+            if column not in measured:
+                _check_column(sheet, column, networks, trainings)
 
 
-def note_possible_networks(sheet: Sheet, groups: Collection[int]) -> None:
-    """Where each row counts as a network, point out text that may join the seeds of one."""
-    parts = [tuple(cells[group] for group in groups) for _, cells in sheet.rows]
-    for column, name in enumerate(sheet.header):
-        labels = sheet.text(column)
-        is_repeated = len(set(zip(parts, labels, strict=True))) <= len(labels) / 2
-        is_free = column not in groups and (not name or role_of(name) is None)
-        if (
-            is_free
-            and is_repeated
-            and len(set(labels)) > MAX_LEVELS
-            and not sheet.is_numeric(column)
-        ):
-            shown = quote(name) if name else "the unnamed column"
-            sheet.notes.append(
-                f"{sheet.source}: {shown} repeats its values. If it identifies the network, then "
-                "each seed was counted as a network and the intervals are too narrow: "
-                + (f"add {sheet.setting('architecture', column)}." if name else 'call it "arch".')
-            )
+def check_one_budget(
+    sheet: Sheet,
+    parts: Sequence[Hashable],
+    networks: Sequence[Hashable],
+    truth: Sequence[float],
+    measured: Collection[int | None],
+) -> None:
+    """Refuse networks that were trained for different lengths, since the length would rank them."""
+    for column in sheet.where(lambda name: role_of(name) == "length"):
+        if column in measured or not sheet.is_numeric(column):
+            continue
+        lengths: dict[Hashable, dict[Hashable, list[float]]] = {}
+        for row, length in enumerate(sheet.numbers(column)):
+            if length is not None and math.isfinite(length + truth[row]):
+                lengths.setdefault(parts[row], {}).setdefault(networks[row], []).append(length)
+        for part in lengths.values():
+            means = sorted(map(fmean, part.values()))
+            if means[0] < SAME_BUDGET * means[-1]:
+                split = f"add {sheet.setting('by', column)} to report each value on its own"
+                raise sheet.error(
+                    f"{sheet.names([column])} goes from {means[0]:g} to {means[-1]:g}, so the "
+                    "networks had different budgets and cannot be pooled: "
+                    f"{split if sheet.has_keys else 'keep the rows of one value'} or, if every "
+                    f"training ran to its end, {sheet.how_to_ignore(column)}"
+                )
 
 
 def check_constant(
@@ -144,12 +148,6 @@ def _check_column(
     """`networks` groups the rows of an architecture, and `trainings` those of one of its seeds."""
     name = sheet.header[column]
     role = role_of(name)
-    if sheet.has_keys and key(name) in ARCHITECTURE_IDS:
-        fix = (
-            f"add {sheet.setting('architecture', column)} if it identifies the network, or "
-            f"{sheet.setting('ignore', column)} if these rows are seeds"
-        )
-        check_constant(sheet, column, networks, fix, [cell or None for cell in sheet.text(column)])
     if role == "bookkeeping":
         return
     cells = [cell.lower() for cell in sheet.text(column)]
@@ -162,7 +160,9 @@ def _check_column(
     elif role == "length":  # Seeds may stop at different epochs, but one seed has one length.
         check_constant(sheet, column, trainings, fix, filled)
     elif sheet.is_numeric(column):
-        if levels <= min(MAX_LEVELS, filled_count / 2):
+        # A counter has no more values than the longest training has rows.
+        most = max(MAX_LEVELS, *Counter(trainings).values())
+        if levels <= min(most, filled_count / 2):
             check_constant(sheet, column, trainings, fix, filled)
     elif levels < len(cells) or not has_word(name, _LABELS_OF_RUNS):
         check_constant(sheet, column, trainings, fix, blanks_included)

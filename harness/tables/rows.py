@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from harness.tables.cells import BLANKS, quote
-from harness.tables.names import SEED, bare_key, has_word, words
+from harness.tables.names import ARCHITECTURE, SEED, bare_key, has_word, key, words
 from harness.tables.sheet import Sheet
 
 _EXTREMES = "min|minimum|max|maximum|best|worst|lowest|highest"
@@ -18,10 +18,14 @@ _AROUND_STATISTICS = (
 )
 _MAX_LABEL_LENGTH = 50
 _QUARTILES = ("25%", "50%", "75%")
-_FINISHED = r"completed?|finished|done|ok|success(ful)?|succeeded|terminated|trained|converged"
+_FINISHED = (
+    r"completed?|finished|done|ok|success(ful)?|succeeded|terminated|trained|converged|evaluated"
+    r"|passed|final"
+)
+_UNDER_WAY = r"(still)?running|inprogress|ongoing|waiting|pending|queued|scheduled|notstarted"
 _UNFINISHED = (
-    r"pruned|fail(ed|ure)?|crashed|killed|error(ed)?|running|waiting|pending|queued|scheduled"
-    r"|cancell?ed|aborted|interrupted|preempted|timeout|timedout|oom|incomplete|unfinished"
+    r"pruned|fail(ed|ure)?|crashed|killed|error(ed)?|cancell?ed|aborted|interrupted|preempted"
+    rf"|timeout|timedout|oom|incomplete|unfinished|training|started|submitted|paused|{_UNDER_WAY}"
 )
 _FAILED = r"pruned|fail(ed|ure)?|crash(ed)?|killed|error(ed)?|timed?out|oom|outofmemory|diverged"
 """The ends that count against a network. A job that was cancelled or preempted can run again."""
@@ -66,16 +70,21 @@ def drop_summaries(
     sheet.leave_out("skipped as summaries of the table", sorted(set(found)))
 
 
-def drop_unfinished(sheet: Sheet) -> None:
-    """Leave out pruned, failed and running trials, whose last value is no ground truth."""
+def drop_unfinished(sheet: Sheet, is_growing: bool = False) -> None:
+    """Leave out pruned, failed and running trials, whose last value is no ground truth.
+
+    In a file that `is_growing`, even all the rows may be unfinished.
+    """
     # Where each row is a proxy, the status is that of its score.
     keys = ("state",) if sheet.has_a_row_per_proxy() else ("state", "status")
     for column, name in enumerate(sheet.header):
-        subject = _subject(name)
-        if subject in keys:
-            _drop_by_state(sheet, column)
-        elif re.fullmatch("pruned|failed|crashed|completed?|finished|done", subject):
-            _check_flag(sheet, column)
+        if _subject(name) in keys:
+            _drop_by_state(sheet, column, is_growing)
+        elif key(name) not in ARCHITECTURE and _hints_at_unfinished(sheet, column, is_growing):
+            raise sheet.error(
+                f"{sheet.names([column])} suggests that some trainings did not finish. Remove "
+                f"their rows or, if they all count, {sheet.how_to_ignore(column)}"
+            )
 
 
 def spell_failures(sheet: Sheet, truth: int) -> None:
@@ -112,13 +121,13 @@ def _are_closing_summaries(labels: list[str], rows: list[int]) -> bool:
     return rows[0] > 0 and rows[0] + len(rows) == len(labels) and not only_extremes
 
 
-def _drop_by_state(sheet: Sheet, column: int) -> None:
+def _drop_by_state(sheet: Sheet, column: int, is_growing: bool) -> None:
     cells = sheet.text(column)
     states = {cell: _state(cell) for cell in cells if cell.lower() not in BLANKS}
     unfinished = [cell for cell, state in states.items() if re.fullmatch(_UNFINISHED, state)]
     finished = [cell for cell, state in states.items() if re.fullmatch(_FINISHED, state)]
     unknown = [cell for cell in states if cell not in unfinished and cell not in finished]
-    if unknown and (finished or unfinished):
+    if unknown and (is_growing or len(set(cells)) > 1):
         raise sheet.error(
             f"{sheet.names([column])} is {quote(unknown[0])}, which may not be a finished "
             f"training. Remove any unfinished rows, then {sheet.how_to_ignore(column)}",
@@ -129,11 +138,15 @@ def _drop_by_state(sheet: Sheet, column: int) -> None:
         sheet.leave_out(f"left out because {sheet.names([column])} is {quote(state)}", rows)
 
 
-def _check_flag(sheet: Sheet, column: int) -> None:
-    """Refuse a yes-or-no column such as `pruned`, which may describe the trial or the network."""
+def _hints_at_unfinished(sheet: Sheet, column: int, is_growing: bool) -> bool:
+    """A flag such as `pruned` may describe the trial or the network, so it is never acted on."""
+    subject = _subject(sheet.header[column])
     values = {cell.lower().removesuffix(".0") for cell in sheet.text(column)}
-    if len(values) > 1 and values <= {"true", "false", "yes", "no", "1", "0", ""}:
-        raise sheet.error(
-            f"{sheet.names([column])} suggests that some trainings did not finish. Remove their "
-            f"rows or, if they all count, {sheet.how_to_ignore(column)}"
-        )
+    yes, no = values & {"true", "yes", "1"}, values & {"false", "no", "0"}
+    is_flag = values <= {*yes, *no, ""}
+    if is_flag and re.fullmatch("pruned|failed|crashed|running", subject):
+        return len(values) > 1 and bool(yes)
+    if is_flag and re.fullmatch("completed?|finished|done", subject):
+        return len(values) > 1 or (is_growing and bool(no))
+    states = (_state(cell) for cell in values if cell[:1].isalpha())
+    return any(re.fullmatch(_UNDER_WAY, state) for state in states) and not sheet.is_numeric(column)

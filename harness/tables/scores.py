@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -21,15 +20,16 @@ from harness.tables.names import (
     ARCHITECTURE,
     ROW_IDS,
     SEED,
-    SIZE_PREFIXES,
     SIZES,
     Role,
     is_cheap_result,
+    is_size,
     is_spread,
     key,
     measure_of,
     role_of,
 )
+from harness.tables.networks import EACH_ROW, Measures, check_identity
 from harness.tables.rows import drop_summaries, drop_unfinished
 from harness.tables.sheet import Sheet, listing
 from harness.tables.truth import read_metric, truth_of_scores
@@ -91,30 +91,30 @@ def read_evidence(table: Path | pd.DataFrame, choices: Choices) -> Evidence:
     networks = list(zip(rows["space"], rows["architecture"], strict=True))
     for name, column in columns.sizes.items():
         rows[SIZE_COLUMNS[name]] = _sizes(sheet, column, networks)
-    seeds = _seeds(sheet, columns, networks)
-    values, metric, reading = read_metric(sheet, truth, choices.lower_is_better)
-    runs = repeats.distinct_runs(sheet, networks, seeds, values)
+    by_column = _column_uses(sheet, columns)
+    metric = read_metric(sheet, truth, choices.lower_is_better)
+    _check_rows(sheet, columns, by_column, rows, metric.values, choices)
+    runs = repeats.distinct_runs(sheet, networks, _seeds(sheet, networks), metric.values)
     if not runs:
         raise sheet.error(f"the column {sheet.names([truth])} holds no number")
     means = {network: math.fsum(run) / len(run) for network, run in runs.items()}
     rows["truth"] = [means.get(network, math.nan) for network in networks]
 
-    by_column = _column_uses(sheet, columns)
     uses = [*zip(sheet.header, by_column, strict=True), *uses]
     _note_uses(sheet, [use for column, use in enumerate(uses) if column != truth])
-    uses[truth] = (sheet.header[truth], f"the ground truth, read {reading}")
+    uses[truth] = (sheet.header[truth], f"the ground truth, read {metric.reading}")
     if sheet.has_a_row_per_proxy():
         scores = _scores_from_rows(sheet, rows, choices.proxies)
     else:
         scores = _scores_from_columns(sheet, rows, _proxy_columns(sheet, columns, by_column))
     return Evidence(
         title=f"Proxy scores in {sheet.source}",
-        scores=scores.reindex(columns=list(SCORE_COLUMNS)).assign(hardware=""),
+        scores=scores.reindex(columns=list(SCORE_COLUMNS)),
         references=pd.DataFrame(
             [(*network, *run) for network in runs for run in enumerate(runs[network])],
             columns=["space", "architecture", "seed", "truth"],
         ),
-        metric=dict.fromkeys(rows["space"], metric),
+        metric=dict.fromkeys(rows["space"], metric.name),
         setting=f"Scores and ground truth as given in {sheet.source}; nothing was measured here.",
         notes=sheet.notes,
         method=_method_facts(sheet, columns, uses),
@@ -163,7 +163,6 @@ def _place_rows(sheet: Sheet, columns: Columns) -> pd.DataFrame:
     if columns.identity is None:
         names = [f"{sheet.unit} {number}" for number, _ in sheet.rows]
         sheet.note("no column names the architecture, so each row is one")
-        repeats.note_possible_networks(sheet, columns.groups)
     else:
         names = sheet.text(columns.identity)
     groups = []
@@ -179,7 +178,7 @@ def _place_rows(sheet: Sheet, columns: Columns) -> pd.DataFrame:
     spaces = [" / ".join(labels) for labels in zip(*groups, strict=True)] or Path(sheet.source).stem
     families = [family or (math.nan, math.nan) for family in repeats.read_lineage(sheet)]
     rows = pd.DataFrame(families, columns=["lineage", "generation"], dtype=float)
-    return rows.assign(space=spaces, architecture=names, seed=sheet.labels(*SEED))
+    return rows.assign(space=spaces, architecture=names, seed=sheet.labels(*SEED), hardware="")
 
 
 def _sizes(sheet: Sheet, column: int, networks: Sequence[Hashable]) -> list[float]:
@@ -191,33 +190,47 @@ def _sizes(sheet: Sheet, column: int, networks: Sequence[Hashable]) -> list[floa
     return [known.get(network, math.nan) for network in networks]
 
 
-def _seeds(sheet: Sheet, columns: Columns, networks: Sequence[Hashable]) -> list[str]:
-    """Each row's seed, once it is sure that repeated rows are seeds."""
-    seeds = sheet.labels(*SEED)
+def _check_rows(
+    sheet: Sheet,
+    columns: Columns,
+    uses: Sequence[str],
+    rows: pd.DataFrame,
+    truth: Sequence[float],
+    choices: Choices,
+) -> None:
+    """Refuse rows that can't be ranked together, as networks with their seeds."""
+    proxies, scores = [""] * len(rows), [at for at, use in enumerate(uses) if use == PROXY]
     measured = {columns.truth, columns.identity, *columns.sizes.values(), *columns.picked}
-    if not sheet.has_a_row_per_proxy():
-        repeats.check_repeats_are_seeds(sheet, networks, measured)
-        return seeds
-    evaluations = list(zip(networks, sheet.labels("proxy"), strict=True))
-    repeats.check_repeats_are_seeds(sheet, evaluations, {*measured, sheet.find("score")})
-    # Every proxy's rows repeat the trainings, so a row without a seed goes by its turn.
-    turns: Counter[Hashable] = Counter()
-    for row, evaluation in enumerate(evaluations):
-        turns[evaluation] += 1
-        seeds[row] = seeds[row] or f"turn {turns[evaluation]:06}"
+    if sheet.has_a_row_per_proxy():
+        proxies, scores = sheet.labels("proxy"), [sheet.named("score", "proxies")]
+        measured.update(scores)
+    parts = list(zip(rows["space"], proxies, strict=True))
+    networks = list(zip(parts, rows["architecture"], strict=True))
+    repeats.check_repeats_are_seeds(sheet, networks, measured)
+    if choices.architecture is None:
+        measures = Measures(sheet, parts, (columns.truth, truth), scores)
+        taken = {*measured, *columns.groups, *map(sheet.find, (*SEED, "lineage"))}
+        check_identity(measures, columns.identity, columns.sizes.values(), taken)
+    repeats.check_one_budget(sheet, parts, networks, truth, measured)
+
+
+def _seeds(sheet: Sheet, networks: Sequence[Hashable]) -> list[str]:
+    """Where every proxy's rows repeat the trainings, a row without a seed goes by its turn."""
+    seeds = sheet.labels(*SEED)
+    if sheet.has_a_row_per_proxy():
+        turns: Counter[Hashable] = Counter()
+        for row, evaluation in enumerate(zip(networks, sheet.labels("proxy"), strict=True)):
+            turns[evaluation] += 1
+            seeds[row] = seeds[row] or f"turn {turns[evaluation]:06}"
     return seeds
 
 
 def _identity_column(sheet: Sheet, choices: Choices) -> int | None:
-    if choices.architecture is not None:
-        return sheet.named(choices.architecture, "architecture")
-    column = sheet.find(*ARCHITECTURE, *ROW_IDS)
-    if column is None and len(set(sheet.labels(*SEED)) - {""}) > 1:
-        raise sheet.error(
-            "the rows have seeds, but no column says which are the same network: "
-            "name that column with architecture="
-        )
-    return column
+    if choices.architecture is None:
+        return sheet.find(*ARCHITECTURE, *ROW_IDS)
+    if choices.architecture == EACH_ROW and EACH_ROW not in sheet.header:
+        return None
+    return sheet.named(choices.architecture, "architecture")
 
 
 def _find_columns(sheet: Sheet, truth: int, identity: int | None, choices: Choices) -> Columns:
@@ -230,12 +243,21 @@ def _find_columns(sheet: Sheet, truth: int, identity: int | None, choices: Choic
             f"{sheet.names(clash)} is the truth or the architecture, not a proxy or a group"
         )
     found = [at for at in repeats.group_columns(sheet) if at not in (truth, identity, *picked)]
-    sizes = {}
-    for name, keys in SIZES.items():
-        size = sheet.find(*map("".join, product(SIZE_PREFIXES, keys, ("", "m", "k", "g"))))
-        if size is not None and sheet.is_numeric(size):
-            sizes[name] = size
+    sizes = {name: at for name in SIZES if (at := _size_column(sheet, name)) is not None}
     return Columns(truth, identity, list(dict.fromkeys([*found, *asked])), sizes, picked)
+
+
+def _size_column(sheet: Sheet, baseline: str) -> int | None:
+    """Among several, the one with the plainest name."""
+
+    def rank(column: int) -> tuple[bool, int]:
+        name = key(sheet.header[column])
+        return "size" in name, len(name)
+
+    named = sheet.where(
+        lambda name: is_size(name, baseline) and not _is_optunas(sheet, name, "params_")
+    )
+    return min(filter(sheet.is_numeric, named), key=rank, default=None)
 
 
 def _column_uses(sheet: Sheet, columns: Columns) -> list[str]:
@@ -252,7 +274,7 @@ def _column_uses(sheet: Sheet, columns: Columns) -> list[str]:
         uses.setdefault(sheet.find("lineage"), "the lineage")
         uses.setdefault(sheet.find("generation", "gen"), "the generation")
     if sheet.has_a_row_per_proxy():
-        for name in ("proxy", "score", "seconds", "status", "cause"):
+        for name in ("proxy", "score", "seconds", "status", "cause", "hardware"):
             uses.setdefault(sheet.find(name), "the evaluations, with a row for each proxy")
     for column in set(range(len(sheet.header))) - set(uses):
         if sheet.has_a_row_per_proxy():
@@ -322,11 +344,10 @@ def _why_no_proxy(sheet: Sheet, column: int, truth: int) -> str | None:
     role = role_of(name)
     if role == "result" and is_cheap_result(name, sheet.header[truth]):
         role = None
-    if {"number", "state"} <= set(sheet.header):  # Optuna's table of trials.
-        if re.match("values?(_|$)", name):
-            role = "result"
-        elif name.startswith(("params_", "system_attrs_")):
-            role = "setting"
+    if _is_optunas(sheet, name, "values?(_|$)"):
+        role = "result"
+    if _is_optunas(sheet, name, "params_|system_attrs_"):
+        role = "setting"
     if role is not None:
         return REASONS[role]
     if is_spread(name, sheet.header):
@@ -336,6 +357,11 @@ def _why_no_proxy(sheet: Sheet, column: int, truth: int) -> str | None:
     filled = (cell for cell in sheet.text(column) if cell.lower() not in BLANKS)
     example = next((cell for cell in filled if not readings(cell)), None)
     return "empty" if example is None else f"text, such as {quote(example)}"
+
+
+def _is_optunas(sheet: Sheet, name: str, start: str) -> bool:
+    """Whether the table holds Optuna's trials, and a column's name starts like this."""
+    return {"number", "state"} <= set(sheet.header) and re.match(start, name) is not None
 
 
 def _scores_from_columns(
@@ -361,6 +387,7 @@ def _scores_from_rows(sheet: Sheet, rows: pd.DataFrame, picked: Collection[str])
     scores = _scores(sheet, rows, names, sheet.named("score", "proxies"))
     if (seconds := sheet.find("seconds")) is not None:
         scores["seconds"] = pd.Series(sheet.numbers(seconds), dtype=float)
+    scores["hardware"] = sheet.labels("hardware")
     status = pd.Series(sheet.labels("status")).str.lower()
     lost = status.isin(["failed", "unsupported"])
     causes = status if sheet.find("cause") is None else pd.Series(sheet.labels("cause"))

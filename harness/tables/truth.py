@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from harness.contracts import Space, Table
+from harness.contracts import InputError, Space, Table
+from harness.support.text import plain, shorten
 from harness.tables import repeats
 from harness.tables.architectures import (
+    Canonical,
     architecture_column,
     canonicaliser,
     keep_architectures,
     read_table,
 )
 from harness.tables.cells import BLANKS, quote
-from harness.tables.formats import READERS, UNREAD_FORMATS, read_lines
+from harness.tables.formats import READERS, UNREAD_FORMATS, cell_text, from_frame, read_lines
 from harness.tables.names import (
     SEED,
     Measure,
@@ -29,40 +32,127 @@ from harness.tables.names import (
 from harness.tables.rows import drop_unfinished, spell_failures, state_columns
 from harness.tables.sheet import Sheet
 
+ACCURACY = "accuracy (%)"
+UNNAMED = "the given truth"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A column of ground truth, as it was read."""
+
+    values: list[float]
+    """By row, with higher as better and NaN for unknown."""
+    name: str
+    reading: str
+    ceiling: float = math.inf
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a file that grows holds so far."""
+
+    values: dict[str, float]
+    """Each architecture's mean. A failed training gives NaN, and an unfinished one is left out."""
+    metric: str | None
+    """None until the file has a header."""
+    notes: list[str]
+    ceiling: float = 100
+
+
+@dataclass(frozen=True)
+class Trainings:
+    """A table of trainings, in any form, once it has been checked."""
+
+    sheet: Sheet
+    column: int
+    architectures: list[str]
+    metric: Metric
+    runs: dict[str, list[float]]
+
+    def table(self, credit: str) -> tuple[Table, list[str]]:
+        """The ground truth, and notes for the report."""
+        if not self.runs:
+            column = self.sheet.names([self.column])
+            raise self.sheet.error(
+                f"no row has both an architecture and a finished value in {column}"
+            )
+        lineage: dict[str, tuple[int, int]] = {}
+        for text, family in zip(self.architectures, repeats.read_lineage(self.sheet), strict=True):
+            if family and text in self.runs:
+                lineage.setdefault(text, family)
+        table = Table(accuracy=self.runs, lineage=lineage, metric=self.metric.name, credit=credit)
+        return table, self.sheet.notes
+
 
 def read_truth(path: Path, space: Space[Any]) -> tuple[Table, list[str]]:
-    """Read a table of architectures and accuracies. Also return notes for the report."""
-    sheet, column, architectures = _read_trainings(path, space)
-    values, metric, _ = read_metric(sheet, column)
-    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), values)
-    if not runs:
-        raise sheet.error(
-            f"no row has both an architecture and a finished value in {sheet.names([column])}"
-        )
-    lineage: dict[str, tuple[int, int]] = {}
-    for architecture, family in zip(architectures, repeats.read_lineage(sheet), strict=True):
-        if family and architecture in runs:
-            lineage.setdefault(architecture, family)
-    table = Table(accuracy=runs, lineage=lineage, metric=metric, credit=sheet.source)
-    return table, sheet.notes
+    """The ground truth in a file, and notes for the report."""
+    canonical = canonicaliser(space)
+    sheet = read_table(path, canonical)
+    return _trainings(sheet, _truth_of_trainings(sheet), canonical).table(sheet.source)
 
 
-def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, list[str]]:
-    """A file that grows: each architecture's mean so far, what that measures, and notes.
+def table_of(
+    given: Any, space: Space[Any], data_name: str, has_classes: bool
+) -> tuple[Table, list[str]]:
+    """The ground truth in a dictionary, a Series or a DataFrame, and notes for the report.
 
-    A failed training gives NaN, and an unfinished one is left out.
+    Unnamed values from 0 to 100 are accuracies if the data `has_classes`. Higher is better.
     """
+    canonical = canonicaliser(space)
+    if hasattr(given, "columns"):
+        sheet = from_frame(given, "truth")
+        column = _truth_of_trainings(sheet)
+    else:
+        sheet, column = _sheet_of(given, canonical), 2
+    if sheet.header[column] == UNNAMED and has_classes:
+        known = [value for value in sheet.numbers(column) if value and math.isfinite(value)]
+        sheet.header[column] = "accuracy" if all(0 < value <= 100 for value in known) else UNNAMED
+    sheet.notes.append(
+        f"The given truth is taken to describe these networks on {data_name}, which the proxies "
+        "saw. If it doesn't, set data=."
+    )
+    return _trainings(sheet, column, canonical).table("A dictionary, given in Python")
+
+
+def read_results(path: Path, space: Space[Any]) -> Results:
+    """A file to which the user adds a row for each training. It may be absent or empty."""
     if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
-        return {}, "accuracy (%)", [f"{path} is absent or empty, so there are no results yet."]
-    sheet, column, architectures = _read_trainings(path, space, with_failures=True)
-    values, metric, _ = read_metric(sheet, column, with_failures=True)
-    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), values)
-    ended = [row for row, cell in enumerate(sheet.text(column)) if cell.lower() not in BLANKS]
+        return Results({}, None, [f"{path} is absent or empty."])
+    canonical = canonicaliser(space)
+    sheet = read_table(path, canonical)
+    found = _trainings(sheet, _truth_of_trainings(sheet), canonical, is_growing=True)
+    cells, texts, runs = sheet.text(found.column), found.architectures, found.runs
+    ended = [row for row, cell in enumerate(cells) if cell.lower() not in BLANKS]
     # The other failures show in the results.
-    replaced = [row for row in ended if math.isnan(values[row]) and architectures[row] in runs]
+    replaced = [row for row in ended if math.isnan(found.metric.values[row]) and texts[row] in runs]
     sheet.note("failed, and left out because the architecture has another result", replaced)
-    texts = (architectures[row] for row in ended)
-    return {text: fmean(runs.get(text, [math.nan])) for text in texts}, metric, sheet.notes
+    values = {texts[row]: fmean(runs.get(texts[row], [math.nan])) for row in ended}
+    return Results(values, found.metric.name, sheet.notes, found.metric.ceiling)
+
+
+def _sheet_of(given: Any, canonical: Canonical) -> Sheet:
+    """A row for each value. An entry holds a number, or one for each seed."""
+    name = getattr(given, "name", None)
+    name = plain(name) if name and isinstance(name, str) else UNNAMED
+    sheet = Sheet("truth", ["architecture", "seed", name], [], unit="item")
+    strangers: dict[str, InputError] = {}
+    for number, (text, value) in enumerate(given.items(), 1):
+        try:
+            canonical(str(text))
+        except InputError as error:
+            strangers[str(text)] = error
+            continue
+        value = value.tolist() if hasattr(value, "tolist") else value
+        seeds = enumerate(value) if isinstance(value, list | tuple) else [("", value)]
+        for seed, each in seeds:
+            sheet.rows.append((number, [str(text), f"{seed:>6}".rstrip(), cell_text(each)]))
+    if not sheet.rows:
+        cause = next(iter(strangers.values()), "It is empty")
+        raise InputError(f"truth has no value for any of the architectures. {cause}")
+    if strangers:
+        names = shorten(", ".join(strangers), 200)
+        sheet.note(f"these entries name no architecture, and were left out: {names}")
+    return sheet
 
 
 def _is_blank(path: Path) -> bool:
@@ -72,33 +162,34 @@ def _is_blank(path: Path) -> bool:
     return path.suffix.lower() not in READERS and not any(map(str.strip, read_lines(path)))
 
 
-def _read_trainings(
-    path: Path, space: Space[Any], with_failures: bool = False
-) -> tuple[Sheet, int, list[str]]:
-    """The rows that are trainings, their column of ground truth, and their architectures."""
-    canonical = canonicaliser(space)
-    sheet = read_table(path, canonical)
+def _trainings(
+    sheet: Sheet, column: int, canonical: Canonical, is_growing: bool = False
+) -> Trainings:
+    """The rules that every form of ground truth goes through."""
+    if is_growing:
+        spell_failures(sheet, column)
+    drop_unfinished(sheet, is_growing)
+    named = architecture_column(sheet, canonical)
+    architectures = keep_architectures(sheet, named, canonical)
+    one_part = [""] * len(architectures)
+    for group in repeats.group_columns(sheet):
+        labels = [label.lower() or None for label in sheet.text(group)]
+        repeats.check_constant(sheet, group, one_part, "keep the rows of one", labels)
+    results = {column, named, *state_columns(sheet)}
+    repeats.check_repeats_are_seeds(sheet, architectures, results)
+    metric = read_metric(sheet, column, with_failures=is_growing)
+    repeats.check_one_budget(sheet, one_part, architectures, metric.values, results)
+    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), metric.values)
+    return Trainings(sheet, column, architectures, metric, runs)
+
+
+def _truth_of_trainings(sheet: Sheet) -> int:
+    """In a table of ground truth: the column named "accuracy", or else the only measure."""
     if sheet.has_a_row_per_proxy():
         raise sheet.error(
             "this is a study's table of scores, whose rows are proxies and not trainings. "
             "Pass it to `correlate`, or save the columns architecture,accuracy on their own"
         )
-    column = _truth_of_trainings(sheet)
-    if with_failures:
-        spell_failures(sheet, column)
-    drop_unfinished(sheet)
-    named = architecture_column(sheet, canonical)
-    architectures = keep_architectures(sheet, named, canonical)
-    for group in repeats.group_columns(sheet):
-        labels = [label.lower() or None for label in sheet.text(group)]
-        repeats.check_constant(sheet, group, [""] * len(labels), "keep the rows of one", labels)
-    results = {column, named, *state_columns(sheet)}
-    repeats.check_repeats_are_seeds(sheet, architectures, results)
-    return sheet, column, architectures
-
-
-def _truth_of_trainings(sheet: Sheet) -> int:
-    """In a file of ground truth: the column named "accuracy", or else the only measure."""
     found = (
         _named_accuracy(sheet)
         or _measuring(sheet, "accuracy", "error", "loss")
@@ -145,8 +236,8 @@ def truth_of_scores(sheet: Sheet, name: str) -> int:
 
 def read_metric(
     sheet: Sheet, column: int, lower_is_better: bool | None = None, with_failures: bool = False
-) -> tuple[list[float], str, str]:
-    """Ground truth by row, with higher better and NaN for unknown; its name; how it was read.
+) -> Metric:
+    """A column of ground truth, turned so that higher is better, with an accuracy in percent.
 
     `with_failures` takes a value that is not finite for a failure, which the caller reports.
     """
@@ -159,20 +250,23 @@ def read_metric(
         not_finite = [row for row in unknown if cells[row] is not None]
         sheet.note(f"{quote(name)} is not finite", not_finite)
     if measure == "higher":
-        reading, metric = "as it is, with higher as better", name
+        _check_no_stray_fractions(sheet, column, values)
+        ceiling = 100 if "%" in name else math.inf
+        metric = Metric(values, name, "as it is, with higher as better", ceiling)
     elif measure in ("loss", "lower"):
-        values = [-value for value in values]
-        reading, metric = "with its sign changed, so that higher is better", f"negative {name}"
+        reading = "with its sign changed, so that higher is better"
+        metric = Metric([-value for value in values], f"negative {name}", reading)
     else:
-        scale = _percent_scale(sheet, column, values)
-        values = [round(value * scale, 12) for value in values]
-        metric = "accuracy (%)"
-        reading = f"as an {measure} in {'fractions' if scale > 1 else 'percent'}"
+        reading = f"as an {measure} in percent"
+        if _are_fractions(sheet, column, values):
+            values = [round(100 * value, 12) for value in values]
+            reading = f"as an {measure} in fractions"
         if measure == "error":
             values = [round(100 - value, 12) for value in values]
             reading += ", and turned into 100% minus the error"
-    sheet.note(f"the ground truth is {quote(name)}, read {reading}")
-    return values, metric, reading
+        metric = Metric(values, ACCURACY, reading, ceiling=100)
+    sheet.note(f"the ground truth is {quote(name)}, read {metric.reading}")
+    return metric
 
 
 def _named_accuracy(sheet: Sheet) -> list[int]:
@@ -191,35 +285,54 @@ def _measure(sheet: Sheet, column: int, lower_is_better: bool | None) -> Measure
         return measure
     if lower_is_better is not None:
         return "lower" if lower_is_better else "higher"
-    if measure is None and not is_a_merit(name):
-        # Released commands rely on this default, so it is pointed out and not refused.
-        sheet.notes.append(
-            f"{sheet.source}: the name {quote(name)} does not say whether higher or lower is "
-            "better, so higher is assumed. If that is wrong, every correlation has the wrong "
-            "sign: add lower_is_better=true."
-        )
+    if measure is None and not is_a_merit(name) and name != UNNAMED:
+        fix = "add lower_is_better=true or lower_is_better=false"
+        if not sheet.has_keys:
+            fix = 'rename it to "loss" if lower is better, or to "score" if higher is'
+        raise sheet.error(f"{quote(name)} does not say whether higher or lower is better: {fix}")
     return measure or "higher"
 
 
-def _percent_scale(sheet: Sheet, column: int, values: Sequence[float]) -> int:
-    """100 for a column of fractions, and 1 for percentages."""
+def _are_fractions(sheet: Sheet, column: int, values: Sequence[float]) -> bool:
+    """Whether a column of accuracies or errors holds fractions, and not percentages."""
     name, cells = sheet.header[column], sheet.text(column)
     for row, value in enumerate(values):
         if value < 0 or value > 100:
             raise sheet.error(f"{quote(cells[row])} in {quote(name)} is not from 0 to 100%", row)
     if any("%" in cell for cell in cells):
-        return 1
-    declared = "%" in name or not {"percent", "pct"}.isdisjoint(words(name))
-    low = [row for row, value in enumerate(values) if 0 < value <= 1]
-    high = [row for row, value in enumerate(values) if value > 1]
-    if low and high and not declared:
-        odd = min(low, high, key=len)[0]
-        raise sheet.error(
-            f"{quote(name)} mixes values up to 1 with larger ones, such as {quote(cells[odd])} "
-            'here. Write them all one way, or add "(%)" to the name if all are percentages',
-            odd,
-        )
+        return False
+    low, high = _either_side_of_one(values)
     if low and high:
+        _check_declared(sheet, column, low, high)
         sheet.note(f"{quote(name)} is 1 or less, and was read as a percentage", low)
     # Errors can all be under 1%, but accuracies that are must be fractions under a wrong label.
-    return 1 if high or (declared and measure_of(name) == "error") else 100
+    return not high and not (_says_percent(name) and measure_of(name) == "error")
+
+
+def _check_no_stray_fractions(sheet: Sheet, column: int, values: Sequence[float]) -> None:
+    """A measure such as F1 has no fixed scale, so only a wide gap at 1 shows that two are mixed."""
+    low, high = _either_side_of_one(values)
+    if low and high and not any("%" in cell for cell in sheet.text(column)):
+        fraction, percentages = max(values[row] for row in low), [values[row] for row in high]
+        if 10 * fraction <= min(percentages) <= 200 * fraction and max(percentages) <= 100:
+            _check_declared(sheet, column, low, high)
+
+
+def _either_side_of_one(values: Sequence[float]) -> tuple[list[int], list[int]]:
+    low = [row for row, value in enumerate(values) if 0 < value <= 1]
+    return low, [row for row, value in enumerate(values) if value > 1]
+
+
+def _says_percent(name: str) -> bool:
+    return "%" in name or has_word(name, "percent|pct")
+
+
+def _check_declared(sheet: Sheet, column: int, low: list[int], high: list[int]) -> None:
+    name, odd = sheet.header[column], min(low, high, key=len)[0]
+    if not _says_percent(name):
+        raise sheet.error(
+            f"{quote(name)} mixes values up to 1 with larger ones, such as "
+            f"{quote(sheet.text(column)[odd])} here. Write them all one way or, if all are "
+            f"percentages, give them in a column or Series called {quote(f'{name} (%)')}",
+            odd,
+        )
