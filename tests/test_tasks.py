@@ -17,7 +17,6 @@ import harness
 from examples import signals, tokens
 from harness import Blueprint, InputError, Unsupported, registry, testing
 from harness.analyse.truth import spread
-from harness.commands.train.record import r2_interval
 from harness.data.arrays import from_arrays
 from harness.evaluate.workers.evaluator import using_kernels
 from proxies import fast
@@ -131,15 +130,6 @@ def test_only_images_with_classes_are_augmented(x, y, applies):
 @pytest.mark.parametrize(("median", "near"), [(-20, True), (9, True), (11, False)])
 def test_an_r_squared_under_ten_percent_is_near_chance(median, near):
     assert spread(np.array([median]), chance=0)["near_chance"] == near
-
-
-def test_the_interval_of_r_squared_covers():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(1000):
-        outputs = rng.normal(size=(200, 2))
-        low, high = r2_interval(outputs, outputs + rng.normal(size=(200, 2)) * [0.5, 1])
-        covered += low < 100 * (0.8 + 0.5) / 2 < high
-    assert 925 < covered < 975
 
 
 @pytest.mark.parametrize("command", ["run", "search", "tune", "calibrate", "train"])

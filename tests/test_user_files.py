@@ -1,6 +1,5 @@
 import re
 from itertools import product
-from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -170,7 +169,7 @@ def every_form(save, name, values):
         return lambda: means(*table_of(truth, space, "digits", has_classes=True))
 
     yield lambda: means(*read_truth(path, space))
-    yield lambda: attrgetter("values", "metric")(read_results(path, space))
+    yield lambda: read_results(path, space)[:2]
     yield from map(given, [series, frame, *([series.to_dict()] if name == "accuracy" else [])])
 
 
@@ -214,7 +213,7 @@ def test_seeds_in_a_dictionary_or_a_series():
 @pytest.mark.parametrize("status", ["in progress", "IN_PROGRESS", "Training", "running"])
 def test_an_unfinished_result_is_still_awaited(save, status):
     path = save(f"arch,acc,status\n{A},89.37,\n{B},50.0,{status}\n")
-    assert read_results(path, NBMacro()).values == {A: 89.37}
+    assert read_results(path, NBMacro())[0] == {A: 89.37}
 
 
 @pytest.mark.parametrize(("name", "cell"), [("status", "epoch 3 of 9"), ("finished", "no")])
@@ -225,7 +224,7 @@ def test_a_batch_whose_only_state_is_unclear_is_refused(save, name, cell):
 
 def test_a_failed_training_has_no_budget_to_differ_in(save):
     found = read_results(save(f"arch,acc,epochs\n{A},90,200\n{B},failed,3\n"), NBMacro())
-    assert found.values == pytest.approx({A: 90, B: np.nan}, nan_ok=True)
+    assert found[0] == pytest.approx({A: 90, B: np.nan}, nan_ok=True)
 
 
 def test_lineages(save):

@@ -44,19 +44,6 @@ class Metric:
     """By row, with higher as better and NaN for unknown."""
     name: str
     reading: str
-    ceiling: float = math.inf
-
-
-@dataclass(frozen=True)
-class Results:
-    """What a file that grows holds so far."""
-
-    values: dict[str, float]
-    """Each architecture's mean. A failed training gives NaN, and an unfinished one is left out."""
-    metric: str | None
-    """None until the file has a header."""
-    notes: list[str]
-    ceiling: float = 100
 
 
 @dataclass(frozen=True)
@@ -114,10 +101,13 @@ def table_of(
     return _trainings(sheet, column, canonical).table("A dictionary, given in Python")
 
 
-def read_results(path: Path, space: Space[Any]) -> Results:
-    """A file to which the user adds a row for each training. It may be absent or empty."""
+def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, list[str]]:
+    """A file that grows: each architecture's mean so far, what that measures, and notes.
+
+    A failed training gives NaN, and an unfinished one is left out. The file may be absent.
+    """
     if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
-        return Results({}, None, [f"{path} is absent or empty."])
+        return {}, ACCURACY, [f"{path} is absent or empty, so there are no results yet."]
     canonical = canonicaliser(space)
     sheet = read_table(path, canonical)
     found = _trainings(sheet, _truth_of_trainings(sheet), canonical, is_growing=True)
@@ -127,7 +117,7 @@ def read_results(path: Path, space: Space[Any]) -> Results:
     replaced = [row for row in ended if math.isnan(found.metric.values[row]) and texts[row] in runs]
     sheet.note("failed, and left out because the architecture has another result", replaced)
     values = {texts[row]: fmean(runs.get(texts[row], [math.nan])) for row in ended}
-    return Results(values, found.metric.name, sheet.notes, found.metric.ceiling)
+    return values, found.metric.name, sheet.notes
 
 
 def _sheet_of(given: Any, canonical: Canonical) -> Sheet:
@@ -251,8 +241,7 @@ def read_metric(
         sheet.note(f"{quote(name)} is not finite", not_finite)
     if measure == "higher":
         _check_no_stray_fractions(sheet, column, values)
-        ceiling = 100 if "%" in name else math.inf
-        metric = Metric(values, name, "as it is, with higher as better", ceiling)
+        metric = Metric(values, name, "as it is, with higher as better")
     elif measure in ("loss", "lower"):
         reading = "with its sign changed, so that higher is better"
         metric = Metric([-value for value in values], f"negative {name}", reading)
@@ -264,7 +253,7 @@ def read_metric(
         if measure == "error":
             values = [round(100 - value, 12) for value in values]
             reading += ", and turned into 100% minus the error"
-        metric = Metric(values, ACCURACY, reading, ceiling=100)
+        metric = Metric(values, ACCURACY, reading)
     sheet.note(f"the ground truth is {quote(name)}, read {metric.reading}")
     return metric
 

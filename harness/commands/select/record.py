@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from harness.commands.settings import MAX_TRAININGS
-from harness.contracts import InputError, Space
+from harness.contracts import InputError, Space, Table
 from harness.experiment.truth import Figures, Truth
 from harness.migrations.folders import upgrade_selection
 from harness.support.files import load_json, save_json
@@ -134,7 +134,7 @@ class UsersResults(Truth):
                 f"{path.name} no longer has {count(kept, 'result')}, which {FILE_NAME} has kept."
             )
         self.results, self.source = record.results, f"{self.metric}, from {path.name}"
-        self.ceiling = 100 if self.metric.endswith("(%)") else math.inf
+        self.ceiling = Table(accuracy={}, metric=self.metric).ceiling
 
     def known(self, architectures: Iterable[str]) -> Figures:
         results = {text: self.results[text] for text in architectures if text in self.results}
