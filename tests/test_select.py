@@ -26,9 +26,10 @@ SPACE = "tests.plugins:Stacks"
 
 
 @pytest.fixture
-def select(widths, monkeypatch):
+def select(widths, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(report, "write_report", without_figures)
     keys = {"spaces": SPACE, "truth": STACKS, "pool": 30, "trainings": 8}
+    keys["store"] = tmp_path_factory.getbasetemp() / "selections.sqlite"  # features are shared
     return lambda **changes: harness.select(**keys | changes)
 
 

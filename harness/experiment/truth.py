@@ -104,7 +104,8 @@ class TrainedTruth(Truth):
         new = [text for text in dict.fromkeys(architectures) if text not in known]
         request = replace(self.training, architectures=new)
         try:
-            self.runner.evaluate([request])
+            # Timing a trial before each single training would add up.
+            self.runner.evaluate([request], estimate=len(new) > 1)
         finally:  # a partial report has those that finished
             self._tested += self.runner.rows(request)
         return self.known(architectures)
