@@ -68,8 +68,6 @@ def test_a_report_is_never_replaced_by_a_poorer_one(command, pool):
     command("search", out="searched", store="lost.sqlite")
     command("run", architectures=2, out="small")
     before = files("out") | files("searched")
-    with pytest.raises(InputError, match="lacks 12 of this study's results"):
-        harness.report("out", store="runs/store.sqlite")
     pool.crashes = interrupt
     for name, out in (("run", "out"), ("search", "searched")):
         pool.ran.clear()
@@ -78,6 +76,8 @@ def test_a_report_is_never_replaced_by_a_poorer_one(command, pool):
     assert files("out") | files("searched") == before
     partial = harness.report("out", store="runs/store.sqlite", out="elsewhere")
     assert (partial.scores.status == "missing").sum() == 12
+    pool.crashes = lambda task: False
+    assert harness.report("out", store="runs/store.sqlite").scores.score.count() == 18
 
 
 def test_a_folder_with_other_files_can_be_used_again_and_again(command):

@@ -33,8 +33,8 @@ COMMANDS = {
 }
 COMMANDS[FIRST, "study"] += " reduced.layers=3 reduced.channels=8"  # that release's defaults
 KINDS = registry.proxies(), registry.references(), registry.spaces()
-CORRECTED = set()
-"""The proxies whose stored scores a later release computes again."""
+CORRECTED = {"jacov"}
+"""Some of its stored scores were rounding error, and are computed again."""
 
 
 def load(name):
@@ -67,16 +67,15 @@ def run(line):
     assert main([*line.split(), *store]) == 0
 
 
-def stored():
+def stored(table="results"):
     with closing(sqlite3.connect("store.sqlite")) as database:
-        return {key for (key,) in database.execute("SELECT key FROM results")}
+        return {key for (key,) in database.execute(f"SELECT key FROM {table}")}
 
 
 def test_the_keys_of_every_built_in_plug_in():
     for label, pinned in PINS[LAST]["keys"].items():
         name, preset = label.split()
-        is_same = key(name, configure(load(name), preset, {})) == pinned
-        assert is_same != (name in CORRECTED), label
+        assert key(name, configure(load(name), preset, {})) == pinned, label
 
 
 @pytest.mark.parametrize("name", ["rwe", "nb201"])
@@ -100,8 +99,9 @@ def test_a_command_finds_its_results_and_keeps_its_columns(release, folder, ente
     enter(release)
     before = stored()
     run(COMMANDS[release, folder])
-    assert {name for name, _ in pool.ran} <= CORRECTED
-    assert before <= stored()
+    # A user's networks are now identified by what they are, so they are computed once more.
+    assert {name for name, _ in pool.ran} <= CORRECTED or folder == "own"
+    assert before <= stored() or before <= stored() | stored("withdrawn")
     for file in (RELEASED / release / folder).glob("*.csv"):
         old, new = pd.read_csv(file), pd.read_csv(Path(folder, file.name))
         assert set(old) <= set(new)
@@ -155,8 +155,9 @@ def test_each_saved_file_opens_with_its_results(release, enter, pool):
         old, new = (
             pd.read_csv(root / folder / "scores.csv") for root in (RELEASED / release, Path())
         )
-        assert new.score.tolist() == pytest.approx(old.score.tolist())
-    assert not pool.ran
+        kept = ~old.proxy.isin(CORRECTED)
+        assert new.score[kept].tolist() == pytest.approx(old.score[kept].tolist())
+        assert "missing" not in set(new.status)
     run("run study/study.json out=again")
     run("run tuned/best.toml")
     run("search searched/search.json")

@@ -130,6 +130,7 @@ def test_truth_judges_the_search_and_never_steers_it(run, tmp_path):
         assert course(result) == course(blind)
         assert list(result.fidelity["sample"]) == ["final generation", "random sample"]
         assert list(result.fidelity.spearman) == pytest.approx([sign, sign])
+        assert list(result.fidelity.spearman_low.isna()) == [True, False]
         assert len(result.random) == len(result.history)
         assert f"{result.front.truth.max():.2f} at best" in report(result)
     assert (result.out / "figures" / "fidelity.svg").exists()

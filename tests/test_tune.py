@@ -58,6 +58,8 @@ def test_tuning_finds_the_setting_and_proves_it_on_unseen_architectures(tune, po
     again = harness.run(result.out / "best.toml").fidelity.set_index("proxy")
     assert again.spearman[NOISY] == rows.spearman[f"{NOISY} (tuned)"]
     assert not pool.ran
+    with pytest.raises(InputError, match="would draw some of them again"):
+        harness.run(result.out / "best.toml", seed=1)
 
 
 @pytest.mark.slow

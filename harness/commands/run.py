@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.analyse.statistics import spearman
 from harness.commands.settings import ReportSettings
-from harness.contracts import InputError, Proxy
+from harness.contracts import Proxy
 from harness.evaluate.scores import proxy_rows, scores_frame
 from harness.evaluate.store import Store
 from harness.experiment import learnt
@@ -22,12 +22,11 @@ from harness.plan.folder import Folder, WouldLoseResults
 from harness.plan.model import FILE_NAME, Plan, SpacePlan, study_file
 from harness.render.document import write_csv
 from harness.reporting.result import Result, publish, show
-from harness.settings.config import RUN
 from harness.settings.models import RunSettings
 from harness.settings.sources import gather
-from harness.settings.values import format_command, validate
+from harness.settings.values import validate
 from harness.support.console import Console, log
-from harness.support.text import duration
+from harness.support.text import count, duration
 
 SAMPLE_KEYS = {"architectures", "skip", "truth", "seed", "budget"}
 JOINING_KEYS = {"proxies", "spaces", "versus", "vary"}
@@ -62,23 +61,16 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
 
 
 def report(folder: str | Path, /, **keys: Any) -> Result:
-    """Rebuild the reports of the study in `folder`. On an empty store, it is run again."""
+    """Rebuild the reports of the study in `folder`. It computes what the store has lost."""
     settings, file = validate(ReportSettings, gather(None, keys)), study_file(folder)
     plan = Plan.load(file)
     out, store_file = settings.out or file.parent, settings.store or plan.store(file.parent)
     target = Folder(out, "run")
     with closing(Store(store_file)) as store:
         if (missing := _missing(plan, store)) < len(list(plan.result_keys())):
-            try:
-                with target.claimed(Definition.of_plan(plan)):
-                    return _save(target, plan, store, {}, missing)
-            except WouldLoseResults as refusal:
-                again = format_command(RUN, {"out": out, "store": store_file}, file)
-                raise InputError(
-                    f"{store_file} lacks {missing:,} of this study's results, and {refusal}. "
-                    f"Name the right store with store=, or compute them with: {again}"
-                ) from None
-    log(f"{store_file} holds none of this study, so it is run again.")
+            with suppress(WouldLoseResults), target.claimed(Definition.of_plan(plan)):
+                return _save(target, plan, store, {}, missing)
+    log(f"{store_file} lacks {count(missing, 'result')} of this study, so it is run again.")
     return run(file, out=out, store=store_file)
 
 

@@ -47,6 +47,12 @@ def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, A
             f"{file} fixes every setting at its {preset} value, so preset= would change nothing. "
             "Give the study's keys without the file."
         )
+    is_reseeded = str(later.get("seed", "")) not in ("", str(settings.get("seed", 0)))
+    if settings.get("skip") and is_reseeded and "skip" not in later:
+        raise InputError(
+            f"{file} skips architectures that were used before, and another seed= would draw some "
+            "of them again. For more seeds of the proxies, use repeats=. To go ahead, add skip=0."
+        )
     # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
     return {key: value for key, value in settings.items() if key not in later} | later
 

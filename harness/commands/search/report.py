@@ -205,8 +205,8 @@ def _truth(result: SearchResult, context: Context) -> Iterator[Block]:
         ["sample", "n", "Spearman [95%]", "Kendall", "range of the truth"],
         rows,
         "A final generation is spread along the front, where score rises with size, so its "
-        "correlation says little about a random sample. Its members are relatives, which makes "
-        "its interval too narrow.",
+        "correlation says little about a random sample. Its members are relatives that were "
+        "chosen by their scores, so it has no interval.",
     )
 
 

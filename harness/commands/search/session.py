@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import BaseModel
 
+from harness.analyse.intervals import Estimate
 from harness.analyse.statistics import kendall, rank_correlation
 from harness.commands.search.nsga2 import NSGA2, random_search
 from harness.commands.search.objectives import (
@@ -232,6 +233,8 @@ class Search:
                     pd.Series(groups, dtype=float),
                     self.settings.seed,
                 )
+                if name == "final generation":  # relatives, chosen by their scores
+                    rho = Estimate(rho.value)
                 lines.append((name, len(rows), *rho, kendall(rows.score, rows.truth)))
         columns = ["sample", "n", "spearman", "spearman_low", "spearman_high", "kendall"]
         return pd.DataFrame(lines, columns=columns)
