@@ -2,6 +2,7 @@
 
 import random
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -133,8 +134,6 @@ def test_a_fingerprint_follows_the_values_and_not_how_they_were_saved(load):
 @pytest.mark.parametrize(
     ("arrays", "note"),
     [
-        ({"y": CLASS.astype(float)}, "3 different whole numbers. If they stand for classes"),
-        ({"y": np.arange(ROWS) % 30.0}, "30 different whole numbers"),
         ({"x_val": X}, "not used: x_val"),
         ({"x_test": X[:4], "y_test": np.array([0, 1, 2, 7])}, "25.0% of the test rows"),
         ({"x_test": X[:4], "y_test": np.zeros(4, int)}, "test rows have one class"),
@@ -146,8 +145,9 @@ def test_doubtful_data_is_read_with_a_warning(arrays, note, load, capsys):
     assert note in capsys.readouterr().err
 
 
-def test_prices_in_whole_units_raise_no_doubt(load):
-    assert not load(x=X, y=(1000 * QUANTITY).round()).notes
+@pytest.mark.parametrize("y", [(1000 * QUANTITY).round(), CLASS[:, None].astype(float)])
+def test_prices_in_whole_units_and_a_column_of_ratings_are_quantities(load, y):
+    assert load(x=X, y=y).regression
 
 
 @pytest.mark.parametrize(
@@ -166,6 +166,9 @@ def test_prices_in_whole_units_raise_no_doubt(load):
         ({"y": CLASS * 0}, "one class"),
         ({"y": np.arange(ROWS)}, "60 classes in 60 rows"),
         ({"y": np.eye(3, dtype=int)[CLASS]}, "argmax"),
+        ({"y": np.eye(3)[CLASS]}, "argmax"),
+        ({"y": CLASS.astype(float)}, "3 different whole numbers. For classes"),
+        ({"y": np.arange(ROWS) % 30.0}, "30 different whole numbers"),
         ({"y": np.ones(ROWS)}, "R² is undefined"),
         ({"x": (100 * X).astype(np.int16)}, "token ids.* float32 for measurements"),
         ({"x": np.full((ROWS, 4), 2**63, np.uint64)}, "token ids from 0 to 9,999,999"),
@@ -235,9 +238,11 @@ def test_float_images_are_resized_channel_by_channel(load):
     torch.testing.assert_close(inputs, torch.arange(5.0)[:, None, None].expand(ROWS, 5, 8, 8))
 
 
-@pytest.mark.slow
-def test_a_built_in_data_set_has_other_keys_only_at_another_size():
-    assert load_dataset("digits", 12) is load_dataset("digits")
+def test_a_built_in_data_set_has_other_keys_only_at_another_size(monkeypatch):
+    whole = load_dataset("digits")
+    assert load_dataset("digits", 12) is whole
+    few = replace(whole, train=whole.train[:50], test=whole.test[:10])
+    monkeypatch.setattr("harness.data.digits.load", lambda: few)
     small = load_dataset("digits", 8)
     assert (small.on(CPU).shape, small.fingerprint) == ((3, 8, 8), "digits-1-8x8")
 

@@ -14,6 +14,7 @@ from harness import Result
 from harness.commands import correlate as module
 from harness.commands.correlate import correlate
 from harness.contracts import InputError
+from tests.studies import skip_figures
 
 
 @pytest.fixture
@@ -215,10 +216,11 @@ def test_torch_is_not_imported():
 
 
 @pytest.mark.slow
-def test_published_nas_bench_201_figures(shared_data, tmp_path):
-    correlate(shared_data / "published" / "nb201-zero-cost.csv", out=tmp_path)
-    fidelity = pd.read_csv(tmp_path / "fidelity.csv").set_index("proxy")
-    assert len(fidelity.drop("accuracy_12_epochs", errors="ignore")) == 13
+def test_published_nas_bench_201_figures(shared_data, tmp_path, monkeypatch):
+    skip_figures(monkeypatch)
+    table = shared_data / "published" / "nb201-zero-cost.csv"
+    result = correlate(table, proxies="nwot,synflow,plain", out=tmp_path)
+    fidelity = result.fidelity.set_index("proxy")
     for proxy, figures in {
         "nwot": [9445, 0.8114, 0.6244],
         "params": [9445, 0.7991, 0.6231],

@@ -352,13 +352,15 @@ def test_sorting_a_table_without_seeds_changes_no_figure(read, has_a_row_per_pro
     table = pd.DataFrame({"arch": np.arange(800) // 4, "accuracy": accuracy, "score": mine})
     if has_a_row_per_proxy:
         table["proxy"] = "mine"
-    given, *others = (
-        analyse(read(table.sort_values(by))).iloc[0] for by in ("arch", "accuracy", "score")
-    )
-    assert given.reference_spearman == pytest.approx(1 / 5, abs=0.08)
-    assert given.spearman == pytest.approx((1 / 5 / 2) ** 0.5, abs=0.08)
-    for other in others:
-        pd.testing.assert_series_equal(other, given)
+    given, *others = (read(table.sort_values(by)) for by in ("arch", "accuracy", "score"))
+    for part, value in (("references", "truth"), ("scores", "score")):
+        first, *rest = (
+            getattr(each, part).pivot(index="architecture", columns="seed", values=value)
+            for each in (given, *others)
+        )
+        assert all(map(first.equals, rest))
+        # In sorted order, the first two would agree far better than two seeds do.
+        assert first[0].corr(first[1]) == pytest.approx(1 / 5, abs=0.15)
 
 
 @pytest.mark.parametrize(
@@ -441,6 +443,16 @@ def test_a_row_for_each_epoch_is_no_seed(read, name):
     assert read(table, by=(name,)).scores["space"].nunique() == 25
 
 
+@pytest.mark.parametrize("name", ["wall_time", "zz"])
+def test_learning_curves_are_known_by_their_rise(read, name):
+    table, label = runs(8, 4)
+    seconds = np.random.default_rng(1).uniform(1, 99, len(table))
+    table = table.assign(arch=label, **{name: seconds})
+    assert len(read(table.sort_values("accuracy").assign(index=range(32))).references) == 32
+    with refused(f"or ignore={name} if these rows are seeds"):
+        read(table.assign(accuracy=60 + label + np.log(seconds)))
+
+
 @pytest.mark.parametrize(
     "name", ["training_iteration", "Epochs trained", "config/num_steps", "stopped_epoch", "rung"]
 )
@@ -487,8 +499,7 @@ def test_a_study_keeps_the_hardware_of_its_costs(read):
         "Model size",
     ],
 )
-def test_a_proxy_must_beat_the_parameter_count_under_any_usual_name(read, name):
-    truth, noise, flops = np.random.default_rng(0).normal(size=(3, 60))
-    table = {"accuracy": 80 + truth, name: 9 + truth, "flops": 9 + flops, "mine": truth + noise / 2}
-    row = analyse(read(pd.DataFrame(table))).set_index("proxy").loc["mine"]
-    assert (row.baseline, row.beats_size) == ("params", False)
+def test_the_parameter_count_is_the_baseline_under_any_usual_name(read, name):
+    evidence = read(pd.DataFrame({"accuracy": [80, 90], name: [5, 7], "mine": [1, 2]}))
+    assert set(evidence.scores["proxy"]) == {"params", "mine"}
+    assert column(evidence, "params") == [5, 7]

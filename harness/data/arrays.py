@@ -3,7 +3,7 @@
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,8 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     """Check the arrays, work out what they are, and shuffle and split them."""
     _check(arrays)
     x, y = (np.concatenate([arrays[n] for n in arrays if n[0] == letter]) for letter in "xy")
+    if y.dtype.kind == "f":
+        _check_no_classes(y)
     inputs, given = _read_inputs(x), len(arrays["x"])
     rows = Examples(inputs.values, y)
     train, test = rows[:given].shuffled(), rows[given:].shuffled()
@@ -248,7 +250,7 @@ class Targets:
 
     train: NDArray[Any]
     test: NDArray[Any]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
     scale: Scale | None = None
 
@@ -298,17 +300,19 @@ def _quantities(train: NDArray[np.float64], test: NDArray[np.float64], seen: int
             raise InputError(f"{which} has one value in all the {part} rows, so R² is undefined")
     scale = Scale.of(train[:seen], axis=1)
     scaled = [((rows - scale.mean) / scale.std).astype(np.float32) for rows in (train, test)]
-    notes = tuple(_doubts(np.concatenate([train, test])))
-    return Targets(scaled[0], scaled[1], notes, scale=scale)
+    return Targets(scaled[0], scaled[1], scale=scale)
 
 
-def _doubts(targets: NDArray[np.float64]) -> Iterator[str]:
-    values = np.unique(targets)
-    is_whole = (values == values.round()).all()
+def _check_no_classes(y: NDArray[np.floating[Any]]) -> None:
+    """pandas and torch often keep classes as floats, which would be learnt as quantities."""
+    values = np.unique(y)
+    if (values != values.round()).any():
+        return
     counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    if is_whole and (len(values) <= FEW_VALUES or counts_up):
-        cure = "y.astype(int)" if targets.shape[1] == 1 else "y.argmax(1)"
-        yield (
-            f"Warning: y holds floats, which means regression, but they are {len(values):,} "
-            f"different whole numbers. If they stand for classes, use {cure}."
+    if y.ndim == 1 and len(values) > 1 and (len(values) <= FEW_VALUES or counts_up):
+        raise InputError(
+            f"y holds floats, but they are {len(values):,} different whole numbers. For classes, "
+            "use y.astype(int). For regression, give y the shape N x 1."
         )
+    if y.ndim == 2 and values.tolist() == [0, 1] and (y.sum(axis=1) == 1).all():
+        raise InputError("y is one-hot, and classification takes one label: use y.argmax(1)")

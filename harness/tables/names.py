@@ -50,7 +50,7 @@ _ROLE_KEYS: dict[Role, str] = {
 }
 _LENGTH = (
     r"(epoch|step|iter|iteration|round|update|rung|budget|resource|fidelity)s?"
-    r"( (trained|completed|done|run|count|used|total|level|num|number|idx|index))?"
+    r"( (\w+ed|done|run|count|total|level|num|number|idx|index))?"
     r"|(samples|examples|images|tokens|batches) (seen|trained)"
 )
 _NO_LENGTH = (

@@ -5,10 +5,11 @@ import random
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from itertools import combinations
 from statistics import fmean
 from typing import TypeVar
 
-from harness.tables.cells import BLANKS, quote
+from harness.tables.cells import BLANKS, quote, readings
 from harness.tables.names import GROUPS, SEED, bare_key, has_word, role_of
 from harness.tables.sheet import Sheet
 
@@ -16,6 +17,10 @@ MAX_LEVELS = 10
 """A numeric column with no more values than this, each used twice on average, may be a setting."""
 SAME_BUDGET = 0.9
 """A training that has this share of the longest one's length is as good as complete."""
+RISING = 0.85
+"""In a learning curve, the later of two rows is the better at least this often."""
+MIN_PAIRS = 30
+CURVE_POINTS = 10
 _LABELS_OF_RUNS = "name|id|path|file|filename|dir|logdir|url|log|checkpoint|ckpt"
 
 Key = TypeVar("Key", bound=Hashable)
@@ -32,7 +37,10 @@ def group_columns(sheet: Sheet) -> list[int]:
 
 
 def check_repeats_are_seeds(
-    sheet: Sheet, networks: Sequence[Hashable], measured: Collection[int | None]
+    sheet: Sheet,
+    networks: Sequence[Hashable],
+    truth: Sequence[float],
+    measured: Collection[int | None],
 ) -> None:
     """Refuse repeated rows that differ in a condition, since their mean would measure nothing.
 
@@ -43,6 +51,7 @@ def check_repeats_are_seeds(
         for column in range(len(sheet.header)):
             if column not in measured:
                 _check_column(sheet, column, networks, trainings)
+                _check_no_curves(sheet, column, trainings, truth)
 
 
 def check_one_budget(
@@ -168,6 +177,32 @@ def _check_column(
         check_constant(sheet, column, trainings, fix, blanks_included)
         if levels < filled_count:  # Text that rows share is a category, whatever their seeds.
             check_constant(sheet, column, networks, fix, filled)
+
+
+def _check_no_curves(
+    sheet: Sheet, column: int, trainings: Sequence[Hashable], truth: Sequence[float]
+) -> None:
+    """Seeds come in no order, while a learning curve rises with whatever counts its progress."""
+    name, cells = sheet.header[column], sheet.text(column)
+    # Row numbers follow the truth in any sorted table.
+    is_numbering = len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
+    if is_numbering or role_of(name) == "result" or has_word(name, "rank(ing)?"):
+        return
+    curves: dict[Hashable, list[tuple[float, float]]] = {}
+    for training, cell, value in zip(trainings, cells, truth, strict=True):
+        if (place := readings(cell)) and not math.isnan(value):
+            curves.setdefault(training, []).append((min(place.values()), value))
+    rises = [
+        later[1] > earlier[1]
+        for curve in curves.values()
+        for earlier, later in combinations(sorted(curve)[:: 1 + len(curve) // CURVE_POINTS], 2)
+        if earlier[0] != later[0]
+    ]
+    if len(rises) >= MIN_PAIRS and fmean(rises) >= RISING:
+        raise sheet.error(
+            f"each network's ground truth rises with {sheet.names([column])}, as in a learning "
+            f"curve, so its rows cannot be pooled: {_how_to_settle(sheet, column)}"
+        )
 
 
 def _how_to_settle(sheet: Sheet, column: int) -> str:

@@ -206,7 +206,7 @@ def _check_rows(
         measured.update(scores)
     parts = list(zip(rows["space"], proxies, strict=True))
     networks = list(zip(parts, rows["architecture"], strict=True))
-    repeats.check_repeats_are_seeds(sheet, networks, measured)
+    repeats.check_repeats_are_seeds(sheet, networks, truth, measured)
     if choices.architecture is None:
         measures = Measures(sheet, parts, (columns.truth, truth), scores)
         taken = {*measured, *columns.groups, *map(sheet.find, (*SEED, "lineage"))}

@@ -166,8 +166,8 @@ def _trainings(
         labels = [label.lower() or None for label in sheet.text(group)]
         repeats.check_constant(sheet, group, one_part, "keep the rows of one", labels)
     results = {column, named, *state_columns(sheet)}
-    repeats.check_repeats_are_seeds(sheet, architectures, results)
     metric = read_metric(sheet, column, with_failures=is_growing)
+    repeats.check_repeats_are_seeds(sheet, architectures, metric.values, results)
     repeats.check_one_budget(sheet, one_part, architectures, metric.values, results)
     runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), metric.values)
     return Trainings(sheet, column, architectures, metric, runs)
