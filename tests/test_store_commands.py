@@ -148,6 +148,12 @@ def test_the_other_commands_can_be_exported_too(name, widths, store, pool):
     assert not pool.ran
 
 
+def test_a_store_in_memory_leaves_no_file(widths):
+    study = harness.run(proxies="params", architectures=2, store=":memory:", out="s", **widths)
+    assert set(study.scores.status) == {"ok"}
+    assert {path.name for path in Path().iterdir()} == {"s", "truth.csv"}
+
+
 def test_an_export_says_what_it_lacks(study, store):
     query("runs/store.sqlite", "DELETE FROM results WHERE proxy LIKE '%Noisy'")
     query("runs/store.sqlite", "UPDATE results SET crashed = 1 WHERE proxy = 'flops'")

@@ -152,6 +152,8 @@ class Store:
         self.database.close()
 
     def _is_writable(self) -> bool:
+        if not self.path.exists():  # as with store=:memory:
+            return True
         return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
 
     def _format(self) -> int | None:
