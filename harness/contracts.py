@@ -302,7 +302,8 @@ class Data:
         if self.regression:
             fits = outputs.numel() == labels.numel()
         else:
-            fits = outputs.shape[min(labels.dim(), 1) :].numel() >= self.classes
+            rows, columns = outputs.shape[:-1], outputs.shape[-1:].numel()
+            fits = rows == labels.shape[:1] and columns >= self.classes
         if not fits:
             each = "regression target" if self.regression else "class"
             raise Unsupported(

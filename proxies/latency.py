@@ -22,6 +22,8 @@ class Latency(Proxy):
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         import torch
 
+        from proxies.shared.anatomy.modes import eager
+
         network = build().eval()
         images = data.train.images(torch.arange(self.batch, device=data.device) % len(data.train))
         # CPU time leaves out the waits that other programs cause, and a worker has one thread.
@@ -29,7 +31,7 @@ class Latency(Proxy):
         use_cpu_time = data.device.type == "cpu" and sys.platform != "win32"
         clock = time.thread_time if use_cpu_time else time.perf_counter
         seconds = []
-        with torch.inference_mode():
+        with torch.inference_mode(), eager():
             for _ in range(WARM_UP_PASSES + self.passes):
                 start = clock()
                 network(images)

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Range, Score
-from proxies.shared.recipe import MAX_EPOCHS, ShortTraining
+from proxies.shared.training_proxy import MAX_EPOCHS, ShortTraining
 
 
 class LowFidelity(ShortTraining):

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, create_model, field_validator
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data, Range
-from proxies.shared.recipe import MAX_EPOCHS, Optimizer, ShortTraining
+from proxies.shared.recipe import Optimizer
+from proxies.shared.training_proxy import MAX_EPOCHS, ShortTraining
 
 
 class Reduced(ShortTraining):

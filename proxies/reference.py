@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from harness.contracts import Builder, Data, Score
-from proxies.shared.recipe import MAX_EPOCHS, TrainingProxy
+from proxies.shared.training_proxy import MAX_EPOCHS, TrainingProxy
 
 
 class Reference(TrainingProxy):

@@ -17,7 +17,7 @@ TRAIN_SHARE = 0.8
 class RWE(Proxy):
     """Accuracy of linear classifiers on the features of a frozen, random network."""
 
-    revision = 1
+    revision = 2
     paper = {"images": None}
     tunable = {
         "batchnorm": ("untouched", "calibrated"),
@@ -69,13 +69,13 @@ class RWE(Proxy):
         import torch
 
         from proxies.shared import random_features
-        from proxies.shared.initialisation import initialise
+        from proxies.shared.initialisation import initialised
 
         train, valid = data.train, data.valid
         if self.images is not None:
             count = round(TRAIN_SHARE * self.images)
             train, valid = train.first(count), valid.first(self.images - count)
-        network = initialise(build(), self.init, self.gain, train.images(slice(2)))
+        network = initialised(build(), train.images(slice(2)), self.init, self.gain)
         images = len(train) + len(valid)
         calibrate = self.batchnorm == "calibrated"
         seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +9,9 @@ from torch import nn
 
 from harness.contracts import Blueprint
 from proxies import fast
-from proxies.fast.hvp import short_second_derivatives
+from proxies.fast.hvp import batch_norm_hvp
 from proxies.fast.inference import traced
-from proxies.fast.network import Accelerated
+from proxies.fast.network import Accelerated, using_forwards
 from spaces.nasnet import NASNet
 
 
@@ -30,9 +31,9 @@ def assert_near(ours, plain, tolerance=1e-4):
     assert (ours - plain).double().norm() <= tolerance * plain.double().norm() + 1e-5
 
 
-def assert_trains_alike(network, images, tolerance=1e-4):
+def assert_trains_alike(network, images, tolerance=1e-4, is_fixed=True):
     results = []
-    for model in (Accelerated(copy.deepcopy(network)), network):
+    for model in (Accelerated(copy.deepcopy(network), is_fixed), network):
         torch.manual_seed(1)
         x = images.clone().requires_grad_()
         outputs = model(x)
@@ -67,7 +68,7 @@ LAYERS = {
 @pytest.mark.parametrize("training", [True, False])
 def test_layers_match_torch(name, batch, training):
     network = nn.Sequential(*LAYERS[name]()).train(training)
-    assert_trains_alike(network, torch.randn(batch, 3, 7, 6) + 0.5)
+    assert_trains_alike(network, torch.randn(batch, 3, 7, 6) + 0.5, is_fixed=batch != 21)
 
 
 def test_random_depthwise_windows_match_torch():
@@ -170,7 +171,7 @@ def test_short_second_derivatives_match_torch(affine):
     ours = copy.deepcopy(plain)
     images = torch.randn(5, 3, 6, 7).double().contiguous(memory_format=torch.channels_last)
     products = []
-    with short_second_derivatives(ours, images, is_plain=False):
+    with using_forwards({ours[1]: partial(batch_norm_hvp, ours[1])}):
         for network in (ours, plain):
             weights = network[0].weight, network[3].weight
             slopes = torch.autograd.grad(network(images).square().sum(), weights, create_graph=True)
@@ -188,12 +189,12 @@ def test_features_do_not_depend_on_the_batch():
 
 def test_the_network_is_shared_and_stays_plain():
     network = nn.Sequential(nn.Conv2d(3, 3, 3, groups=3), nn.BatchNorm2d(3), nn.Dropout(0.7))
-    model, images = fast.trainable(network), torch.randn(16, 3, 5, 5)
+    model, images = Accelerated(network), torch.randn(16, 3, 5, 5)
     model(images).square().sum().backward()
     assert network[0].weight.grad is not None
     assert network[1].num_batches_tracked == 1
-    expected = model.eval()(images)
-    assert_near(torch.export.export(network, (images,)).module()(images), expected)
+    assert not any("forward" in vars(layer) for layer in network.modules())
+    assert_near(model.eval()(images), network(images))
 
 
 def test_hooks_still_run():
@@ -214,3 +215,31 @@ def test_nan_reaches_the_output():
 def test_wrong_channels_are_refused():
     with pytest.raises(RuntimeError, match="4 input channels"):
         Accelerated(nn.Conv2d(4, 4, 1))(torch.randn(16, 3, 2, 2))
+
+
+def separable(groups):
+    body = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=groups)
+    return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout())
+
+
+def test_an_ordinary_network_of_a_users_passes_the_check_and_is_left_as_it_was():
+    depthwise, dense, images = separable(8), separable(1), torch.randn(4, 3, 9, 9)
+    generator = torch.get_rng_state()
+    assert fast.trainable(depthwise) is depthwise, "it was taken on trust"
+    assert isinstance(fast.trainable(depthwise, images), Accelerated)
+    fast.try_channels_last(dense, images)
+    assert dense[3].weight.is_contiguous(memory_format=torch.channels_last)
+    assert depthwise[1].num_batches_tracked == dense[1].num_batches_tracked == 0
+    assert torch.equal(torch.get_rng_state(), generator)
+
+
+def test_a_branch_that_starts_at_zero_is_checked_too():
+    def hidden_write(m, x):
+        y = m.conv(x)
+        y.flatten(0, 1)[:, 0] = 0
+        return x + m.gain * m.relu(y)
+
+    network = nn.Sequential(nn.Conv2d(3, 3, 1, groups=3), Written(hidden_write))
+    nn.init.zeros_(network[1].gain)
+    with torch.no_grad():
+        assert fast.trainable(network, torch.randn(16, 3, 5, 5)) is network

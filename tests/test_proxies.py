@@ -12,6 +12,7 @@ from torch import nn
 
 from harness import Proxy
 from harness.data import digits
+from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.torch_faults import lay_out
 from proxies import latency
@@ -20,7 +21,7 @@ from proxies.reduced import SGD, Adam
 from proxies.rwe import RWE
 from proxies.shared import random_features
 from proxies.shared.anatomy import count_macs
-from proxies.shared.initialisation import initialise
+from proxies.shared.initialisation import initialised
 from proxies.shared.training import augment, learning_rate
 
 pytestmark = pytest.mark.usefixtures("no_gc")
@@ -208,7 +209,9 @@ def test_the_smooth_scores_equal_scikit_learns_fits():
 def test_a_gain_scales_the_weights_and_the_default_leaves_stored_keys_alone():
     layer = nn.Conv2d(2, 2, 1)
     before = layer.weight.clone()
-    torch.testing.assert_close(initialise(layer, "network", 1.5).weight, 1.5 * before)
+    torch.testing.assert_close(
+        initialised(layer, torch.ones(2, 2, 1, 1), "network", 1.5).weight, 1.5 * before
+    )
     assert "gain" not in RWE().identity()
     assert RWE(gain=1.5).identity()["gain"] == 1.5
 
@@ -234,3 +237,15 @@ def test_latency_counts_work_and_not_waiting(platform, counts_waiting, tiny_data
     milliseconds = -latency.Latency(passes=3).evaluate(Interrupted, tiny_data, 0).value
     assert milliseconds >= 2
     assert (milliseconds > 15) == counts_waiting
+
+
+def test_rwe_takes_fewer_images_at_once_if_the_network_enlarges_them(tiny_data, monkeypatch):
+    monkeypatch.setattr(random_features, "MAP_VALUES", 16 * 3 * 48 * 48)
+    sizes, enlarge = [], nn.Upsample(48)
+    enlarge.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[0]))
+    network = nn.Sequential(enlarge, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 4))
+    with using_kernels(False):
+        RWE(head="fit").evaluate(lambda: network, tiny_data, 0)
+    assert max(sizes) == 16
+    on_gpu = random_features.chunk_size(torch.Size([3, 12, 12]), torch.device("cuda"), 3 * 48 * 48)
+    assert on_gpu == 16

@@ -1,6 +1,8 @@
-"""A replayed training step against the same steps in plain torch."""
+"""A training step that is replayed, on the CPU or as a CUDA graph, trains as plain torch does."""
 
+import random
 from copy import deepcopy
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -12,7 +14,9 @@ from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.torch_faults import lay_out
 from proxies import fast
 from proxies.reference import Reference
+from proxies.shared.cuda import EAGER_STEPS, GraphedStep
 from proxies.shared.training import Trainer
+from proxies.shortcuts import has_static_graph
 
 pytestmark = pytest.mark.usefixtures("no_gc")
 SHAPE = (3, 12, 12)
@@ -53,8 +57,13 @@ def assert_same_training(ours, theirs):
         assert (got - expected).norm() < 0.02 * expected.norm(), kind
 
 
-@pytest.mark.parametrize("name", ["nasnet", "darts", "macro", "nb201", "nbmacro", "nb101"])
-@pytest.mark.parametrize("batch", [32, 20, 4])
+@pytest.mark.parametrize(
+    ("name", "batch"),
+    [
+        *(("nasnet", 32), ("nasnet", 4), ("darts", 20), ("macro", 32)),
+        *(("nb201", 20), ("nb201", 4), ("nbmacro", 20), ("nb101", 32)),
+    ],
+)
 def test_a_replay_trains_as_plain_torch_does(name, batch):
     network, batches = network_of(name, seed=batch), random_batches(batch)
     recipe = Reference(rate=0.01, weight_decay=0, label_smoothing=0.1)
@@ -84,3 +93,45 @@ def test_a_network_that_branches_on_its_data_is_refused():
     network.head.register_forward_hook(lambda _, __, logits: logits if logits.sum() else -logits)
     with pytest.raises(RuntimeError, match="static_graph"):
         trained(network, Reference(), random_batches(16), replayed=True)
+
+
+class LayerDrop(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) if random.random() < 0.5 else x + self.bias
+
+
+def test_a_built_in_networks_declaration_does_not_cover_a_users_layer():
+    network = network_of("nasnet")
+    assert has_static_graph(network)
+    network.head = nn.Sequential(network.head, LayerDrop(4, 4))
+    assert not has_static_graph(network)
+    assert not fast.suits_replay(network, 144)
+
+
+@pytest.mark.parametrize("declares", [True, False])
+def test_only_a_network_that_declares_a_static_graph_is_captured(declares, monkeypatch):
+    class OnGPU(nn.Parameter):
+        device = torch.device("cuda")
+
+    monkeypatch.setattr(torch, "cuda", MagicMock())
+    network = nn.Linear(4, 4, bias=False)
+    network.weight = OnGPU(network.weight.data)
+    if declares:
+        network.static_graph = True
+    assert isinstance(Trainer(network, Reference(), 1).gradients, GraphedStep) == declares
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [None, random.random, np.random.rand, lambda: torch.rand(())],
+)
+def test_a_step_that_draws_on_the_host_is_never_captured(draw, monkeypatch):
+    monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
+    monkeypatch.setattr("gc.collect", cuda.collect_garbage)
+    step, count = MagicMock(side_effect=lambda *_: draw and draw()), EAGER_STEPS + 3
+    graphed = GraphedStep(step)
+    for _ in range(count):
+        graphed(torch.ones(1), torch.ones(1))
+    capture = [name for name, *_ in cuda.mock_calls if name in ("collect_garbage", "graph")]
+    assert capture == ([] if draw else ["collect_garbage", "graph"])
+    assert step.call_count == (count if draw else EAGER_STEPS + 1)

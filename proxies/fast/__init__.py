@@ -1,4 +1,4 @@
-"""Faster versions of any network, for feature extraction and for training.
+"""Faster versions of a network, for feature extraction and for training.
 
 While `harness.contracts.cpu_kernels` is False, they all compute with plain torch.
 """
@@ -13,6 +13,7 @@ from proxies.fast.network import (
     accelerated_if_narrow,
     quicken_pooling,
     trainable,
+    try_channels_last,
 )
 from proxies.fast.replay import ReplayedStep, suits_replay
 from proxies.fast.vectors import LANES
@@ -26,6 +27,7 @@ __all__ = [
     "quicken_pooling",
     "suits_replay",
     "trainable",
+    "try_channels_last",
     "warm_up",
 ]
 
@@ -42,5 +44,6 @@ def warm_up(device: torch.device) -> None:
             nn.AvgPool2d(1),
             nn.MaxPool2d(2),
         )
+    images = torch.ones(LANES, 2, 4, 4, device=device)
     with torch.enable_grad():
-        trainable(network.to(device))(torch.ones(LANES, 2, 4, 4, device=device)).sum().backward()
+        accelerated(network.to(device), images)(images).sum().backward()

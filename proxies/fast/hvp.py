@@ -24,6 +24,7 @@ from proxies.fast.network import (
     using_forwards,
 )
 from proxies.fast.steps import Convolution, Step, step_for
+from proxies.shortcuts import is_built_in
 
 
 def batch_norm_hvp(layer: nn.BatchNorm2d, x: Tensor) -> Tensor:
@@ -167,12 +168,12 @@ def _same(a: Tensor, b: Tensor) -> bool:
 def short_second_derivatives(
     network: nn.Module, images: Tensor, is_plain: bool
 ) -> Iterator[AbstractContextManager[object]]:
-    """Change the network for a `with` block, and give the mode for its forward pass.
+    """Change a built-in network for a `with` block, and give the mode for its forward pass.
 
     Its BatchNorms' own weights will get no gradient. If it is plain, and so changes no map in
     place, its convolutions change too, and the second pass has to be along the weights.
     """
-    applies = cpu_kernels.get() and images.is_cpu
+    applies = cpu_kernels.get() and images.is_cpu and (is_plain or is_built_in(network))
     on_kernels = applies and is_plain and suits_batch(images) and suits_kernels(network)
     forwards = dict(_forwards(network, is_plain, on_kernels)) if applies else {}
     with using_forwards(forwards):

@@ -14,9 +14,82 @@ from torch import Tensor, fx, nn
 
 from harness.contracts import cpu_kernels
 from proxies.fast.kernels import Array
-from proxies.fast.network import WIDEST_FILTER, KeepLayout, suits_kernels, trainable, widest_filter
-from proxies.fast.steps import BatchNorm, Convolution, Step, empty, is_standard, step_for
+from proxies.fast.network import (
+    WIDEST_FILTER,
+    KeepLayout,
+    suits_kernels,
+    trainable,
+    try_channels_last,
+    widest_filter,
+)
+from proxies.fast.steps import (
+    BatchNorm,
+    Convolution,
+    Step,
+    empty,
+    has_stated_sizes,
+    is_standard,
+    step_for,
+)
 from proxies.fast.vectors import LANES
+from proxies.shortcuts import host_generators, undoing_draws
+
+Forward = Callable[[Tensor], Tensor]
+
+PROGRAM_PIXELS, MODULE_PIXELS = 16 * 32 * 32, 64 * 32 * 32
+"""At once. Fewer would spend the time in Python, and more would push maps out of the cache."""
+TOLERANCE, SPREAD_TOLERANCE = 1e-4, 1e-2
+"""As shares of the outputs, and of their differences between inputs."""
+
+
+@torch.no_grad()
+def frozen(network: nn.Module, example: Tensor, is_built_in: bool = False) -> Forward:
+    """The outputs of a network in eval mode, for batches of images like `example`."""
+    are_cpu_images = example.is_cpu and example.dim() == 4
+    if are_cpu_images and (program := traced(network, example, is_built_in)):
+        return program
+    try_channels_last(network, example)
+    model = trainable(network, example)
+    if not are_cpu_images:
+        return torch.no_grad()(model)
+    piece = LANES * max(1, MODULE_PIXELS // (LANES * example.shape[2] * example.shape[3]))
+    return partial(_in_pieces, model, piece, LANES)
+
+
+@torch.no_grad()
+def traced(network: nn.Module, example: Tensor, is_built_in: bool = False) -> Forward | None:
+    """The network as a program, if that is faster, can be traced, and gives the same outputs."""
+    if not cpu_kernels.get():
+        return None
+    if not suits_kernels(network) and widest_filter(network) > WIDEST_FILTER:
+        return None
+    fitting = max(LANES, PROGRAM_PIXELS // (example.shape[2] * example.shape[3]))
+    piece = 2 ** math.floor(math.log2(fitting))  # a power of two divides most batches
+    if not all(map(has_stated_sizes, network.modules())):
+        return None
+    generators = host_generators()
+    with undoing_draws(example.device):
+        expected = network(example.clone()).double()
+        if host_generators() != generators:
+            return None
+    try:
+        forward = partial(_in_pieces, Program(network, (piece, *example.shape[1:])), piece, piece)
+        error = forward(example) - expected
+    except Exception:  # tracing runs a plug-in's code on stand-ins, and it can raise anything
+        return None
+    allowed = TOLERANCE * expected.norm()
+    if not is_built_in:  # the inputs' part of the outputs can be tiny, and RWE magnifies it
+        allowed = min(allowed, SPREAD_TOLERANCE * (expected - expected.mean(0)).norm())
+    return forward if error.norm() <= allowed else None
+
+
+@torch.no_grad()
+def _in_pieces(model: Forward, piece: int, multiple: int, images: Tensor) -> Tensor:
+    count = len(images)
+    # Whole vectors only, so that an image's outputs do not depend on the batch it came in.
+    if remainder := count % multiple:
+        images = torch.cat([images, images.new_zeros(multiple - remainder, *images.shape[1:])])
+    return torch.cat([model(part).contiguous() for part in images.split(piece)])[:count]
 
 
 def simplify(graph: fx.Graph, network: nn.Module) -> dict[fx.Node, Step]:
@@ -169,46 +242,3 @@ def _array(x: Tensor) -> Array:
 
 def _tensor(array: Array) -> Tensor:
     return torch.from_numpy(array.transpose(3, 0, 1, 2))
-
-
-Forward = Callable[[Tensor], Tensor]
-
-PROGRAM_PIXELS, MODULE_PIXELS = 16 * 32 * 32, 64 * 32 * 32
-"""At once. Fewer would spend the time in Python, and more would push maps out of the cache."""
-TOLERANCE = 1e-4
-
-
-@torch.no_grad()
-def frozen(network: nn.Module, example: Tensor) -> Forward:
-    """The outputs of a network in eval mode, for batches of images like `example`."""
-    if not example.is_cpu or example.dim() != 4:
-        return torch.no_grad()(trainable(network))
-    piece = LANES * max(1, MODULE_PIXELS // (LANES * example.shape[2] * example.shape[3]))
-    return traced(network, example) or partial(_in_pieces, trainable(network), piece, LANES)
-
-
-@torch.no_grad()
-def traced(network: nn.Module, example: Tensor) -> Forward | None:
-    """The network as a program, if that is faster, can be traced, and gives the same outputs."""
-    if not cpu_kernels.get():
-        return None
-    if not suits_kernels(network) and widest_filter(network) > WIDEST_FILTER:
-        return None
-    fitting = max(LANES, PROGRAM_PIXELS // (example.shape[2] * example.shape[3]))
-    piece = 2 ** math.floor(math.log2(fitting))  # a power of two divides most batches
-    expected = network(example.clone()).double()
-    try:
-        forward = partial(_in_pieces, Program(network, (piece, *example.shape[1:])), piece, piece)
-        error = forward(example) - expected
-    except Exception:  # tracing runs a plug-in's code on stand-ins, and it can raise anything
-        return None
-    return forward if error.norm() <= TOLERANCE * expected.norm() else None
-
-
-@torch.no_grad()
-def _in_pieces(model: Forward, piece: int, multiple: int, images: Tensor) -> Tensor:
-    count = len(images)
-    # Whole vectors only, so that an image's outputs do not depend on the batch it came in.
-    if remainder := count % multiple:
-        images = torch.cat([images, images.new_zeros(multiple - remainder, *images.shape[1:])])
-    return torch.cat([model(part).contiguous() for part in images.split(piece)])[:count]

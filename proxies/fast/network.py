@@ -17,8 +17,17 @@ from torch.overrides import TorchFunctionMode, wrap_torch_function
 
 from harness.contracts import cpu_kernels
 from proxies.fast.kernels import Array
-from proxies.fast.steps import Convolution, Step, is_standard, step_for, step_for_forward
+from proxies.fast.steps import (
+    Convolution,
+    Step,
+    has_stated_sizes,
+    is_standard,
+    step_for,
+    step_for_class,
+    step_for_forward,
+)
 from proxies.fast.vectors import LANES
+from proxies.shortcuts import is_built_in, keeps_results
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -75,9 +84,8 @@ class _Differentiable(torch.autograd.Function):
 class Chain:
     """Layers that the kernels cover, run one after another."""
 
-    def __init__(self) -> None:
-        self.layers: list[nn.Module] = []
-        self.steps: list[Step] = []
+    def __init__(self, steps: Sequence[Step] = (), layers: Sequence[nn.Module] = ()) -> None:
+        self.steps, self.layers = list(steps), list(layers)
 
     def add(self, step: Step, layers: Sequence[nn.Module]) -> None:
         """Append the step that stands for `layers`."""
@@ -172,7 +180,7 @@ def _flattened(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
-def _faster_forwards(module: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
+def _chained_forwards(module: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
     """Modules at or under this one, each with a faster `forward`."""
     rest = list(module.children())
     if type(module).forward is nn.Sequential.forward and "forward" not in vars(module):
@@ -186,11 +194,22 @@ def _faster_forwards(module: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
         yield module, partial(_run_in_order, parts)
         rest = [part for part in parts if isinstance(part, nn.Module)]
     elif step := step_for_forward(module):
-        alone = Chain()
-        alone.add(step, [module])
-        yield module, alone
+        yield module, Chain([step], [module])
     for child in rest:
-        yield from _faster_forwards(child)
+        yield from _chained_forwards(child)
+
+
+def _layer_forwards(network: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
+    """Each layer that the kernels cover, alone. Its network may change it between two calls."""
+    for layer in network.modules():
+        if step_for_forward(layer):
+            yield layer, partial(_as_it_is_now, layer)
+
+
+def _as_it_is_now(layer: nn.Module, x: Tensor) -> Any:
+    if has_stated_sizes(layer) and (step := step_for_class(layer)):
+        return Chain([step], [layer])(x)
+    return type(layer).forward(layer, x)
 
 
 def suits_kernels(network: nn.Module) -> bool:
@@ -225,10 +244,11 @@ def using_forwards(forwards: Mapping[nn.Module, Layer]) -> Iterator[None]:
 class Accelerated(nn.Module):
     """The network on the compiled kernels. Between calls, the network is untouched."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, is_fixed: bool = True) -> None:
+        """`is_fixed` says that no call changes a layer, so that layers can be chained at once."""
         super().__init__()
         self.network, self.training = network, network.training
-        self.forwards = dict(_faster_forwards(network))
+        self.forwards = dict((_chained_forwards if is_fixed else _layer_forwards)(network))
 
     def forward(self, images: Tensor) -> Any:
         if torch.is_autocast_enabled("cpu"):
@@ -238,7 +258,7 @@ class Accelerated(nn.Module):
 
 
 def accelerated(network: nn.Module, example: Tensor) -> nn.Module:
-    """The network on the compiled kernels if they suit it and such a batch, or else untouched."""
+    """A built-in network on the kernels if they suit it and such a batch, or else untouched."""
     return Accelerated(network) if suits_batch(example) and suits_kernels(network) else network
 
 
@@ -253,10 +273,28 @@ def widest_filter(network: nn.Module) -> int:
     return max((layer.weight.shape[1:].numel() for layer in layers), default=0)
 
 
-def trainable(network: nn.Module) -> nn.Module:
-    """A module that shares the network's parameters and buffers, and computes the same."""
-    if suits_kernels(network):
+def trainable(network: nn.Module, example: Tensor | None = None) -> nn.Module:
+    """A module that shares the network's parameters and buffers, and computes the same.
+
+    A user's network gets the kernels only if they give its results on the `example`.
+    """
+    if not suits_kernels(network):
+        return network
+    if is_built_in(network):
         return Accelerated(network)
+    by_layer = partial(Accelerated, is_fixed=False)
+    is_checked = example is not None and keeps_results(network, by_layer, example)
+    return by_layer(network) if is_checked else network
+
+
+def try_channels_last(network: nn.Module, example: Tensor) -> None:
+    """Move a user's convolutions to that memory layout, if it is faster and changes no result."""
+    may_gain = cpu_kernels.get() and widest_filter(network) and not suits_kernels(network)
+    if may_gain and not is_built_in(network) and keeps_results(network, _channels_last, example):
+        _channels_last(network)
+
+
+def _channels_last(network: nn.Module) -> nn.Module:
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=torch.channels_last)

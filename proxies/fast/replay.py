@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from harness.contracts import cpu_kernels
 from proxies.fast.network import suits_kernels, widest_filter
 from proxies.fast.steps import Call, recording
+from proxies.shortcuts import has_static_graph, is_built_in
 
 MAX_PIXELS, MAX_PARAMETERS = 128 * 12 * 12, 500_000
 """In a batch, and in the network. A replay keeps every map, so past these memory costs too much."""
@@ -27,10 +28,11 @@ WRITING_TO_OUT: dict[Any, Any] = {aten.add.Tensor: torch.add, aten.cat.default: 
 
 
 def suits_replay(network: nn.Module, pixels: int) -> bool:
-    """Whether it is small, on the CPU, and declares that each step runs the same operations."""
+    """Whether it is small, on the CPU, and a built-in one whose steps run the same operations."""
     parameters = list(network.parameters())
     return (
-        getattr(network, "static_graph", False)
+        is_built_in(network)
+        and has_static_graph(network)
         and cpu_kernels.get()
         and pixels <= MAX_PIXELS
         and sum(each.numel() for each in parameters) <= MAX_PARAMETERS

@@ -169,7 +169,7 @@ class Convolution:
             else:
                 arguments = x, self.floor, weight, dy, *links.by_input, dx, dweight
                 run(kernels.depthwise_gradients, *arguments)
-            if self.layer.bias is None:
+            if len(self.parameters) == 1:
                 return dx, dweight
             dbias = np.empty_like(bias)
             return dx, dweight, filled(dbias, partial(dy.sum, (1, 2, 3), out=dbias))
@@ -321,7 +321,12 @@ def step_for(layer: Any, rectified: bool = False) -> Step | None:
 
 def step_for_forward(layer: Any, rectified: bool = False) -> Step | None:
     """The step that can replace the layer's `forward`, after which its hooks still run."""
-    kind = type(layer) if _has_own_forward(layer) else None
+    return step_for_class(layer, rectified) if _has_own_forward(layer) else None
+
+
+def step_for_class(layer: Any, rectified: bool = False) -> Step | None:
+    """The step that computes what the layer's class does, with the layer's present settings."""
+    kind = type(layer)
     if kind is nn.Conv2d:
         depthwise = layer.groups == layer.in_channels == layer.out_channels
         zero_padded = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
@@ -334,3 +339,16 @@ def step_for_forward(layer: Any, rectified: bool = False) -> Step | None:
     if kind is nn.MaxPool2d and not (layer.ceil_mode or layer.return_indices):
         return MaxPool(layer)
     return None
+
+
+def has_stated_sizes(layer: Any) -> bool:
+    """Whether its tensors are as its settings say. The kernels check no bounds."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    if type(layer) is nn.Conv2d:
+        filters = layer.out_channels, layer.in_channels // layer.groups, *_pair(layer.kernel_size)
+        shapes = {"weight": filters, "bias": filters[:1]}
+    if type(layer) is nn.BatchNorm2d:
+        names = "weight", "bias", "running_mean", "running_var"
+        shapes = dict.fromkeys(names, (layer.num_features,))
+    tensors = ((getattr(layer, name), shape) for name, shape in shapes.items())
+    return all(x is None or (x.shape, x.dtype) == (shape, torch.float32) for x, shape in tensors)

@@ -1,14 +1,19 @@
-"""Drawing a network's weights afresh."""
+"""Drawing a network's weights afresh, and reviving those that start at zero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from harness.contracts import Unsupported
-from proxies.shared.anatomy import Operation, Specimen
-from proxies.shared.anatomy.plain import listed_layers
+from proxies.shared.anatomy import Description, Kind, Operation, Specimen
+from proxies.shared.anatomy.products import is_matrix
 from proxies.shared.anatomy.weights import WHOLE, Runs, distinct, layer_rows, weights_of
+
+FAINT_GAIN = 0.01
+"""The largest start of a LayerScale that counts as zero."""
+FAINT_WEIGHT = 0.001
+"""The same for a layer's weights, as a share of their default deviation."""
 
 
 @torch.no_grad()
@@ -32,28 +37,67 @@ def redraw(
             tensor.mul_(gain)
 
 
-@torch.no_grad()
-def revive_head(specimen: Specimen) -> None:
-    """Draw a head whose weights are all zero, since no gradient would get past it."""
-    for head in () if specimen.is_plain else specimen.description.heads():
-        for weight in head.weights:
-            if not weight.matrix.any():
-                _fill(weight.matrix, (3 * weight.fan_in) ** -0.5)  # torch's default variance
+def revived(network: nn.Module, example: Tensor) -> Specimen:
+    """The network, with the usual values in each gain or layer that starts at about zero.
 
-
-def initialise(
-    network: nn.Module, init: str, gain: float = 1, example: Tensor | None = None
-) -> nn.Module:
-    """Redraw the weights in use on inputs like `example`, or without one the standard modules'."""
-    if init == "network" and gain == 1:
-        return network
-    if example is None:
-        redraw(list(listed_layers(network)), init, gain)
-        return network
+    Such a head or residual branch hides all the weights behind it until it has been trained.
+    """
     specimen = Specimen(network, example)
-    if specimen.stand_ins:
-        raise Unsupported("can't redraw or scale weights that the network computes")
-    redraw(specimen.layers, init, gain, specimen.runs)
+    if specimen.is_built_in:
+        return specimen
+    hiding = list(_hiding_parameters(specimen.description))
+    rows = layer_rows(specimen.layers, specimen.runs)
+    # Later draws are those that the network's twin with such values would get.
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        for weight, run in rows:
+            is_computed = any(weight.tensor is each for each in specimen.stand_ins)
+            if not is_computed and _is_faint_weight(weight.matrix[run], weight.fan_in):
+                _fill(weight.matrix[run], _default_deviation(weight.fan_in))
+        for parameter in hiding:
+            if not is_matrix(parameter):
+                parameter.fill_(1)
+            else:
+                _fill(parameter, _default_deviation(parameter[0].numel()))
+    return Specimen(network, example) if hiding else specimen
+
+
+def _hiding_parameters(description: Description) -> Iterator[Tensor]:
+    """Those near zero that make a gain, or a weight that is computed, near zero too."""
+    factors = [each for each in description.computed if _is_faint_weight(each, each[0].numel())]
+    layers = _layers_in_use(description)
+    for operation in description.operations:
+        is_faint = operation.gain is not None and _is_faint_gain(operation.gain)
+        if is_faint and _layers_in_use(description, without=operation) < layers:
+            factors.append(operation.gain)
+    for factor in factors:
+        yield from filter(_is_faint_gain, description.parameters_of(factor))
+
+
+def _layers_in_use(description: Description, without: Operation | None = None) -> int:
+    reaching = description.leading_to_output(lambda each: each is not without)
+    return sum(each.kind is Kind.WEIGHTED for each in reaching)
+
+
+def _is_faint_gain(gain: Tensor) -> bool:
+    return bool((gain.abs() <= FAINT_GAIN).all())
+
+
+def _is_faint_weight(matrix: Tensor, fan_in: int) -> bool:
+    return bool((matrix.abs() <= FAINT_WEIGHT * _default_deviation(fan_in)).all())
+
+
+def _default_deviation(fan_in: int) -> float:
+    """Of the weights that torch's layers start with."""
+    return float((3 * fan_in) ** -0.5)
+
+
+def initialised(network: nn.Module, example: Tensor, init: str, gain: float) -> nn.Module:
+    """The network itself, revived and redrawn, for passes that have no stand-ins."""
+    specimen = revived(network, example)
+    if init != "network" or gain != 1:
+        if specimen.stand_ins:
+            raise Unsupported("can't redraw or scale weights that the network computes")
+        redraw(specimen.layers, init, gain, specimen.runs)
     return network
 
 

@@ -13,12 +13,14 @@ from torch.nn.functional import one_hot, pad
 from harness.contracts import Split, Unsupported
 from proxies import fast
 from proxies.shared.anatomy import Kind, Operation, Specimen
-from proxies.shared.anatomy.modes import BatchStatistics
+from proxies.shared.anatomy.modes import BatchStatistics, eager
 
 CHUNK = {"cpu": 1024, "cuda": 4096}
 """Images at a time. A GPU needs many to hide its kernel launches."""
 GPU_CHUNK_VALUES = CHUNK["cuda"] * 3 * 32 * 32
 """Of a chunk's inputs, so that large images don't fill a GPU. The CPU splits its chunks again."""
+MAP_VALUES = 2**28
+"""Of a chunk's largest map, for a network that enlarges its input."""
 TRACED_VALUES = {"cpu": 2**18, "cuda": 2**23}
 """Of the inputs in one traced pass, so that large images don't fill the memory."""
 CALIBRATION_IMAGES = 256
@@ -47,6 +49,7 @@ def _pool(features: Tensor, grid: int) -> Tensor:
 
 
 @torch.no_grad()
+@eager()
 def extract(
     network: nn.Module, train: Split, valid: Split, calibrate: bool, pooling: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -55,10 +58,10 @@ def extract(
     if calibrate:
         with BatchStatistics(momentum=1):
             network(train.images(slice(CALIBRATION_IMAGES)))
+    size = chunk_size(specimen.example.shape[1:], specimen.example.device, _largest_map(specimen))
     forward = _extractor(specimen, pooling)
 
     def features(split: Split) -> Tensor:
-        size = chunk_size(split.pixels.shape[1:], split.pixels.device)
         chunks = (slice(start, start + size) for start in range(0, len(split), size))
         values = torch.cat([forward(split.images(chunk)).flatten(1) for chunk in chunks])
         if not values.isfinite().all():
@@ -68,10 +71,16 @@ def extract(
     return features(train), features(valid)
 
 
-def chunk_size(shape: torch.Size, device: torch.device) -> int:
-    """How many inputs of this shape go through the network at once."""
-    most = CHUNK[device.type]
-    return most if device.type == "cpu" else max(2, min(most, GPU_CHUNK_VALUES // shape.numel()))
+def chunk_size(shape: torch.Size, device: torch.device, largest_map: int = 1) -> int:
+    """How many inputs of this shape go through at once, if each makes a map of so many values."""
+    most = min(CHUNK[device.type], MAP_VALUES // largest_map)
+    return max(2, most if device.type == "cpu" else min(most, GPU_CHUNK_VALUES // shape.numel()))
+
+
+def _largest_map(specimen: Specimen) -> int:
+    """For one input. A plain network isn't traced, and never enlarges its input."""
+    operations = () if specimen.is_plain else specimen.description.operations
+    return max((math.prod(x.shape) // x.inputs for x in operations if x.sources), default=1)
 
 
 def standardise(seen: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,14 +95,14 @@ def standardise(seen: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
 def _extractor(specimen: Specimen, pooling: int) -> Forward:
     network, example = specimen.network, specimen.example
     if specimen.is_plain and pooling > 1:
-        return fast.frozen(_Pooled(network, pooling), example)
+        return fast.frozen(_Pooled(network, pooling), example, is_built_in=True)
     if specimen.is_plain:
         network.head = nn.Identity()
-        return fast.frozen(network, example)
+        return fast.frozen(network, example, specimen.is_built_in)
     if pooling > 1:
         return partial(_in_pieces, partial(_pooled_map, specimen, pooling))
     if _remove_head(specimen):
-        return fast.frozen(network, example)
+        return fast.frozen(network, example, specimen.is_built_in)
     return partial(_in_pieces, partial(_head_inputs, specimen))
 
 

@@ -1,19 +1,10 @@
-"""The settings of the proxies that train the whole network. It loads torch only when one runs."""
+"""The settings of a training run, shared by every proxy that trains the whole network."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from harness.contracts import Builder, Checkpoints, Data, Neutral, Proxy
-
-if TYPE_CHECKING:
-    import torch
-
-MAX_EPOCHS = 10_000
-PASSES_PER_STEP = 3  # a backward pass costs about two forward passes
+from harness.contracts import Proxy
 
 Optimizer = Literal[
     "adadelta", "adam", "adamax", "adamw", "rmsprop", "sgd", "sgd-momentum", "sgd-nesterov"
@@ -50,38 +41,8 @@ class Recipe(Proxy):
         "float32", description="Arithmetic on CUDA; the CPU always uses float32"
     )
     cuda_graph: bool = Field(
-        True, description="Replay steps as a CUDA graph; turn off if the network branches on data"
+        True, description="Replay steps as a CUDA graph, if the network declares static_graph"
     )
 
     def identity(self) -> dict[str, Any]:
         return {name: value for name, value in super().identity().items() if name != "cuda_graph"}
-
-
-class TrainingProxy(Recipe):
-    """A proxy that runs the training loop with its own settings."""
-
-    revision = 1
-
-    def warm_up(self, device: torch.device) -> None:
-        from proxies.shared import training
-
-        training.warm_up(device)
-
-    def _effort(self, train_images: int, epochs: int) -> float:
-        return PASSES_PER_STEP * epochs * min(self.images or train_images, train_images)
-
-
-class ShortTraining(TrainingProxy):
-    """Training that stops early, and so can gain from a smoother score than accuracy."""
-
-    score: Annotated[Scoring, Neutral("accuracy")] = Field(
-        "accuracy", description="Validation accuracy, or minus the validation or training loss"
-    )
-    average: Annotated[int, Neutral(1)] = Field(
-        1, ge=1, le=MAX_EPOCHS, description="Average the score over this many of the last epochs"
-    )
-
-    def _train(self, build: Builder, data: Data, checkpoints: Sequence[int]) -> Checkpoints:
-        from proxies.shared.training import train_and_measure
-
-        return train_and_measure(self, build, data, checkpoints, self.score, self.average)

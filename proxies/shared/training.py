@@ -2,20 +2,42 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from statistics import fmean
 
 import torch
 from torch import Tensor, nn, optim
+from torch.jit import ScriptModule
 from torch.nn.functional import cross_entropy, pad
 
-from harness.contracts import Builder, Checkpoints, Data, Score, Split
+from harness.contracts import Builder, Checkpoints, Data, Score, Split, Unsupported
 from proxies import fast
+from proxies.shared.anatomy.modes import MOMENTUM, DefaultMomentum, eager
 from proxies.shared.anatomy.plain import is_plain
 from proxies.shared.cuda import GraphedStep, uses_bfloat16
 from proxies.shared.recipe import Optimizer, Recipe, Scoring
+from proxies.shortcuts import CHECKED_INPUTS, has_static_graph, is_built_in
 
 Batch = tuple[Tensor, Tensor]
+Context = Callable[[], AbstractContextManager[object]]
+
+
+EVALUATION_BATCH = 256
+SUM_TOLERANCE = 0.01
+"""How far from 1 the sum of probabilities may be, in bfloat16 too."""
+LEAST_PROBABILITY = 1e-30
+
+OPTIMIZERS: dict[Optimizer, Callable[..., optim.Optimizer]] = {
+    "adadelta": optim.Adadelta,
+    "adam": optim.Adam,
+    "adamax": optim.Adamax,
+    "adamw": optim.AdamW,
+    "rmsprop": optim.RMSprop,
+    "sgd": optim.SGD,
+    "sgd-momentum": partial(optim.SGD, momentum=0.9),
+    "sgd-nesterov": partial(optim.SGD, momentum=0.9, nesterov=True),
+}
 
 
 def batches(split: Split, recipe: Recipe, mirror: bool, augmentable: bool) -> Iterator[Batch]:
@@ -61,23 +83,6 @@ def _cut_out(images: Tensor, length: int) -> Tensor:
     return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)
 
 
-EVALUATION_BATCH = 256
-SUM_TOLERANCE = 0.01
-"""How far from 1 the sum of probabilities may be, in bfloat16 too."""
-LEAST_PROBABILITY = 1e-30
-
-OPTIMIZERS: dict[Optimizer, Callable[..., optim.Optimizer]] = {
-    "adadelta": optim.Adadelta,
-    "adam": optim.Adam,
-    "adamax": optim.Adamax,
-    "adamw": optim.AdamW,
-    "rmsprop": optim.RMSprop,
-    "sgd": optim.SGD,
-    "sgd-momentum": partial(optim.SGD, momentum=0.9),
-    "sgd-nesterov": partial(optim.SGD, momentum=0.9, nesterov=True),
-}
-
-
 def classification_loss(outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     """The loss of images that are streamed, and so have no `Data`."""
     return cross_entropy(outputs, labels, label_smoothing=smoothing)
@@ -104,11 +109,26 @@ def learning_rate(recipe: Recipe, epoch: float, epochs: int) -> float:
     return recipe.final_rate + (recipe.rate - recipe.final_rate) * left
 
 
+def _reset_momentum(network: nn.Module) -> Context:
+    """Give each norm torch's default, and return the context that does so for functions.
+
+    Momentum changes no weight, but a small one leaves the statistics far behind a short training.
+    """
+    context: Context = nullcontext
+    for module in network.modules():
+        if "momentum" in vars(module) and "running_var" in module._buffers:
+            vars(module)["momentum"] = MOMENTUM
+        elif module._buffers and not hasattr(network, "plain_layers"):
+            context = DefaultMomentum
+    return context
+
+
 class Trainer:
     """Trains a network in place, an epoch at a time.
 
     `replicate` spreads its steps over ranks. `replayed` is for a network that `fast.suits_replay`.
-    The loss is that of `data`, or without it the cross-entropy.
+    The loss is that of `data`, or without it the cross-entropy. Each forward pass is `within` a
+    context.
     """
 
     def __init__(
@@ -119,11 +139,15 @@ class Trainer:
         replicate: Callable[[nn.Module], nn.Module] = lambda model: model,
         replayed: bool = False,
         data: Data | None = None,
+        within: Context = nullcontext,
     ) -> None:
         self.network, self.recipe, self.epochs = network, recipe, epochs
         self.loss = data.loss if data else classification_loss
         self.may_end_in_softmax = not (is_plain(network) or (data and data.regression))
-        self.model = fast.Accelerated(network) if replayed else fast.trainable(network)
+        self.within, self.momentum = within, _reset_momentum(network)
+        example = data.train.images(slice(CHECKED_INPUTS)) if data else None
+        with within():
+            self.model = fast.Accelerated(network) if replayed else fast.trainable(network, example)
         self.replica = replicate(self.model)
         self.parameters = list(network.parameters())
         self.device = self.parameters[0].device
@@ -135,7 +159,7 @@ class Trainer:
         self.optimizer = OPTIMIZERS[recipe.optimizer](
             self.parameters, lr=recipe.rate, weight_decay=recipe.weight_decay, foreach=True
         )
-        graphed = recipe.cuda_graph and self.device.type == "cuda"
+        graphed = recipe.cuda_graph and self.device.type == "cuda" and has_static_graph(network)
         self.gradients = GraphedStep(self._gradients) if graphed else self._gradients
 
     def run_epoch(self, epoch: int, batches: Iterable[Batch], steps: int) -> float:
@@ -159,7 +183,7 @@ class Trainer:
         """Logits in evaluation mode."""
         if self.model.training:
             self.model.eval()
-        with self._autocast():
+        with self._autocast(), self.within():
             logits: Tensor = self.model(images)
         if not logits.isfinite().all():
             raise FloatingPointError("training diverged: the network's outputs are not finite")
@@ -193,7 +217,8 @@ class Trainer:
         """What training minimises, and the main head's part of it."""
         smoothing = self.recipe.label_smoothing
         with self._autocast():
-            outputs = self.replica(images)
+            with self.within(), self.momentum():
+                outputs = self.replica(images)
             heads = outputs if isinstance(outputs, tuple) else (outputs,)
             logits, *auxiliaries = map(self._logits, heads)
             objective = loss = self.loss(logits, labels, smoothing)
@@ -214,9 +239,13 @@ def train_and_measure(
     """Train to the last checkpoint, and at each offer the mean score of `average` epochs."""
     train, valid = data.train.first(recipe.images), data.valid.first(recipe.valid_images)
     network = build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
+    _require_settable_momentum(network)
     batch = min(recipe.batch, len(train))
     replayed = fast.suits_replay(network, batch * math.prod(data.shape[1:]))
-    trainer = Trainer(network, recipe, checkpoints[-1], replayed=replayed, data=data)
+    within: Context = nullcontext if is_built_in(network) else eager
+    with within():
+        fast.try_channels_last(network, train.images(slice(CHECKED_INPUTS)))
+    trainer = Trainer(network, recipe, checkpoints[-1], replayed=replayed, data=data, within=within)
     steps = len(train) // batch
     losses: list[float] = []
     scores: dict[int, float] = {}
@@ -244,6 +273,16 @@ def train_and_measure(
             score(epoch)
         if epoch in checkpoints:
             yield measure
+
+
+def _require_settable_momentum(network: nn.Module) -> None:
+    for module in network.modules():
+        is_scripted_norm = isinstance(module, ScriptModule) and hasattr(module, "running_var")
+        if is_scripted_norm and getattr(module, "momentum", MOMENTUM) != MOMENTUM:
+            raise Unsupported(
+                "can't keep the statistics of a TorchScript BatchNorm up to date; "
+                "pass the module that it was made from"
+            )
 
 
 def warm_up(device: torch.device) -> None:

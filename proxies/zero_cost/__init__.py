@@ -32,7 +32,7 @@ BatchSetting = Annotated[int, Field(ge=2, le=4096, description="Images in a batc
 class ZeroCost(Proxy):
     """A proxy that measures one freshly initialised network."""
 
-    revision = 1
+    revision = 2
     tunable = {
         "init": ("network", "gaussian", "kaiming"),
         "layers": Range(3, 20),
@@ -41,19 +41,15 @@ class ZeroCost(Proxy):
 
     needs_dead_branches: ClassVar[bool] = True
     """Whether layers that lie on no path from the input to the output count for its score."""
-    needs_head: ClassVar[bool] = True
-    """Whether a head of zeros, which would hide the rest of the network, is drawn afresh."""
+    revives: ClassVar[bool] = True
+    """Whether a head or a branch that starts at zero, and so hides layers, gets usual values."""
 
     init: InitSetting = "network"
 
     def _specimen(self, build: Builder, data: Data) -> Specimen:
-        from proxies.shared.initialisation import revive_head
         from proxies.zero_cost.probing import prepare
 
-        specimen = prepare(build(), data.train.images(slice(2)), self.init)
-        if self.needs_head:
-            revive_head(specimen)
-        return specimen
+        return prepare(build(), data.train.images(slice(2)), self.init, self.revives)
 
     def _branches(self, specimen: Specimen) -> AbstractContextManager[None]:
         """Only for this score, since a user's proxy may go on to use the same network."""
@@ -84,7 +80,7 @@ class OneBatch(ZeroCost):
     batch: BatchSetting = 16
 
     @abstractmethod
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float | Score:
+    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
         """The score on one batch."""
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
@@ -92,7 +88,7 @@ class OneBatch(ZeroCost):
         specimen = self._specimen(build, data)
         with self._branches(specimen):
             value = self._measure(specimen, images, partial(data.loss, labels=labels))
-        return value if isinstance(value, Score) else Score(value, images=len(images))
+        return Score(value, images=len(images))
 
     def effort(self, train_images: int) -> float:
         return self.passes * min(self.batch, train_images)
@@ -101,7 +97,7 @@ class OneBatch(ZeroCost):
 class L2Norm(ZeroCost):
     """Sum of the layers' weight norms (Abdelfattah et al., 2021)."""
 
-    needs_head = False
+    revives = False
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         from proxies.zero_cost.probing import total
@@ -194,7 +190,7 @@ class JacobCov(OneBatch):
 
     batch: BatchSetting = 32
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> Score:
+    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
         from proxies.zero_cost.gradients import jacov
 
         return jacov(specimen, images)
@@ -217,7 +213,7 @@ class EPENAS(ZeroCost):
         images, labels = _first_batch(data, self.batch)
         specimen = self._specimen(build, data)
         with self._branches(specimen):
-            return epe_nas(specimen, images, labels)
+            return Score(epe_nas(specimen, images, labels), images=len(images))
 
     def effort(self, train_images: int) -> float:
         return 2 * min(self.batch, train_images)

@@ -19,7 +19,7 @@ MECO_LAYERS = (*NEAR_LAYERS, Kind.POOL)
 @torch.no_grad()
 def _summarise_units(
     specimen: Specimen, images: Tensor, summarise: Callable[[Tensor], Tensor]
-) -> list[Tensor]:
+) -> dict[Operation, Tensor]:
     """A summary of which units are on (images x units), for each activation that runs."""
     summaries: dict[Operation, Tensor] = {}
 
@@ -34,7 +34,7 @@ def _summarise_units(
     activations = description.layers(Kind.ACTIVATION)
     if all(each.name in CURVES for each in activations):
         raise Unsupported("the network runs no ReLU, nor a smooth one such as GELU")
-    return [summaries[each] for each in activations]
+    return {each: summaries[each] for each in activations}
 
 
 def nwot(specimen: Specimen, images: Tensor) -> float:
@@ -44,7 +44,7 @@ def nwot(specimen: Specimen, images: Tensor) -> float:
         signs = on.float().mul_(2).sub_(1)
         return ((signs @ signs.T).double() + on.shape[1]) / 2
 
-    kernel = torch.stack(_summarise_units(specimen, images, agreements)).sum(0)
+    kernel = torch.stack([*_summarise_units(specimen, images, agreements).values()]).sum(0)
     return float(eigenvalues(kernel).log1p().sum())
 
 
@@ -52,7 +52,9 @@ def swap(specimen: Specimen, images: Tensor) -> float:
     """The number of distinct patterns that units show across at most 64 images."""
     bits = 1 << torch.arange(len(images), device=images.device)[:, None]
     patterns = _summarise_units(specimen, images, lambda on: (on * bits).sum(0))
-    return float(len(torch.cat(patterns).unique()))
+    # The authors leave out vectors, such as a classifier's, but some networks have nothing else.
+    maps = [own for each, own in patterns.items() if len(each.shape) > 2 or each.positions > 1]
+    return float(len(torch.cat(maps or [*patterns.values()]).unique()))
 
 
 @torch.no_grad()

@@ -1,13 +1,12 @@
 """Scores made from gradients on real inputs: the loss's by weight, and the logits' by input."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from harness.contracts import Score, Unsupported
+from harness.contracts import Unsupported
 from proxies import fast
 from proxies.fast.hvp import short_second_derivatives
 from proxies.shared.anatomy import Kind, Operation, Specimen
@@ -23,6 +22,16 @@ from proxies.zero_cost.probing import (
 
 Loss = Callable[[Tensor], Tensor]
 """The task's loss on one batch, from the network's outputs."""
+
+STABILISER = 1e-5
+"""The constant k of `jacov` and `epe_nas`."""
+
+MANY_CLASSES = 100
+"""EPE-NAS changes its formula above this."""
+
+LEAST_SLOPE = 1e-4
+"""As a share of how much the logits vary. On the built-in spaces, a gradient that cancels leaves
+about 1e-6, and any other is over 1e-2."""
 
 
 def _weights_and_gradients(
@@ -107,30 +116,11 @@ def zico(specimen: Specimen, batches: Iterable[tuple[Tensor, Loss]]) -> float:
     return total(terms)
 
 
-STABILISER = 1e-5
-"""The constant k of both scores."""
+def _jacobian_correlations(specimen: Specimen, images: Tensor) -> tuple[Tensor, int]:
+    """Between the inputs' gradients of the summed logits, and the number of those logits.
 
-MANY_CLASSES = 100
-"""EPE-NAS changes its formula above this."""
-
-LEAST_SLOPE = 1e-4
-"""As a share of how much the logits vary. On the built-in spaces, a gradient that cancels leaves
-about 1e-6, and any other is over 1e-2."""
-CANCELLED = (
-    "the summed logits don't depend on the inputs, as when every path ends in a BatchNorm, so "
-    "their gradient is rounding error"
-)
-
-
-class _Jacobian(NamedTuple):
-    correlations: Tensor
-    """Between inputs. Without a gradient, all look alike."""
-    outputs: int
-    warning: str
-
-
-def _jacobian(specimen: Specimen, images: Tensor) -> _Jacobian:
-    """Token ids have their gradient at the embedding's output."""
+    Token ids have their gradient at the embedding's output. Without a gradient, all look alike.
+    """
     if images.is_floating_point():
         inputs = [images.detach().requires_grad_()]
         with frozen_if_plain(specimen):
@@ -141,31 +131,31 @@ def _jacobian(specimen: Specimen, images: Tensor) -> _Jacobian:
         inputs = list(entries.values())
         pairs = zip(entries, gradients(logits.sum(), inputs), strict=True)
         rows = torch.cat([entry.as_rows(slope).flatten(1) for entry, slope in pairs], dim=1)
-    warning = CANCELLED if _is_rounding_error(rows, inputs[0], logits) else ""
-    return _Jacobian(correlations(rows, constant=1).cpu(), logits[0].numel(), warning)
+    if _is_rounding_error(rows, inputs[0], logits):
+        rows = torch.zeros_like(rows)
+    return correlations(rows, constant=1).cpu(), logits[0].numel()
 
 
 @torch.no_grad()
 def _is_rounding_error(slopes: Tensor, inputs: Tensor, logits: Tensor) -> bool:
+    """Whether the gradient is really zero, as it is if every path ends in a BatchNorm."""
     return bool(0 < slopes.norm() * inputs.std() < LEAST_SLOPE * (logits - logits.mean(0)).norm())
 
 
-def jacov(specimen: Specimen, images: Tensor) -> Score:
+def jacov(specimen: Specimen, images: Tensor) -> float:
     """Minus the sum of log(v + k) + 1 / (v + k), over the correlations' eigenvalues v."""
-    between, _, warning = _jacobian(specimen, images)
+    between, _ = _jacobian_correlations(specimen, images)
     values = eigenvalues(between) + STABILISER
-    return Score(-float((values.log() + 1 / values).sum()), len(images), warning=warning)
+    return -float((values.log() + 1 / values).sum())
 
 
-def epe_nas(specimen: Specimen, images: Tensor, labels: Tensor) -> Score:
+def epe_nas(specimen: Specimen, images: Tensor, labels: Tensor) -> float:
     """The sum over classes of |sum log(|correlation| + k)|, or its spread for many classes."""
-    between, classes, warning = _jacobian(specimen, images)
+    between, classes = _jacobian_correlations(specimen, images)
     logs = (between.abs() + STABILISER).log()
     members = labels.cpu() == labels.cpu().unique()[:, None]
     by_class = torch.stack([logs[member][:, member].sum() for member in members])
     if classes <= MANY_CLASSES:
-        value = by_class.abs().sum()
-    else:
-        by_class /= members.sum(dim=1)
-        value = (by_class[:, None] - by_class).abs().sum() / len(by_class)
-    return Score(float(value), len(images), warning=warning)
+        return float(by_class.abs().sum())
+    by_class /= members.sum(dim=1)
+    return float((by_class[:, None] - by_class).abs().sum() / len(by_class))

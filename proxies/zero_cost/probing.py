@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from harness.contracts import cpu_kernels
 from proxies import fast
 from proxies.shared.anatomy import Look, Operation, Specimen
-from proxies.shared.initialisation import redraw
+from proxies.shared.initialisation import redraw, revived
 
 STACK_VALUES = 100_000
 
 
-def prepare(network: nn.Module, example: Tensor, init: str = "network") -> Specimen:
+def prepare(
+    network: nn.Module, example: Tensor, init: str = "network", revives: bool = True
+) -> Specimen:
     """Use batch statistics, and turn off dropout, auxiliary heads and in-place activations."""
     for module in network.modules():
         # The CPU kernels and the plain networks' passes go by BatchNorm's own mode.
@@ -25,7 +27,7 @@ def prepare(network: nn.Module, example: Tensor, init: str = "network") -> Speci
         for parameter in module._parameters.values():
             if parameter is not None and parameter.is_floating_point():
                 parameter.requires_grad = True
-    specimen = Specimen(network, example)
+    specimen = (revived if revives else Specimen)(network, example)
     specimen.batch_statistics, specimen.faster = True, fast.accelerated_if_narrow
     if specimen.is_plain:
         fast.quicken_pooling(network)

@@ -1,16 +1,24 @@
 """SynFlow, with the scale of large activations kept as a logarithm."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Unsupported
-from proxies.shared.anatomy import Kind, Operation, Specimen
-from proxies.shared.anatomy.calls import ATTENTION, CASTS, CONVOLUTIONS, MOVES, NORMS, plain_name
+from proxies.shared.anatomy import Description, Kind, Look, Operation, Specimen
+from proxies.shared.anatomy.calls import (
+    ATTENTION,
+    CASTS,
+    CONVOLUTIONS,
+    MOVES,
+    NORMS,
+    SQUASHES,
+    Call,
+    CallMode,
+)
 from proxies.zero_cost.probing import gradients, total
 
 CEILING = 1e270
@@ -60,20 +68,14 @@ def _depthwise(
     return y.reshape(len(x), groups, *shape)
 
 
-class _LogScaled(TorchFunctionMode):
+class _LogScaled(CallMode):
     """Lets a tensor stand for itself times exp(its `log_scale`), on any graph of layers.
 
     It also skips torch's norms, and keeps everything in double precision.
     """
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        name, kwargs = plain_name(func.__name__), kwargs or {}
+    def handle(self, call: Call) -> Any:
+        name, func, args, kwargs = call
         if name in NORMS:
             x = args[0] if args else kwargs["input"]
             copy = x.clone()
@@ -112,6 +114,30 @@ def _linearise(operation: Operation, before: Tensor, after: Tensor) -> Tensor | 
     return None
 
 
+def _is_squash(operation: Operation) -> bool:
+    return operation.is_signal and (operation.kind is Kind.ACTIVATION or operation.name in SQUASHES)
+
+
+def _without_last_activations(description: Description) -> Look:
+    """Also skips those after the head, such as a tanh, which the huge logits would saturate."""
+    whole = set(description.whole())
+    last = whole & {*description.leading_to_output(_is_after_head)}
+    # Counted among their own kind, since the number of reshapes depends on the batch's size.
+    skipped = (each in last for each in description.operations if _is_squash(each))
+
+    def look(operation: Operation, before: Tensor, after: Tensor) -> Tensor | None:
+        if _is_squash(operation) and next(skipped, False):
+            return before.clone()
+        return _linearise(operation, before, after)
+
+    return look
+
+
+def _is_after_head(operation: Operation) -> bool:
+    is_gate = operation.name == "mul" and len(set(operation.sources)) > 1 and not operation.parts
+    return operation.kind is not Kind.WEIGHTED and not is_gate
+
+
 def synflow(specimen: Specimen) -> float:
     """log(1 + sum |w dR/dw|), where R sums the logits of ones under |w| and no norms."""
     tensors, example = specimen.weights(), specimen.example[:1]
@@ -128,7 +154,8 @@ def synflow(specimen: Specimen) -> float:
         if specimen.is_plain:
             output = specimen.network(example).sum()
         else:
-            output = specimen.trace(example, _linearise)[0].sum()
+            look = _without_last_activations(specimen.description)
+            output = specimen.trace(example, look)[0].sum()
     flow = total((w * g).abs() for w, g in zip(tensors, gradients(output, tensors), strict=True))
     log_scale = _log_scale(output)
     return math.log(flow) + log_scale if log_scale and flow else math.log1p(flow)

@@ -1,10 +1,12 @@
 """A call of a torch function, and the families that those functions fall into, by name."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 
 def _names(text: str) -> frozenset[str]:
@@ -20,6 +22,8 @@ OTHER_PRODUCTS = _names(
 )
 RECURRENT = _names("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 LOOKUPS = _names("embedding embedding_bag getitem index_select")
+GROUPED = _names("grouped_mm grouped_mm_fallback")
+"""A matrix product for each run of rows, as in a mixture of experts."""
 ATTENTION = "scaled_dot_product_attention"
 
 NORMS = _names(
@@ -37,6 +41,8 @@ CURVES = _names(
 )
 """The activations that are not shaped like a ReLU."""
 INVERSES = _names("rsqrt reciprocal rdiv rtruediv pow")
+SQUASHES = _names("erf special_erf atan arctan")
+"""Bounded, like most of `CURVES`, but mostly parts of a longer formula."""
 BENDS = INVERSES | _names(
     "abs sign sqrt square exp expm1 log log1p erf erfc special_erf special_ndtr "
     "gt ge lt le minimum clamp_max"
@@ -152,3 +158,20 @@ class Call(NamedTuple):
             term.replace("...", dots[width - n :]) for term, n in zip(terms, spans, strict=True)
         ]
         return terms, output.replace("...", dots)
+
+
+class CallMode(TorchFunctionMode):
+    """Inside a `with` block, each call of a torch function goes to `handle`."""
+
+    @abstractmethod
+    def handle(self, call: Call) -> Any:
+        """The call's result. The calls that it makes itself don't come back here."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return self.handle(Call(plain_name(func.__name__), func, args, kwargs or {}))

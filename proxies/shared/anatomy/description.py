@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from harness.contracts import Unsupported
 from proxies.shared.anatomy.calls import ELEMENTWISE, REDUCTIONS, RESHAPES, Call
@@ -27,7 +28,9 @@ class Layout(NamedTuple):
 def follow(layout: Layout, call: Call, before: Tensor, after: Tensor, inputs: int) -> Layout:
     """The layout of a call's output, from that of an operand. The batch holds `inputs`."""
     if after._base is not None and after is not before and _shares_memory(before, after):
-        return _by_strides(layout, before, after, before.stride(), after.stride(), inputs)
+        return _by_strides(
+            layout, before, after, _byte_strides(before), _byte_strides(after), inputs
+        )
     if call.name in RESHAPES:
         return _by_strides(layout, before, after, _strides(before), _strides(after), inputs)
     keeps_axes = call.name != "einsum" and before.dim() == after.dim()
@@ -45,6 +48,11 @@ def follow(layout: Layout, call: Call, before: Tensor, after: Tensor, inputs: in
 
 def _shares_memory(before: Tensor, after: Tensor) -> bool:
     return after._base is (before if before._base is None else before._base)
+
+
+def _byte_strides(x: Tensor) -> list[int]:
+    """In bytes, since a view may take pairs of numbers as complex ones."""
+    return [stride * x.element_size() for stride in x.stride()]
 
 
 def _strides(x: Tensor) -> list[int]:
@@ -167,6 +175,8 @@ class Operation:
     """A convolution's or pooling's `kernel_size`, `stride`, `dilation` and `groups`."""
     weights: Sequence[Weight] = field(default=(), repr=False)
     scale: Tensor | None = field(default=None, repr=False)
+    gain: Tensor | None = field(default=None, repr=False)
+    """What this very call multiplies its input by, if that is learnt and no layer's weight."""
     biases: Sequence[Tensor] = field(default=(), repr=False)
     parts: Sequence[Operation] = field(default=(), repr=False)
     """The formula's earlier calls, which are no layers of their own."""
@@ -247,6 +257,14 @@ class Description:
     """Whether Python read a value that depends on the input, so others may run other layers."""
     touched: set[int] = field(default_factory=set)
     """The ids of the parameters that any call read."""
+    computed: list[Tensor] = field(default_factory=list)
+    """The weights that the network computed, in the order of their stand-ins."""
+    made_from: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
+    """The parameters behind each constant that was computed."""
+
+    def parameters_of(self, constant: Tensor) -> list[Tensor]:
+        """The parameters that a learnt constant is, or was computed from."""
+        return list(self.made_from.get(constant, [constant]))
 
     @property
     def macs(self) -> int:
@@ -269,16 +287,20 @@ class Description:
                 parts.update(operation.parts)
         return whole[::-1]
 
-    def heads(self) -> list[Operation]:
-        """The weighted layers with no other between them and the output. Most networks have one."""
-        heads, seen = [], {self.output}
+    def leading_to_output(self, passes: Callable[[Operation], bool]) -> list[Operation]:
+        """The operations whose signal reaches the output through only those that `passes`."""
+        found, seen = [], {self.output}
         for operation in reversed(self.operations):
             if operation in seen and operation.is_signal:
-                if operation.kind is Kind.WEIGHTED:
-                    heads.append(operation)
-                else:
+                found.append(operation)
+                if passes(operation):
                     seen.update(operation.sources)
-        return heads[::-1]
+        return found[::-1]
+
+    def heads(self) -> list[Operation]:
+        """The weighted layers with no other between them and the output. Most networks have one."""
+        last = self.leading_to_output(lambda each: each.kind is not Kind.WEIGHTED)
+        return [each for each in last if each.kind is Kind.WEIGHTED]
 
     def trunk(self) -> list[Operation]:
         """The operations that every path from the input to the output passes through."""

@@ -3,6 +3,7 @@
 On small networks a trace costs as much as the pass itself, and hooks cost next to nothing.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from proxies.shared.anatomy.description import Description, Kind, Layout, Look, Operation, Weight
+from proxies.shortcuts import is_built_in
 
 _KINDS: dict[type, Kind] = {
     nn.Conv2d: Kind.WEIGHTED,
@@ -32,21 +34,14 @@ def as_written(network: nn.Module, _: Tensor) -> nn.Module:
 
 
 def is_plain(network: nn.Module) -> bool:
-    """Whether it declares `plain_layers`, and has only modules that the declaration can cover.
-
-    Those are the standard ones, and those of the package that made the declaration.
-    """
-    declarer = next((cls for cls in type(network).__mro__ if "plain_layers" in vars(cls)), None)
-    if declarer is None or not network.plain_layers:
+    """Whether it is built in, and has only the standard modules that are listed here."""
+    if not is_built_in(network):
         return False
-    package, heads = declarer.__module__.rpartition(".")[0] or declarer.__module__, 0
-    for module in network.modules():
-        is_known = type(module) in _KINDS or type(module).__module__.startswith(package)
-        if not is_known or "weight" in vars(module):  # where pruning keeps a computed weight
-            return False
-        if type(module) is nn.Linear:
-            heads += 1
-    return heads == 1  # an auxiliary head doesn't run
+    modules = list(network.modules())
+    kinds = Counter(map(type, modules))
+    is_known = all(kind in _KINDS or not kind.__module__.startswith("torch.") for kind in kinds)
+    is_pruned = any("weight" in vars(module) for module in modules)
+    return is_known and not is_pruned and kinds[nn.Linear] == 1  # an auxiliary head doesn't run
 
 
 def listed_layers(network: nn.Module) -> Iterator[Operation]:

@@ -12,9 +12,27 @@ from torch.utils.flop_counter import FlopCounterMode
 from proxies.shared.anatomy import calls
 from proxies.shared.anatomy.calls import Call
 
+BY_EXPERT = "grouped_matmul"
+MATRIX_PRODUCTS = calls.MATRIX_PRODUCTS | {BY_EXPERT}
 PRODUCTS = (
-    calls.CONVOLUTIONS | calls.MATRIX_PRODUCTS | calls.OTHER_PRODUCTS | calls.RECURRENT | {"linear"}
+    calls.CONVOLUTIONS | MATRIX_PRODUCTS | calls.OTHER_PRODUCTS | calls.RECURRENT | {"linear"}
 )
+
+
+def by_expert(call: Call) -> Call:
+    """A grouped product as plain ones, which torch has in every precision, if it has that form."""
+    rows, stack, *others = call.tensors()
+    if rows.dim() == stack.dim() == 3 and not others:
+        return Call("bmm", torch.bmm, (rows, stack), {})
+    if (rows.dim(), stack.dim(), len(others)) != (2, 3, 1):
+        return call
+
+    def multiply(rows: Tensor, stack: Tensor) -> Tensor:
+        *runs, unused = rows.tensor_split(others[0].tolist())
+        outputs = torch.cat([run @ matrix for run, matrix in zip(runs, stack, strict=True)])
+        return torch.nn.functional.pad(outputs, (0, 0, 0, len(unused)))
+
+    return Call(BY_EXPERT, multiply, (rows, stack), {})
 
 
 def is_matrix(tensor: Tensor) -> bool:
@@ -60,7 +78,7 @@ def reading(call: Call, weight: Tensor, output: Tensor) -> Reading:
         return Reading(matrix.permute(*kept, *summed), fan_in, channel_axis)
     if matrix.dim() == 1:
         return Reading(matrix, len(matrix), last)
-    if call.name in calls.MATRIX_PRODUCTS:
+    if call.name in MATRIX_PRODUCTS:
         if weight_is_first:
             return Reading(matrix, matrix.shape[-1], max(last - 1, 0))
         return Reading(matrix.mT, matrix.shape[-2], last)
@@ -97,7 +115,7 @@ def macs(call: Call, output: Tensor) -> int:
     if call.name in calls.CONVOLUTIONS:
         values = call.argument(0, "input") if _is_transposed(call) else output
         return int(values.numel() * math.prod(call.argument(1, "weight").shape[1:]))
-    if call.name == "linear" or call.name in calls.MATRIX_PRODUCTS:
+    if call.name == "linear" or call.name in MATRIX_PRODUCTS:
         return output.numel() * factors(call)[0].shape[-1]
     if call.name == "bilinear":
         return output.numel() * math.prod(factors(call)[-1].shape[1:])

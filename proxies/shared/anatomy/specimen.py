@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from harness.contracts import Unsupported
 from proxies.shared.anatomy.description import Description, Kind, Look, Operation
-from proxies.shared.anatomy.modes import BatchStatistics
+from proxies.shared.anatomy.modes import BatchStatistics, eager
 from proxies.shared.anatomy.plain import (
     Faster,
     PlainTracer,
@@ -20,7 +20,15 @@ from proxies.shared.anatomy.plain import (
 )
 from proxies.shared.anatomy.products import count_in_kernels, is_matrix
 from proxies.shared.anatomy.tracer import Tracer
-from proxies.shared.anatomy.weights import WHOLE, distinct, layer_rows, packed_layers, weights_of
+from proxies.shared.anatomy.weights import (
+    WHOLE,
+    distinct,
+    layer_rows,
+    packed_layers,
+    weights_of,
+    with_all_experts,
+)
+from proxies.shortcuts import is_built_in
 
 
 def describe(
@@ -79,6 +87,7 @@ class Specimen:
         self.network = network
         self.example = example[torch.arange(2) % len(example)]
         self.is_plain = is_plain(network)
+        self.is_built_in = self.is_plain or is_built_in(network)
         self.stand_ins: list[Tensor] = []
         self.batch_statistics = False
         """Whether passes use the batch's statistics, even in a BatchNorm that is a function."""
@@ -99,7 +108,8 @@ class Specimen:
         if self.is_plain:
             return list(listed_layers(self.network))
         kinds = (Kind.WEIGHTED, Kind.NORM)
-        return [each for each in self.description.whole() if each.kind in kinds]
+        layers = [each for each in self.description.whole() if each.kind in kinds]
+        return list(map(with_all_experts, layers)) if self.description.may_branch else layers
 
     def weights(self) -> list[Tensor]:
         """Each weight that is in use, once: no biases and no norms."""
@@ -126,11 +136,11 @@ class Specimen:
         return [distinct(weight.matching(given[id(weight.tensor)])[run]) for weight, run in rows]
 
     def logits(self, inputs: Tensor, faster: Faster = as_written) -> Tensor:
-        """The outputs before any softmax. `faster` is applied if nothing has to be changed."""
+        """The outputs before any softmax. `faster` is applied only to a built-in network."""
         if not self.is_plain and (self.stand_ins or self.description.ends_in_softmax):
             return self.trace(inputs)[0]
-        with self._mode():
-            network = faster(self.network, inputs)
+        with nullcontext() if self.is_built_in else eager(), self._mode():
+            network = faster(self.network, inputs) if self.is_built_in else self.network
             logits: Tensor = network(inputs if self.is_plain else inputs.clone())
         return logits
 

@@ -1,7 +1,7 @@
 """Describing a forward pass while it runs."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import cache
 from types import FunctionType
@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Unsupported
 from proxies.shared.anatomy import calls, formulas, products
-from proxies.shared.anatomy.calls import Call, plain_name, tensors_in
+from proxies.shared.anatomy.calls import Call, CallMode, tensors_in
 from proxies.shared.anatomy.description import (
     Description,
     Kind,
@@ -23,6 +22,7 @@ from proxies.shared.anatomy.description import (
     Weight,
     follow,
 )
+from proxies.shared.anatomy.modes import eager
 
 
 class _Constant(Enum):
@@ -62,7 +62,7 @@ def _glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
-class Tracer(TorchFunctionMode):
+class Tracer(CallMode):
     """Describes one forward pass.
 
     A weight that the network computes, as pruning does, is replaced by one of `stand_ins`, which
@@ -72,7 +72,7 @@ class Tracer(TorchFunctionMode):
     def __init__(self, stand_ins: list[Tensor], look: Look | None = None) -> None:
         super().__init__()
         self.description, self._look = Description(), look
-        self._stand_ins, self._computed = stand_ins, list[Tensor]()
+        self._stand_ins = stand_ins
         self._origins: dict[int, tuple[weakref.ref[Tensor], Operation | _Constant]] = {}
         # Only the values that an unfinished formula might need are kept.
         self._recent: dict[Operation, Tensor] = {}
@@ -85,7 +85,7 @@ class Tracer(TorchFunctionMode):
         layout = Layout(0, 1 if is_signal and inputs.dim() > 1 else None)
         first = Operation(0, "input", Kind.INPUT, (), inputs.shape, layout, len(inputs), is_signal)
         inputs = self._publish(first, inputs)
-        with self:
+        with eager(), self:
             output = network(inputs)
         if not isinstance(output, Tensor):
             raise Unsupported(f"the network returns a {type(output).__name__}, and not a tensor")
@@ -96,24 +96,28 @@ class Tracer(TorchFunctionMode):
         origin = self._origin(tensor)
         return origin if isinstance(origin, Operation) else None
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        name, kwargs = plain_name(func.__name__), kwargs or {}
+    def handle(self, call: Call) -> Any:
+        name, _, args, kwargs = call
         if name in ("dim", "size"):
-            return func(*args, **kwargs)
+            return call.run()
         if name.startswith("dropout") and args:  # the function is on unless it is told otherwise
             return args[0]
         if name in ("multi_head_attention_forward", "glu"):
             with self:
                 return (_glu if name == "glu" else _attention())(*args, **kwargs)
         if name in ("max", "min") and len(tensors_in(args)) == 2:
-            name += "imum"
-        return self._trace(Call(name, func, args, kwargs))
+            call = call._replace(name=f"{name}imum")
+        elif name in calls.GROUPED:
+            call = products.by_expert(call)
+        elif name == "getitem" and self._chooses_expert(*args):
+            self.description.may_branch = True
+            call = call._replace(args=(args[0], int(args[1])))
+        return self._trace(call)
+
+    def _chooses_expert(self, stack: Tensor, index: object) -> bool:
+        """Whether one number takes a matrix from a stack of weights, which is no embedding."""
+        is_number = isinstance(index, Tensor) and index.dim() == 0 and index.dtype != torch.bool
+        return is_number and stack.dim() > 2 and self._origin(stack) is _Constant.LEARNT
 
     def _trace(self, call: Call) -> Any:
         tensors = [] if call.name in calls.BLANKS else call.tensors()
@@ -129,6 +133,8 @@ class Tracer(TorchFunctionMode):
         for source, tensor in live:
             overwritten = in_place and tensor is tensors[0] and call.name in calls.ELEMENTWISE
             self._remember(source, tensor.clone() if overwritten else tensor)
+        # Before the call, since writing into a blank tensor gives it a gradient too.
+        reads_unseen = any(origin is _Constant.FIXED and x.requires_grad for x, origin in pairs)
         result = call.run()
         outputs = tensors[:1] if call.name == "setitem" else tensors_in([result])
         if call.name in ("numpy", "array") and live and live[0][0].is_signal:
@@ -136,10 +142,10 @@ class Tracer(TorchFunctionMode):
         if not outputs:
             self.description.may_branch |= bool(live) and call.name in calls.READS
             return result
-        if any(origin is _Constant.FIXED and x.requires_grad for x, origin in pairs):
+        if reads_unseen:
             self.description.hidden = f"{call.name} reads the result of compiled code"
         if not live and not weights:
-            self._note_constants(outputs, origins)
+            self._note_constants(outputs, origins, learnt)
             return result
         if not in_place and not weights and result is live[0][1]:  # such as a needless cast
             return result
@@ -161,11 +167,16 @@ class Tracer(TorchFunctionMode):
     def _note(self, tensor: Tensor, origin: Operation | _Constant) -> None:
         self._origins[id(tensor)] = weakref.ref(tensor), origin
 
-    def _note_constants(self, outputs: list[Tensor], origins: list[Any]) -> None:
+    def _note_constants(
+        self, outputs: list[Tensor], origins: list[Any], learnt: list[Tensor]
+    ) -> None:
         kinds = (kind for kind in (_Constant.OUTPUT, _Constant.LEARNT) if kind in origins)
         origin = next(kinds, _Constant.FIXED)
+        parameters = {id(p): p for each in learnt for p in self.description.parameters_of(each)}
         for output in outputs:
             self._note(output, origin)
+            if origin is _Constant.LEARNT:
+                self.description.made_from[output] = list(parameters.values())
 
     def _note_write(self, operation: Operation, whole: Tensor) -> None:
         """Writing to a view also changes the tensor that it is a view of."""
@@ -206,10 +217,11 @@ class Tracer(TorchFunctionMode):
     def _stand_in(self, weight: Tensor) -> Tensor:
         if isinstance(_owner(weight), nn.Parameter):
             return weight
-        order = next((n for n, seen in enumerate(self._computed) if seen is weight), None)
+        computed = self.description.computed
+        order = next((n for n, seen in enumerate(computed) if seen is weight), None)
         if order is None:
-            order = len(self._computed)
-            self._computed.append(weight)
+            order = len(computed)
+            computed.append(weight)
         if order == len(self._stand_ins):
             self._stand_ins.append(nn.Parameter(weight.detach().clone()))
         if self._stand_ins[order].shape != weight.shape:
@@ -229,11 +241,12 @@ class Tracer(TorchFunctionMode):
         kind = Kind.WEIGHTED if weights else _KINDS.get(name)
         kind = kind or (Kind.POOL if "pool" in name else Kind.OTHER)
         layout = Layout(None, None)
-        if live:
+        if live and name != products.BY_EXPERT:  # whose rows are sorted by expert
             main, before = min(live, key=_precedence) if name in calls.ELEMENTWISE else live[0]
             layout = follow(main.layout, call, before, output, self._inputs)
         is_signal = bool(live and weights) or any(source.is_signal for source in sources)
-        facts = output.shape, layout, self._inputs, is_signal and output.is_floating_point()
+        is_signal &= output.is_floating_point() or output.is_complex()
+        facts = output.shape, layout, self._inputs, is_signal
         operation = Operation(len(self.description.operations), name, kind, sources, *facts)
         operation.start = sources[0] if sources else None
         operation.is_zero = name == "zeros_like" or (name == "mul" and self._has_zero_factor(call))
@@ -251,9 +264,10 @@ class Tracer(TorchFunctionMode):
             self.description.stops_gradients |= bool(live) and not torch.is_grad_enabled()
         elif kind is Kind.NORM and learnt:
             has_scale = call.kwargs.get("weight", learnt[0]) is not None
-            operation.scale = learnt[0] if has_scale else None
+            operation.scale = operation.gain = learnt[0] if has_scale else None
             operation.biases = learnt[1:] if has_scale else learnt
         elif operation.is_signal:
+            operation.gain = _gain(call, learnt)
             formulas.recognise(operation, learnt)
             if formulas.broadcasts_weights(operation):
                 self.description.hidden = "it applies a layer's weights by broadcasting"
@@ -272,6 +286,8 @@ class Tracer(TorchFunctionMode):
     def _add_weights(
         operation: Operation, call: Call, weights: list[Tensor], output: Tensor
     ) -> None:
+        if call.name == products.BY_EXPERT:
+            weights = list(weights[0].unbind())
         readings = [products.reading(call, weight, output) for weight in weights]
         operation.weights = [
             Weight(_owner(weight), reading.matrix, reading.fan_in)
@@ -311,6 +327,13 @@ class Tracer(TorchFunctionMode):
                 self.description.output, self.description.ends_in_softmax = last.start, True
                 return torch.reshape(logits, output.shape)
         return output
+
+
+def _gain(call: Call, learnt: Sequence[Tensor]) -> Tensor | None:
+    """The learnt operand that multiplies a signal, if there is one."""
+    first = {"mul": 0, "addcmul": 1, "lerp": 2}.get(call.name)
+    factors = () if first is None else call.tensors()[first:]
+    return next((x for x in factors if any(x is each for each in learnt)), None)
 
 
 def _owner(weight: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from proxies.shared.anatomy.calls import RESHAPES
 from proxies.shared.anatomy.description import Description, Kind, Operation, Weight
+from proxies.shared.anatomy.products import BY_EXPERT
 
 WHOLE = (slice(None),)
 
@@ -33,6 +35,18 @@ def layer_rows(layers: Sequence[Operation], runs: Runs) -> Iterator[tuple[Weight
                         seen.add(memory)
                         yield weight, run
                 seen.add(whole)
+
+
+def with_all_experts(layer: Operation) -> Operation:
+    """A layer that read one matrix of a stack, with the others that other inputs would choose."""
+    if len(layer.weights) != 1:
+        return layer
+    (weight,) = layer.weights
+    stack, matrix = weight.tensor.detach(), weight.matrix
+    if stack.dim() != matrix.dim() + 1 or stack[0].numel() != matrix.numel():
+        return layer
+    views = (x.as_strided(matrix.shape, matrix.stride(), x.storage_offset()) for x in stack)
+    return replace(layer, weights=[weight, *(replace(weight, matrix=view) for view in views)])
 
 
 def _memory(matrix: Tensor) -> tuple[int, int]:
@@ -69,7 +83,8 @@ def _readers(description: Description) -> Readers:
 
 
 def _may_be_packed(layer: Operation, readers: Readers) -> bool:
-    if len(layer.weights) != 1 or layer.is_embedding or not readers[layer]:
+    is_one_map = len(layer.weights) == 1 or layer.name == BY_EXPERT
+    if not is_one_map or layer.is_embedding or not readers[layer]:
         return False
     has_a_row_for_each_channel = len(layer.weights[0].matrix) == layer.shape[layer.channel_axis]
     return has_a_row_for_each_channel and all(map(_only_moves, readers[layer]))
