@@ -110,6 +110,7 @@ def test_networks_that_differ_in_any_way_are_told_apart():
         *(nn.BatchNorm1d(4), nn.BatchNorm1d(4, momentum=0.2), Skipping(0.01), Skipping(0.02)),
         *(Calling(lambda x: x.relu() + x), Calling(lambda x: (y := x.relu()) + y)),
         *(with_gradient(1), with_gradient(2)),
+        *(Calling(torch.tensor([1, 1, 1, last]).mul) for last in (1.0, 1.0001)),
     ]
     makers = [partial(mlp, 4, middle) for middle in middles] + [partial(mlp, 4), partial(mlp, 5)]
     makers += [

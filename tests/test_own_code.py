@@ -1,6 +1,5 @@
 """A result is of the code and the networks that the user has, whatever they depend on."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 from harness import registry
 from harness.data import digits
 from harness.evaluate.runner import Runner
+from harness.evaluate.tasks import Request
 from harness.plan.keys import Identity
 from harness.settings.models import RunnerSettings
 from proxies.size import Params
@@ -121,51 +121,79 @@ def function(given):
     return "function", registry.proxies().checked(given)()
 
 
-def values(module, names=SOURCES, **settings):
+def values(module, each):
     """The width of each source's network, and the score of its proxy."""
-    space = models({name: getattr(module, f"net_{name}") for name in names})
-    with runner(**settings) as each:
-        widths = [size / 432 for size in scores(each, space, PARAMS, list(names))]
-        proxies = [function(getattr(module, f"score_{name}")) for name in names]
-        scored = [scores(each, WIDTHS, proxy, ["w1"])[0] for proxy in proxies]
-    return dict(zip(names, zip(widths, scored, strict=True), strict=True))
+    space = models({name: getattr(module, f"net_{name}") for name in SOURCES})
+    widths = [size / 432 for size in scores(each, space, PARAMS, list(SOURCES))]
+    proxies = [function(getattr(module, f"score_{name}")) for name in SOURCES]
+    scored = [scores(each, WIDTHS, proxy, ["w1"])[0] for proxy in proxies]
+    return dict(zip(SOURCES, zip(widths, scored, strict=True), strict=True))
 
 
 def test_a_change_is_computed_again_and_no_change_is_computed_twice(write, pool, monkeypatch):
-    assert values(project(write, 2)) == dict.fromkeys(SOURCES, (2, 2))
-    pool.ran.clear()
-    assert values(project(write, 2, "def unrelated(): pass  # new\n"))
-    assert not pool.ran
-    monkeypatch.setenv("OWN_VALUE", "3")
-    assert values(project(write, 3)) == dict.fromkeys(SOURCES, (3, 3))
+    for value, comment in ((2, ""), (2, "def unrelated(): pass  # new\n"), (3, "")):
+        pool.ran.clear()
+        monkeypatch.setenv("OWN_VALUE", str(value))
+        with runner() as each:
+            assert values(project(write, value, comment), each) == dict.fromkeys(
+                SOURCES, (value, value)
+            )
+        assert len(pool.ran) == (0 if comment else 2 * len(SOURCES))
+
+
+CELLS = """
+import functools, torch
+from harness import Proxy
+@functools.cache
+def width(depth=1):
+    return width(depth - 1) if depth else 4
+class P(Proxy):
+    def evaluate(self, build, data, seed):
+        known = sum(1 for name in "abc" if name in {"a", "b", "x", "y", "z"})
+        return float(torch.tensor(data.classes)) + known + build().out_features
+def make():
+    return torch.nn.Linear(12, width())
+def loaded():
+    network = make()
+    network.weight.data = torch.arange(48.0).view(4, 12)
+    return network
+"""
+
+
+def notebook():
+    exec(CELLS, cells := {"__name__": "__main__"})
+    space = models({name: cells[name] for name in ("make", "loaded")})
+    return Request(space, ("p", cells["P"]()), ["make", "loaded"], [0])
 
 
 @pytest.mark.slow
-def test_workers_get_what_a_script_has_set(write, monkeypatch, capsys):
+def test_a_worker_runs_what_this_process_has_or_nothing(write, monkeypatch):
     module = project(write, 2)
     config = module.own_config
     config.VALUE = config.TABLE["value"] = config.Settings.value = config.RECORD.value = 5
     config.helper = lambda: 5
     import_module("own_package.parts.late").VALUE = 5
     monkeypatch.setenv("OWN_VALUE", "5")
-    # Nor does a file count that Python has not loaded.
+    # Python has not loaded this edit.
     write("own.py", Path("own.py").read_text().replace("return own_config.VALUE", "return 9"))
     expected = {name: (5, 5) if name in SET_BY_A_SCRIPT else (2, 2) for name in SOURCES}
-    assert values(module, workers=1) == expected
-    assert "in this process" not in capsys.readouterr().err
+    with runner(workers=1, timeout=600) as each:  # under which nothing runs in this process
+        assert values(module, each) == expected
+        assert [row["score"] for row in each.evaluate([notebook()])] == [16, 16]
+        module.own_library.value = lambda: 7  # a library's state is not sent
+        request = Request(models({"patched": module.net_library}), PARAMS, ["patched"], [0])
+        (row,) = each.evaluate([request])
+        assert "another network" in row["cause"]
+        each.settings = each.settings.model_copy(update={"timeout": None})
+        (row,) = each.evaluate([request], retry=True)
+        assert row["score"] == 7 * 432
 
 
 @pytest.mark.slow
-def test_a_network_that_a_worker_builds_differently_is_never_scored_there(write):
-    module = project(write, 2)
-    module.own_library.value = lambda: 7  # a library's state is not sent
-    space = models({"patched": module.net_library, "plain": module.net_file})
-    with runner(workers=1, timeout=600) as each:
-        patched, plain = rows(each, space, PARAMS, ["patched", "plain"])
-        assert "another network" in patched["cause"] and plain["score"] == 2 * 432
-        each.settings = each.settings.model_copy(update={"timeout": None})
-        each._crashed.clear()
-        assert scores(each, space, PARAMS, ["patched"]) == [7 * 432]
+def test_a_notebooks_plug_ins_have_one_key_in_every_process(tmp_path):
+    code = f"from {__name__} import *\nprint(*(task.key for task in runner().tasks(notebook())))"
+    printed = start_python("-c", code, cwd=tmp_path, stdout=subprocess.PIPE).communicate()[0]
+    assert printed.split() == [task.key for task in runner().tasks(notebook())]
 
 
 def test_what_a_proxy_keeps_or_writes_is_no_edit(write, pool):
@@ -256,35 +284,6 @@ def test_all_that_a_plug_in_uses_is_in_its_key_and_nothing_else(write, home):
     assert source("\n\n" + NOTEBOOK.replace("(2), 0", "(2), 9")) == before
     assert source(NOTEBOOK, value=2) != before
     assert [old for old in edits if source(NOTEBOOK.replace(old, edits[old])) == before] == []
-
-
-CELLS = """
-import functools, json, sys, torch
-from harness import Proxy, registry
-from harness.data import digits
-from harness.evaluate.runner import Runner
-from harness.settings.models import RunnerSettings
-from tests.running import rows
-@functools.cache
-def width(depth=1):
-    return width(depth - 1) if depth else 4
-class P(Proxy):
-    def evaluate(self, build, data, seed):
-        known = sum(1 for name in "abc" if name in {"a", "b", "x", "y", "z"})
-        return float(torch.tensor(data.classes)) + known + build().out_features
-space = registry.spaces().checked({"a": lambda: torch.nn.Linear(12, width())})()
-with Runner(digits.load(), RunnerSettings(store="store", workers=1, timeout=600)) as runner:
-    (row,) = rows(runner, ("models", space), ("p", P()), ["a"])
-    print(json.dumps([row["score"], row["cause"], row["seconds"], *runner.keys]))
-"""
-
-
-@pytest.mark.slow
-def test_a_notebooks_plug_ins_run_in_a_worker_and_have_one_key_in_every_process(tmp_path):
-    pipes = {"cwd": tmp_path, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    first, second = (start_python("-", **pipes).communicate(CELLS)[0] for _ in range(2))
-    assert json.loads(first)[:2] == [16, ""]
-    assert first == second
 
 
 def test_a_plug_in_that_is_saved_in_a_clone_is_not_taken_for_a_built_in_one(tmp_path):

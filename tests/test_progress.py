@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from harness.evaluate import progress
-from harness.evaluate.progress import UNREPORTED_SECONDS, Eta, Heartbeat, with_pilot
+from harness.evaluate.progress import UNREPORTED_SECONDS, Eta, with_pilot
+from harness.support import heartbeat
 
 # Effort, then mean seconds on nasnet with digits and on nb201 with CIFAR-10, as once measured.
 CHEAP = {
@@ -108,8 +109,8 @@ def test_the_eta_waits_for_every_proxy_and_then_counts_down(monkeypatch):
 
 def test_only_a_long_wait_is_logged(monkeypatch):
     logged = threading.Event()
-    monkeypatch.setattr(progress, "log", lambda line: logged.set())
+    monkeypatch.setattr(heartbeat, "log", lambda line: logged.set())
     for first_line, is_long in ((3600, False), (0.01, True)):
-        monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", first_line)
-        with Heartbeat().during(lambda: "waiting"):
+        monkeypatch.setattr(heartbeat, "FIRST_LINE_SECONDS", first_line)
+        with heartbeat.Heartbeat().during(lambda: "waiting"):
             assert logged.wait(60 * is_long) == is_long

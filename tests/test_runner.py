@@ -124,17 +124,16 @@ def test_only_the_reference_sees_the_test_images(local, dataset, monkeypatch):
 
 
 @pytest.mark.slow
-def test_each_failure_is_recorded_and_the_rest_go_on(dataset, tmp_path):
-    before = set(psutil.Process().children())
-    settings = RunnerSettings(store=tmp_path / "s", workers=2, timeout=5, device="cpu")
-    with Runner(dataset, settings) as runner:
-        results = rows(runner, WIDTHS, ("moody", Moody()), [f"w{n}" for n in range(1, 8)])
+def test_each_failure_is_recorded_and_the_rest_go_on(runner):
+    runner.pool.timeout = 3
+    results = rows(runner, WIDTHS, ("moody", Moody()), [f"w{n}" for n in range(1, 8)])
+    runner.stop()
     assert [row["status"] for row in results] == ["failed", "unsupported", *["failed"] * 4, "ok"]
     causes = ["is nan", "too narrow", "plugins.py, line", "died", "time limit", "out of memory", ""]
     assert all(cause in row["cause"] for cause, row in zip(causes, results, strict=True))
     assert [row["score"] for row in results] == [None] * 6 + [7]
     assert [row["architecture"] for row in results if row["crashed"]] == ["w3", "w4", "w5", "w6"]
-    left = set(psutil.Process().children()) - before
+    left = psutil.Process().children()
     assert not [child for child in left if "popen_loky" in " ".join(child.cmdline())]
 
 

@@ -75,14 +75,17 @@ def checked_model(name: object, model: Any) -> Any:
     )
 
 
-def fresh_network(model: Any) -> nn.Module:
-    """A trainable copy of the network, or of what the factory makes, which may be a kept one."""
-    import torch
-
-    network = model if is_network(model) else model()
-    if not isinstance(network, torch.nn.Module):
+def network_of(model: Any) -> nn.Module:
+    """The network, or what the factory makes, which may be a kept one."""
+    network: nn.Module = model if is_network(model) else model()
+    if not is_network(network):
         raise InputError(f"the factory returned a {type(network).__name__}, and not a network")
-    copy = copy_of(network)
+    return network
+
+
+def fresh_network(model: Any) -> nn.Module:
+    """A trainable copy of the model's network."""
+    copy = copy_of(network_of(model))
     for parameter in copy.parameters():
         parameter.requires_grad = parameter.is_floating_point() or parameter.is_complex()
     return copy

@@ -23,7 +23,7 @@ from harness.settings.resolving import proxies_of
 from harness.settings.values import validate
 from harness.support.generators import borrowed_generators
 
-CONTEXT_KEYS = ("data", "image_size", "preset", "seed", "device", "kernels")
+CONTEXT_KEYS = ("data", "image_size", "mirror", "preset", "seed", "device", "kernels")
 
 Named = str | Proxy | type[Proxy] | Callable[..., Any]
 Network = nn.Module | Callable[[], nn.Module]
@@ -43,8 +43,8 @@ def score(
 ) -> float | list[float] | pd.DataFrame:
     """Score a copy of a network as it is, weights included, or of each in a list or a dictionary.
 
-    The keywords are `data`, `image_size`, `preset`, `seed`, `device`, `kernels` and the proxies'
-    own settings. A proxy with checkpoints gives its last, and higher is always better.
+    The keywords are `data`, `image_size`, `mirror`, `preset`, `seed`, `device`, `kernels` and the
+    proxies' own settings. A proxy with checkpoints gives its last. Higher is always better.
 
     A dictionary of networks or a list of proxies gives a DataFrame, with NaN where there is no
     score, and why in `attrs["reasons"][proxy][network]`. The other forms raise `Unsupported`, or
@@ -67,7 +67,7 @@ def score(
         raise InputError("this proxy ranks networks against each other: pass a list of several")
     device = torch.device(devices.matching(context.device)[0])
     with torch.inference_mode(False):
-        loaded = recent(context.data, context.image_size, device)
+        loaded = recent(context.data, context.image_size, device, context.mirror)
     columns = {
         label: _column(each, networks, loaded, context, wants_table)
         for label, each in proxies.items()

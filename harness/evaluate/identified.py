@@ -8,13 +8,13 @@ from harness.adapters.functions import FromFunction
 from harness.adapters.models import Models
 from harness.contracts import Space
 from harness.data.dataset import Dataset
-from harness.evaluate.progress import Heartbeat
 from harness.evaluate.tasks import Fingerprint
 from harness.evaluate.workers.size_limit import check_size
 from harness.plan.code.describer import digest_of
 from harness.plan.code.snapshot import Snapshot
 from harness.plan.keys import Identity
 from harness.support.console import log
+from harness.support.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
     from harness.evaluate.workers.fingerprint import Tracer

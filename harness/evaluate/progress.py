@@ -1,7 +1,6 @@
 """Telling the user how far the work is, and how long the rest will take."""
 
 import math
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,9 +15,9 @@ from harness.evaluate.tasks import Group, Outcome, Task
 from harness.evaluate.workers.base import Workers
 from harness.settings.values import revise
 from harness.support.console import Console, log, say
+from harness.support.heartbeat import Heartbeat
 from harness.support.text import duration, plain
 
-FIRST_LINE_SECONDS, MAX_SILENT_SECONDS = 4, 60
 PILOT_SHARE, MAX_PILOT = 0.1, 3
 UNREPORTED_SECONDS = 0.005
 """About what each task takes beside its cost."""
@@ -28,31 +27,6 @@ GPU_STEPS = 128  # enough to outweigh capturing a CUDA graph
 
 Summary = Callable[[str, str], str]
 """Gives a line about a space and a proxy's label, once that proxy has finished the space."""
-
-
-class Heartbeat:
-    """Logs a line once waits have added up to a few seconds, and then at growing intervals."""
-
-    def __init__(self) -> None:
-        self.waited, self.due = 0.0, FIRST_LINE_SECONDS
-
-    @contextmanager
-    def during(self, line: Callable[[], str]) -> Iterator[None]:
-        """Count the `with` block as a wait."""
-        start, done = time.monotonic() - self.waited, threading.Event()
-
-        def beat() -> None:
-            while not done.wait(start + self.due - time.monotonic()):
-                log(line())
-                self.due += min(self.due, MAX_SILENT_SECONDS)
-
-        (thread := threading.Thread(target=beat, daemon=True)).start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-            self.waited = time.monotonic() - start
 
 
 class Eta:
@@ -159,7 +133,8 @@ def _training_seconds(pool: Workers, references: list[Task], dataset: Dataset) -
     step = math.ceil(len(distinct) / TRIAL_ARCHITECTURES)
     # Not through the store, which may hold times from other hardware.
     done = pool.run(replace(task, proxy=trial) for task in distinct[::step])
-    first = [outcome.measurements[0] for _, outcome in done]
+    with Heartbeat().during(lambda: "Timing a few steps of the references."):
+        first = [outcome.measurements[0] for _, outcome in done]
     seconds = [each.seconds for each in first if each.status == "ok" and each.seconds]
     scale = recipe.effort(len(dataset.train)) / trial.effort(len(dataset.train))
     return fmean(seconds) * scale if seconds else None

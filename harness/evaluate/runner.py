@@ -13,7 +13,6 @@ from harness.evaluate.devices import SHARED, is_gpu, this_process
 from harness.evaluate.identified import Networks
 from harness.evaluate.progress import (
     Eta,
-    Heartbeat,
     Summary,
     announce_references,
     showing_progress,
@@ -31,6 +30,7 @@ from harness.plan.keys import Identity, result_key
 from harness.plan.model import ProxyPlan
 from harness.settings.models import RunnerSettings
 from harness.support.console import log
+from harness.support.heartbeat import Heartbeat
 from harness.support.text import count
 
 MAX_UNSAVED_SECONDS = 0.25

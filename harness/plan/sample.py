@@ -14,6 +14,7 @@ from harness.contracts import InputError, Space, Table
 from harness.plan.sizes import MAX_UNDER_BUDGET
 from harness.settings.models import MAX_ARCHITECTURES, StudySettings
 from harness.settings.truth import TruthSource
+from harness.support.heartbeat import Heartbeat
 from harness.support.text import listed, shorten
 from harness.tables.architectures import read_architectures
 
@@ -155,17 +156,18 @@ def from_space(space: Space[Any], size: int, seed: int, exactly: bool = True) ->
     rng, last_new = np.random.default_rng(seed), 0
     found: dict[str, tuple[int, int]] = {}
     related = False
-    for number in count():
-        exhausted = number - last_new > PATIENCE
-        if exhausted and exactly:
-            raise InputError(f"architectures={size}, but the space gives only {len(found):,}")
-        if exhausted or len(found) >= size:
-            break
-        members = space.lineage(rng)
-        related |= len(members) > 1
-        for generation, genome in members.items():
-            if (text := space.format(genome)) not in found:
-                found[text], last_new = (number, generation), number
+    with Heartbeat().during(lambda: f"Drawing architectures: {len(found):,} so far."):
+        for number in count():
+            exhausted = number - last_new > PATIENCE
+            if exhausted and exactly:
+                raise InputError(f"architectures={size}, but the space gives only {len(found):,}")
+            if exhausted or len(found) >= size:
+                break
+            members = space.lineage(rng)
+            related |= len(members) > 1
+            for generation, genome in members.items():
+                if (text := space.format(genome)) not in found:
+                    found[text], last_new = (number, generation), number
     method = f"{min(size, len(found)):,} drawn from the space with seed {seed}"
     return Sample(list(found)[:size], found if related else {}, method)
 

@@ -9,7 +9,7 @@ import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +20,13 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from harness.adapters.models import Models, network_of, unwrapped
 from harness.contracts import Blueprint, Space
 from harness.data.dataset import Dataset
 from harness.evaluate.tasks import Fingerprint, Trace
 from harness.evaluate.workers.isolation import standard_settings, undoing_changes
 from harness.evaluate.workers.networks import redrawn, standardised, unshared
-from harness.evaluate.workers.size_limit import check_parameters, parameter_limit
+from harness.evaluate.workers.size_limit import check_parameters, count_parameters, parameter_limit
 from harness.plan.code.describer import Describer, checksum, digest_of
 from harness.support.generators import borrowed_generators
 
@@ -64,28 +65,28 @@ class Tracer:
         """
         with _isolated():
             genome = space.parse(text)
-            network = self._built(space, genome)
-            check_parameters(total := sum(each.numel() for each in network.parameters()))
+            network = unwrapped(self._built(space, genome, copied=False))
+            check_parameters(total := count_parameters(network))
             first, drawn, learnt = _checksums(network), _summary(network), _learnt(network)
             del network  # which may be large
             with _seeding_each_parameter():
                 network = self._built(space, genome)
             given = dict(first.items() & _checksums(network).items())
             is_trained = sum(learnt.get(name, 0) for name in given) > LEARNT_SHARE * total
-            if redraws := is_trained and not keeps_weights:
-                network, drawn = redrawn(network), []
-                given = dict(first.items() & _checksums(network).items())
-            layers = [
-                (name, type(each), _attributes(each)) for name, each in network.named_modules()
-            ]
-            trace, is_whole = self._run(network)
-        constants = [given[name] for name in first if name in given]
+            redraws = is_trained and not keeps_weights
+            network = self._prepared(network, redraws)
+            if redraws:
+                given, drawn = dict(first.items() & _checksums(network).items()), []
+            named = network.named_modules()
+            layers = [(name, type(each), _attributes(each)) for name, each in named]
+            trace, recorder = self._run(network)
+        constants = [given[name] for name in first if name in given] + recorder.constants
         computed = digest_of(trace.operations, _rounded(trace.numbers), constants)
         outline = [
             (name, kind.__name__, [pair for pair in own.items() if isinstance(pair[1], PLAIN)])
             for name, kind, own in layers
         ]
-        if not is_whole:
+        if not recorder.is_whole:
             kinds = tuple(dict.fromkeys(kind for _, kind, _ in layers))
             computed = digest_of(computed, code(kinds), Describer().digest(layers))
         # A proxy may read the layers' names and attributes, and a function may choose a seed.
@@ -97,26 +98,32 @@ class Tracer:
             genome = space.parse(text)
             with _seeding_each_parameter():
                 network = self._built(space, genome)
-            return self._run(redrawn(network) if redraws else network)[0]
+            return self._run(self._prepared(network, redraws))[0]
 
-    def _built(self, space: Space[Any], genome: Any) -> nn.Module:
+    def _built(self, space: Space[Any], genome: Any, copied: bool = True) -> nn.Module:
         shape, size = tuple(self.example.shape[1:]), (space.layers, space.channels)
         blueprint = Blueprint(shape, self.outputs, *size, vocabulary=self.vocabulary)
         with parameter_limit():
+            if isinstance(space, Models) and not copied:
+                return network_of(space.models[genome])
             network = space.build(genome, blueprint)
-        return standardised(unshared(space, network).cpu(), self._example, self.outputs)
+        return unshared(space, network) if copied else network
+
+    def _prepared(self, network: nn.Module, redraws: bool) -> nn.Module:
+        with borrowed_generators(0):
+            network = redrawn(network) if redraws else network.cpu()
+            return standardised(network, self._example, self.outputs)
 
     def _example(self) -> Tensor:
         return self.example.clone(memory_format=torch.contiguous_format)
 
-    def _run(self, network: nn.Module) -> tuple[Trace, bool]:
-        """Also tells whether the trace shows all that the network does."""
+    def _run(self, network: nn.Module) -> tuple[Trace, "_Recorder"]:
         tensors = _tensors(network).values()
         numbers, recorder = _summary(network), _Recorder(list(tensors))
         shapes = [(list(each.shape), each.dtype, each.requires_grad) for each in tensors]
         for training in (False, True):
             example = self._example()
-            with borrowed_generators(0):
+            with borrowed_generators(0), _uncompiled():
                 before = _python_generators()
                 try:
                     with recorder:
@@ -125,9 +132,9 @@ class Tracer:
                 except (Exception, SystemExit):  # a size needs no pass, and other proxies say why
                     recorder.is_whole = False
                 recorder.is_whole &= before == _python_generators()
-        is_scripted = any(isinstance(each, torch.jit.ScriptModule) for each in network.modules())
-        trace = Trace(digest_of(shapes, recorder.steps), tuple(numbers))
-        return trace, recorder.is_whole and not is_scripted
+        if any(isinstance(each, torch.jit.ScriptModule) for each in network.modules()):
+            recorder.is_whole = False
+        return Trace(digest_of(shapes, recorder.steps), tuple(numbers)), recorder
 
 
 class _Recorder(TorchFunctionMode):
@@ -136,17 +143,25 @@ class _Recorder(TorchFunctionMode):
     def __init__(self, weights: list[Tensor]) -> None:
         self.steps: list[object] = []
         self.is_whole = True
-        """False once a value reaches Python, or a gradient may be other than autograd's."""
+        """Whether the steps show all that the network does. They don't once a value reaches
+        Python, or a gradient may be other than autograd's."""
+        self.constants: list[str] = []
+        """The checksums of tensors that are neither weights nor results, such as a mask."""
         self.known = {id(each): (index, each) for index, each in enumerate(weights)}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        inputs = tree_leaves((args, kwargs))
+        for each in inputs:
+            if isinstance(each, Tensor) and id(each) not in self.known:
+                self._label(each)
+                self.constants.append(checksum(each))
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
         if name in READS_VALUES or name == "register_hook" or not torch.is_grad_enabled():
             self.is_whole = False
-        if result is None or any(isinstance(each, Tensor) for each in tree_leaves(result)):
-            values = map(self._label, tree_leaves((args, kwargs, result)))
-            self.steps.append((name, *(kwargs or ()), *values))
+        outputs = tree_leaves(result)
+        if result is None or any(isinstance(each, Tensor) for each in outputs):
+            self.steps.append((name, *(kwargs or ()), *map(self._label, inputs + outputs)))
         return result
 
     def _label(self, value: Any) -> object:
@@ -158,11 +173,14 @@ class _Recorder(TorchFunctionMode):
         return type(value).__name__
 
 
+def _uncompiled() -> AbstractContextManager[object]:
+    may_compile = "torch._dynamo" in sys.modules  # importing it takes seconds
+    return torch.compiler.set_stance("force_eager") if may_compile else nullcontext()
+
+
 @contextmanager
 def _isolated() -> Iterator[None]:
-    is_compiled = "torch._dynamo" in sys.modules  # importing it takes seconds
-    eager = torch.compiler.set_stance("force_eager") if is_compiled else nullcontext()
-    with eager, standard_settings(), undoing_changes(), borrowed_generators(0):
+    with standard_settings(), undoing_changes(), borrowed_generators(0):
         warnings.simplefilter("ignore")  # the evaluations give them
         yield
 
@@ -184,7 +202,8 @@ def _python_generators() -> object:
 
 
 def _tensors(network: nn.Module) -> dict[str, Tensor]:
-    return dict(network.named_parameters()) | dict(network.named_buffers())
+    named = *network.named_parameters(), *network.named_buffers()
+    return {name: each for name, each in named if not nn.parameter.is_lazy(each)}
 
 
 def _checksums(network: nn.Module) -> dict[str, str]:
@@ -203,10 +222,12 @@ def _attributes(layer: nn.Module) -> dict[str, Any]:
 
 def _learnt(network: nn.Module) -> dict[str, int]:
     """The size of each matrix or kernel whose values are all different, unlike a designed one's."""
+    parameters = dict(network.named_parameters())
     return {
         name: each.numel()
-        for name, each in network.named_parameters()
-        if each.dim() > 1
+        for name, each in _tensors(network).items()
+        if name in parameters
+        and each.dim() > 1
         and len(_sample(each).unique()) > min(each.numel() / 4, DISTINCT_IF_LEARNT)
     }
 

@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from harness.plan.code.describer import digest_of
 from harness.plan.code.modules import file_hash, is_installed, is_users
@@ -23,6 +22,17 @@ NO_INPUTS = ("/proc/", "/sys/", "/dev/")
 
 _reads: ContextVar[dict[str, bool] | None] = ContextVar("reads", default=None)
 """What has been opened, and whether only to be read."""
+
+
+@contextmanager
+def replacing(owner: object, name: str, value: object) -> Iterator[None]:
+    """Give an attribute another value for the length of a `with` block."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager
@@ -38,7 +48,7 @@ def recording(inputs: dict[str, str]) -> Iterator[None]:
         return lookup(environment, name)
 
     try:
-        with holding(_reads, opened), patch.object(type(os.environ), "__getitem__", noting):
+        with holding(_reads, opened), replacing(type(os.environ), "__getitem__", noting):
             yield
     finally:
         inputs |= {name: _state(name) for name, only_read in opened.items() if only_read}
@@ -77,7 +87,7 @@ def _watch_files() -> None:
         if event == "open" and _reads.get() is not None and not isinstance(arguments[0], int):
             name, flags = os.fsdecode(arguments[0]), arguments[2]
             is_code = name.endswith(".py") or "__pycache__" in name
-            if not (is_code or name.startswith(NO_INPUTS) or is_installed(Path(name))):
+            if not (is_code or name.startswith(NO_INPUTS) or is_installed(name)):
                 _note(name, only_read=not flags & (os.O_WRONLY | os.O_RDWR))
 
     sys.addaudithook(hook)  # which can't be removed
@@ -88,7 +98,7 @@ def _is_called_by_the_user() -> bool:
     frame: Any = sys._getframe(2)
     while frame.f_globals.get("__name__") in ("os", "collections.abc"):
         frame = frame.f_back
-    return not is_installed(Path(frame.f_globals.get("__file__") or ""))
+    return not is_installed(frame.f_globals.get("__file__") or "")
 
 
 def _state(name: str) -> str:

@@ -16,7 +16,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -25,6 +24,7 @@ from numpy.typing import NDArray
 
 from harness.contracts import Builder, Data, Proxy, Score, Unsupported
 from harness.evaluate.tasks import Measurement, Outcome, score_count
+from harness.evaluate.workers.inputs import replacing
 
 SAMPLE_SECONDS = 0.02
 MEGABYTE = 1e6
@@ -90,7 +90,7 @@ def free_imports(on_import: Callable[[str], None]) -> Iterator[None]:
             _importing = _importing.plus(now(cpu).since(start))
             on_import(name)
 
-    with patch.object(machinery, "_find_and_load", timed):
+    with replacing(machinery, "_find_and_load", timed):
         yield
 
 

@@ -18,6 +18,13 @@ class TooLarge(Unsupported):
     """The network is past `MAX_PARAMETERS`."""
 
 
+def count_parameters(network: Any) -> int:
+    """Without those that a lazy layer has yet to make."""
+    from torch.nn.parameter import is_lazy
+
+    return sum(each.numel() for each in network.parameters() if not is_lazy(each))
+
+
 def check_parameters(count: int) -> None:
     """Raise `TooLarge` for a network with this many."""
     if count > MAX_PARAMETERS:
@@ -67,7 +74,7 @@ def check_size(
         genome = space.parse(architecture)
         with torch.device("meta"), parameter_limit():
             network = space.build(genome, blueprint)
-        check_parameters(sum(each.numel() for each in network.parameters()))  # it may be a copy
+        check_parameters(count_parameters(network))  # it may be a copy
     except TooLarge as reason:
         where = "layers={} channels={}".format(*size) if space.resizable else architecture
         raise InputError(f"{name} at {where}: {reason}") from None

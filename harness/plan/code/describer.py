@@ -5,13 +5,13 @@ import hashlib
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import resolve_name
 from itertools import islice, takewhile
 from operator import attrgetter
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from harness.plan.code.modules import is_users
@@ -134,13 +134,16 @@ class Describer:
             if attrgetter(definition.__qualname__)(module) is definition:
                 return True
         # A library's wrapper may hold one of the user's functions.
-        return not self.is_own(name) and not getattr(definition, "__closure__", None)
+        is_plain = isinstance(definition, FunctionType) and not definition.__closure__
+        return is_plain and hasattr(module, "__file__") and not self.is_own(name)
 
     def _parts(self, value: Any) -> list[Any]:
         match value:
             case list() | tuple():
                 return list(value)
-            case Mapping():
+            case dict():  # a lazy registry's own `items` would import all that it lists
+                return list(dict.items(value))
+            case MappingProxyType():
                 return list(value.items())
             case CodeType():
                 return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
@@ -219,7 +222,7 @@ def checksum(tensor: Any) -> str:
         return repr(tensor)
     plain = tensor.detach().cpu().to_dense()
     plain = plain.dequantize() if plain.is_quantized else plain
-    flat = plain.resolve_conj().clone(memory_format=torch.contiguous_format).view(-1)
+    flat = plain.resolve_conj().contiguous().as_strided([plain.numel()], [1])
     return f"{tensor.dtype} {list(tensor.shape)} {zlib.crc32(flat.view(torch.uint8).numpy().data)}"
 
 

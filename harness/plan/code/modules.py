@@ -2,9 +2,10 @@
 
 import ast
 import hashlib
+import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -16,7 +17,7 @@ from harness import registry
 
 ROOT = Path(registry.__file__).parent.parent
 PLUG_IN_PACKAGES = ("proxies", "spaces")
-STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 class Source(NamedTuple):
@@ -39,10 +40,10 @@ def is_users(name: str) -> bool:
     return any(not (is_installed(place) or _releases(place)) for place in _places(package))
 
 
-def is_installed(path: Path) -> bool:
+def is_installed(path: str | Path) -> bool:
     """Whether the file is where Python keeps libraries."""
-    in_library = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_library or path.is_relative_to(STANDARD_LIBRARY)
+    text = str(path)  # which is quicker for the thousands of loaded modules
+    return "site-packages" in text or "dist-packages" in text or text.startswith(STANDARD_LIBRARY)
 
 
 def library_version(name: str) -> str:
@@ -66,12 +67,17 @@ def file_hash(path: str | Path) -> str:
     return ""
 
 
-def loaded_sources(is_own: Callable[[str], bool]) -> Sources:
+def loaded_sources() -> Sources:
     """The files of those of the user's modules that Python has imported."""
     sources = {}
     for name, module in sys.modules.copy().items():
         spec = getattr(module, "__spec__", None)
-        if spec is None or spec.name != name or not is_own(name):
+        if (
+            spec is None
+            or spec.name != name
+            or is_installed(spec.origin or "")
+            or not is_users(name)
+        ):
             continue
         if spec.has_location and spec.origin.endswith(".py"):
             with suppress(OSError):

@@ -71,11 +71,11 @@ class Snapshot:
     def _code_of(self, plugins: list[Plugin]) -> Code:
         # An installed plug-in's package is its own code, though other libraries are not.
         homes = {name_of(_definition(each))[0].partition(".")[0] for each in plugins}
-        homes -= {"harness", *PLUG_IN_PACKAGES}
+        homes -= {"__main__", "harness", *PLUG_IN_PACKAGES}
         describer = Describer(lambda name: name.partition(".")[0] in homes or self._is_users(name))
         roots = [each.models if isinstance(each, Models) else _definition(each) for each in plugins]
         digest = self.digest(roots, describer)
-        sources = loaded_sources(self._is_users) if describer.variables or describer.imports else {}
+        sources = loaded_sources() if describer.variables or describer.imports else {}
         digest = _before_running.get(digest, digest)
         return Code(digest, sources, describer.variables, frozenset(describer.imports))
 
