@@ -12,7 +12,7 @@ from harness import InputError, Proxy, Range, registry
 from harness.cli import main
 from harness.render import document
 from harness.reporting import result as study
-from tests.plugins import TRAINED, Noisy, width
+from tests.plugins import TRAINED, Noisy, Widths, width
 
 NOISY = "tests.plugins:Noisy"
 
@@ -159,3 +159,13 @@ def test_a_resumed_tuning_has_the_values_of_today(tune, monkeypatch, change):
     assert resumed.best == fresh.best
     assert resumed.best.sign == -1
     assert resumed.trials.spearman.tolist() == fresh.trials.spearman.tolist()
+
+
+def test_the_saved_settings_name_the_held_out_side_though_networks_repeat(tune):
+    class Twins(Widths):
+        def build(self, genome, blueprint):
+            return super().build(1 + genome // 3, blueprint)
+
+    result = tune(spaces=Twins, trials=1, tuning=6)
+    again = harness.run(result.out / "best.toml", spaces=Twins)
+    assert set(again.scores.architecture) == set(result.scores.architecture)

@@ -94,12 +94,14 @@ class HeldOutStudy:
     def unseen_settings(
         self, seen: list[str], unseen: list[str], out: Path, stage: Path
     ) -> dict[str, object]:
-        """The keys that make `run` take the held-out side. A file's is listed in a new one."""
+        """The keys that make `run` take the held-out side, by `skip=` or else from a list."""
         settings, whole = self.config.settings, self.sample.architectures
         shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
         shared |= {"kernels", "mirror", "trained_weights"} - Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
-        if is_file(settings.architectures):
+        networks = self.sample.identity.members.values()
+        has_gaps = len(set(networks)) < len(networks) or any(self.sample.fitted.values())
+        if has_gaps or is_file(settings.architectures):
             (stage / HELD_OUT).write_text("".join(f"{text}\n" for text in unseen), encoding="utf-8")
             keys["architectures"] = str(out / HELD_OUT)
         else:

@@ -44,6 +44,7 @@ class Experiment(Generic[S]):
         """`pinned` holds samples and tables to take as they are, from an earlier `study.json`."""
         self.config: Config[S] = resolve(model, file, with_named_data(keys))
         self.pinned = dict(pinned or {})
+        self.config.check_sizes()
         if not pinned:
             check_early(self.config)
         if model.command:

@@ -23,7 +23,6 @@ MAX_EVALUATIONS = 2_000_000
 def check_early(config: Config[SampleSettings]) -> None:
     """Refuse a missing file, a file for several spaces, and a study that is too large."""
     settings, truth, spaces = config.settings, config.truth, config.spaces
-    config.check_sizes()
     if len(truth.names) > 1 and not isinstance(settings, RunSettings):
         raise InputError(f"truth={truth.text} lists several tables, which only `run` takes")
     if not (truth.can_grow and settings.awaits_results):

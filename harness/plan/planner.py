@@ -41,7 +41,6 @@ def make_plan(
     `network` gives the same text for architectures that build one network.
     """
     settings = config.settings
-    config.check_sizes()
     spaces, plans, notes = {}, {}, []
     for name, space in config.spaces.items():
         try:
@@ -150,7 +149,7 @@ def _plan_space(
     texts, notes = chosen.architectures, [*notes, *chosen.notes]
     if table:
         table = _restricted(table, texts)
-        notes += _table_notes(settings, name, space, table, len(texts))
+        notes += _table_notes(config, name, space, table, len(texts))
     notes += _lineage_notes(name, space, chosen)
     other_tables = [_restricted(each, texts) for each in other_tables]
     tables = [table, *other_tables] if table else []
@@ -187,10 +186,10 @@ def _sample(
 
 
 def _table_notes(
-    settings: StudySettings, name: str, space: Space[Any], table: Table, sampled: int
+    config: Config[StudySettings], name: str, space: Space[Any], table: Table, sampled: int
 ) -> Iterator[str]:
     """The table holds only the sample's rows."""
-    if settings.preset == "paper" and settings.truth == "table" and not table.credit:
+    if config.settings.preset == "paper" and config.truth.kind == "table" and not table.credit:
         size = f" at layers={space.layers} channels={space.channels}" if space.resizable else ""
         yield (
             f"The shipped ground truth for {name} is short training{size}, not the paper's, "
