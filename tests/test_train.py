@@ -20,7 +20,7 @@ from harness.cli import main
 from harness.commands.train.command import make_job
 from harness.commands.train.data import Streamed
 from harness.commands.train.loop import Loop
-from harness.commands.train.record import independent_images, r2_interval
+from harness.commands.train.report import independent_images, r2_interval
 from harness.data.folder_layout import list_images
 from harness.data.image_files import open_image
 from harness.evaluate.workers.torch_faults import is_faulty
@@ -343,8 +343,24 @@ def test_an_edited_space_does_not_inherit_the_old_result(folder, tmp_path):
     keys = {"data": str(folder), "epochs": 1, "batch": 16, "export": False, "out": tmp_path}
     first = train(spaces=widths(1), **keys)
     assert train(spaces=widths(1), **keys).curve.equals(first.curve)
-    with pytest.raises(InputError, match="code was edited"):
+    with pytest.raises(InputError, match="another network"):
         train(spaces=widths(2), **keys)
+
+
+def test_given_weights_are_kept_only_when_asked(folder, tmp_path):
+    torch.manual_seed(0)
+    given = nn.Sequential(nn.Flatten(), nn.Linear(3 * 12 * 12, CLASSES))
+    keys = {"data": str(folder), "spaces": {"mine": given}, "epochs": 1, "batch": 16, "rate": 1e-9}
+
+    def is_kept(out, **more):
+        train(**keys, **more, export=False, out=tmp_path / out)
+        weights = torch.load(tmp_path / out / "weights.pt").values()
+        return torch.allclose(next(iter(weights)), given[1].weight, atol=1e-6)
+
+    assert not is_kept("fresh")
+    assert is_kept("kept", trained_weights=True)
+    with pytest.raises(InputError, match="trained_weights="):
+        is_kept("kept")
 
 
 def as_released(out, **epoch):

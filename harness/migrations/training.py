@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from harness.migrations.store import may_be_wrong
 
-SOURCE = "space source"
 LOSS_TOLERANCE = 0.02
 """Another device, or mixed precision, moves a test loss by less than this share."""
 
@@ -28,12 +27,12 @@ class Run(Protocol):
 
 def upgrade_checkpoint(state: dict[str, Any], run: Run) -> dict[str, Any]:
     """The state in today's format. `ValueError` gives the reason if it must not be resumed."""
-    identity = {key: value for key, value in state["identity"].items() if key != SOURCE}
-    if SOURCE in run.identity:
-        identity[SOURCE] = run.identity[SOURCE]
+    identity = {key: value for key, value in state["identity"].items() if key != "space source"}
+    if "network" in run.identity:
+        identity["network"] = run.identity["network"]
     if identity == run.identity:  # another run's checkpoint is refused as that
         _check_gradients(state["curve"], run)
-        if SOURCE in identity:
+        if "network" in identity:
             _check_network(state, run)
     return state | {"format": 2, "identity": identity}
 

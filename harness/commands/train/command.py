@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from harness.commands.train.record import Trained
-from harness.commands.train.report import publish, verdict, write_curve
+from harness.commands.train.report import Trained, publish, verdict, write_curve
 from harness.commands.train.settings import (
     STREAMING_KEYS,
     Job,
@@ -125,11 +124,11 @@ def _listed(given: str | None, space: Space[Any], seed: int) -> list[str]:
 def _announce(loop: Loop, out: Path) -> Trained:
     """The run's description, which has no curve yet."""
     job, examples = loop.job, loop.examples
-    vouched = {"mirror": True} if job.settings.mirror else {}
+    switches = {key: True for key in ("mirror", "trained_weights") if getattr(job.settings, key)}
     run = Trained(
         pd.DataFrame(),
         out,
-        {"data": job.settings.data, **vouched, **job.keys()},
+        {"data": job.settings.data, **switches, **job.keys()},
         examples.description,
         examples.class_names,
         examples.shape,
@@ -142,6 +141,8 @@ def _announce(loop: Loop, out: Path) -> Trained:
         f"Training {run.params:,} parameters on {run.train_images:,} {run.noun}s "
         f"({loop.ranks.hardware}). {len(loop.curve)} of {loop.recipe.epochs} epochs are in {out}."
     )
+    if loop.fingerprint and loop.fingerprint.redraws:
+        loop.ranks.log("It starts from fresh weights. To keep its own, add trained_weights=true.")
     if loop.trainer.recipe.precision != loop.recipe.precision:
         loop.ranks.log("This GPU only emulates bfloat16, so it trains in float32.")
     return run

@@ -16,16 +16,19 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from harness.commands.train.data import TrainingData, data_of
-from harness.commands.train.record import independent_images, r2_interval
+from harness.commands.train.report import independent_images, r2_interval
 from harness.commands.train.settings import Job, derived_seed
 from harness.contracts import Blueprint, Data, InputError, Unsupported
 from harness.evaluate import devices
+from harness.evaluate.tasks import Fingerprint
 from harness.evaluate.workers.evaluator import using_kernels
-from harness.evaluate.workers.networks import standardised
+from harness.evaluate.workers.fingerprint import Tracer
+from harness.evaluate.workers.networks import redrawn, standardised, unshared
 from harness.evaluate.workers.size_limit import TooLarge, parameter_limit
 from harness.evaluate.workers.torch_faults import correct_pooling, lay_out
+from harness.plan.code.snapshot import Snapshot
 from harness.plan.keys import Identity
-from harness.settings.config import default_folder
+from harness.settings.config import SIZE, default_folder
 from harness.settings.values import revise
 from harness.support.console import log
 from proxies.reference import Reference
@@ -34,7 +37,7 @@ from proxies.shared.anatomy.plain import is_plain
 from proxies.shared.cuda import emulates_bfloat16
 from proxies.shared.training import EVALUATION_BATCH, Trainer, augment, learning_rate
 
-SOURCE = "space source"
+NETWORK = "network"
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ class Loop:
                 f"batch={recipe.batch} is shared by {ranks.count} ranks, so it has to be a "
                 f"multiple of {ranks.count}, and at least {2 * ranks.count}"
             )
+        self.fingerprint = self._fingerprint()
         self.takes_channels_last = examples.has_images and self._takes_channels_last()
         torch.manual_seed(derived_seed(job.settings.seed, "weights"))
         network = self.build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
@@ -129,23 +133,23 @@ class Loop:
         return len(self.curve) == self.recipe.epochs
 
     def default_folder(self) -> Path:
-        """Each run has its own. An edited space finds its old one, and so is told of the edit."""
-        keys = {key: value for key, value in self.identity.items() if key != SOURCE}
+        """Each run has its own. An edited network finds its old one, and so is told of the edit."""
+        keys = {key: value for key, value in self.identity.items() if key != NETWORK}
         return default_folder("train", json.dumps(keys, sort_keys=True), self.job.space_name)
 
     def build(self, **changes: Any) -> nn.Module:
         """A fresh network on the CPU."""
-        space, examples, recipe = self.job.space, self.examples, self.recipe
-        size = recipe.scored_size(space.layers, space.channels)
+        space, examples = self.job.space, self.examples
+        size = self.recipe.scored_size(space.layers, space.channels)
         blueprint = Blueprint(
             examples.shape, examples.outputs, *size, vocabulary=examples.vocabulary
         )
         blueprint = replace(blueprint, imagenet_stem=self.job.streams, **changes)
-        try:
-            with parameter_limit():
-                network = space.build(space.parse(self.job.architecture), blueprint)
-        except TooLarge as reason:
-            raise InputError(str(reason)) from None
+        with parameter_limit():
+            network = space.build(space.parse(self.job.architecture), blueprint)
+        if self.fingerprint:
+            network = unshared(space, network)
+            network = redrawn(network) if self.fingerprint.redraws else network
         example = partial(examples.example, 2)
         # Auxiliary logits stay even at a weight of 0, since ranks wait for every gradient.
         return standardised(network.cpu(), example, examples.outputs, auxiliary=True)
@@ -228,9 +232,22 @@ class Loop:
         identity = job.keys() | versions | {"data": self.examples.fingerprint}
         if self.recipe.flip and self.examples.withholds_mirror:
             identity["mirror"] = False
-        if source := Identity.of(job.space_name, job.space).source:
-            identity[SOURCE] = source
+        if self.fingerprint:
+            identity[NETWORK] = self.fingerprint.network
+            if self.fingerprint.redraws:
+                identity["trained_weights"] = False
         return identity
+
+    def _fingerprint(self) -> Fingerprint | None:
+        """What the network is, if it is the user's own."""
+        job, examples, snapshot = self.job, self.examples, Snapshot()
+        if not Identity.of(job.space_name, job.space, snapshot).source:
+            return None
+        space = job.space.model_copy(update=self.recipe.model_dump(include=set(SIZE)))
+        tracer = Tracer(examples.example(2), examples.outputs, examples.vocabulary)
+        return tracer.fingerprint(
+            space, job.architecture, job.settings.trained_weights, snapshot.digest
+        )
 
     def _takes_channels_last(self) -> bool:
         """One that flattens its maps with `x.view(n, -1)` doesn't."""
@@ -316,7 +333,7 @@ def training(job: Job) -> Iterator[Loop]:
                 yield Loop(job, examples, ranks)
         except FloatingPointError as error:
             raise FloatingPointError(f"{error}. Try a lower rate=.") from None
-        except Unsupported as reason:
+        except (Unsupported, TooLarge) as reason:
             raise InputError(str(reason)) from None
         except torch.OutOfMemoryError:
             raise InputError(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.commands.train.data import TrainingData
-from harness.commands.train.loop import SOURCE, Loop
+from harness.commands.train.loop import NETWORK, Loop
 from harness.contracts import InputError
 from harness.migrations.training import upgrade_checkpoint
 from harness.settings.values import format_value
@@ -23,7 +23,8 @@ PARTS = {"format", "identity", "network", "optimizer", "curve"}
 REASONS = {
     "data": "was trained on other images or rows",
     "mirror": "was trained with the other value of mirror=, and resumes only with that",
-    SOURCE: "was trained before the space's code was edited, and resumes only with that code",
+    "trained_weights": "started from other weights, and resumes only with its trained_weights=",
+    NETWORK: "was trained on another network: its code, or something that it reads, was edited",
 }
 
 

@@ -48,7 +48,7 @@ WARMUP_SHARE = 0.2
 class JobSettings(RunnerSettings):
     """The keys of `train` that are not the reference's."""
 
-    unlisted = ("cluster", "timeout", "store", "trained_weights")
+    unlisted = ("cluster", "timeout", "store")
 
     spaces: tuple[str, ...] = Field(
         ("nasnet",), min_length=1, description="One space: a name, or module:Class"
@@ -83,6 +83,9 @@ class JobSettings(RunnerSettings):
     )
     cluster: None = Field(None, description="Not for train, which spans GPUs through torchrun")
     device: str = Field("auto", description="auto, cpu, cuda, or one GPU such as cuda:1")
+    trained_weights: bool = Field(
+        False, description="Start from the weights that your network has (false: fresh ones)"
+    )
     export: bool = Field(True, description="Write model.pt2 with torch.export, which takes a while")
 
 
