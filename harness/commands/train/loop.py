@@ -24,8 +24,8 @@ from harness.evaluate.tasks import Fingerprint
 from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.fingerprint import Tracer
 from harness.evaluate.workers.networks import redrawn, standardised, unshared
-from harness.evaluate.workers.size_limit import TooLarge, parameter_limit
-from harness.evaluate.workers.torch_faults import correct_pooling, lay_out
+from harness.evaluate.workers.size_limit import parameter_limit
+from harness.evaluate.workers.torch_faults import correct_pooling
 from harness.plan.code.snapshot import Snapshot
 from harness.plan.keys import Identity
 from harness.settings.config import SIZE, default_folder
@@ -36,6 +36,7 @@ from proxies.shared.anatomy import count_macs
 from proxies.shared.anatomy.plain import is_plain
 from proxies.shared.cuda import emulates_bfloat16
 from proxies.shared.training import EVALUATION_BATCH, Trainer, augment, learning_rate
+from proxies.shortcuts import has_static_graph
 
 NETWORK = "network"
 
@@ -108,7 +109,8 @@ class Loop:
                 f"multiple of {ranks.count}, and at least {2 * ranks.count}"
             )
         self.fingerprint = self._fingerprint()
-        self.takes_channels_last = examples.has_images and self._takes_channels_last()
+        # In another's network, a write through a view may be lost in channels-last memory.
+        self.takes_channels_last = is_plain(self.build())
         torch.manual_seed(derived_seed(job.settings.seed, "weights"))
         network = self.build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
         self.network = network.to(ranks.device)
@@ -249,24 +251,12 @@ class Loop:
             space, job.architecture, job.settings.trained_weights, snapshot.digest
         )
 
-    def _takes_channels_last(self) -> bool:
-        """One that flattens its maps with `x.view(n, -1)` doesn't."""
-        network = self.build().eval()
-        if is_plain(network):
-            return True
-        try:
-            with torch.no_grad():
-                lay_out(network, torch.device("cpu"))
-                network(self.examples.example(2).contiguous(memory_format=torch.channels_last))
-        except RuntimeError:  # any other fault comes again in training
-            return False
-        return True
-
     def _replicate(self, model: nn.Module) -> nn.Module:
         for module in self.network.modules():
             if isinstance(module, nn.Conv2d):  # the fast path may have chosen another layout
                 module.weight.data = module.weight.data.clone(memory_format=self.layout)
-        return self.ranks.replicate(model, static=self.recipe.cuda_graph)
+        static = self.recipe.cuda_graph and has_static_graph(self.network)
+        return self.ranks.replicate(model, static=static)
 
     def _train(self, epoch: int) -> float:
         seed, ranks, recipe = self.job.settings.seed, self.ranks, self.recipe
@@ -333,7 +323,7 @@ def training(job: Job) -> Iterator[Loop]:
                 yield Loop(job, examples, ranks)
         except FloatingPointError as error:
             raise FloatingPointError(f"{error}. Try a lower rate=.") from None
-        except (Unsupported, TooLarge) as reason:
+        except Unsupported as reason:
             raise InputError(str(reason)) from None
         except torch.OutOfMemoryError:
             raise InputError(
