@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
-from harness.adapters.functions import is_network
+from harness.adapters.functions import FunctionProxy, is_network
 from harness.adapters.models import Models
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.support.text import unknown
@@ -136,7 +136,6 @@ class Registry(Generic[P]):
 
     def _adapted(self, found: Any) -> type[Plugin]:
         # Imported here, since `--help` has no need of NumPy.
-        from harness.adapters.function_proxy import FunctionProxy
         from harness.adapters.trial_space import TrialSpace
 
         is_space = self.base is Space

@@ -134,4 +134,4 @@ def test_the_way_to_a_larger_study_is_one_that_works(tmp_path, space, given, adv
     ],
 )
 def test_no_command_is_advised_for_what_it_cannot_name(keys, needs_python):
-    assert resolve(RunSettings, None, keys).needs_python() == needs_python
+    assert (resolve(RunSettings, None, keys).as_keys() == {}) == needs_python

@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -297,3 +298,17 @@ def test_no_command_spends_twice_on_one_network(monkeypatch):
     assert picks.params.nunique() == len(picks) == 3
     history = harness.search(population=4, generations=2, truth="none", **keys).history
     assert history.params.nunique() == len(history) == 3
+
+
+def test_a_study_keeps_its_scores_when_a_later_one_reads_another_file(folder):
+    def signed(network, data):
+        return int(Path("sign").read_text()) * network[1].out_features
+
+    widths = {f"w{n}": n for n in range(1, 5)}
+    keys = {"spaces": {name: partial(mlp, n) for name, n in widths.items()}, "truth": "none"}
+    for sign in ("1", "-1"):
+        (folder / "sign").write_text(sign)
+        harness.run(proxies=signed, out=f"out{sign}", **keys)
+    for sign in (1, -1):
+        rows = harness.report(f"out{sign}").scores
+        assert set(rows.score[rows.proxy.str.endswith("signed")] / sign) == {1, 2, 3, 4}

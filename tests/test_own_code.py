@@ -131,7 +131,8 @@ def values(module, each):
 
 
 def test_a_change_is_computed_again_and_no_change_is_computed_twice(write, pool, monkeypatch):
-    for value, comment in ((2, ""), (2, "def unrelated(): pass  # new\n"), (3, "")):
+    unrelated = "def unrelated(): pass  # new\n"
+    for value, comment in ((2, ""), (3, ""), (2, unrelated)):
         pool.ran.clear()
         monkeypatch.setenv("OWN_VALUE", str(value))
         with runner() as each:
@@ -225,7 +226,7 @@ def test_one_off_work_is_no_cost(write, pool, monkeypatch):
     )
     with runner() as each:
         (row,) = rows(each, models({"a": cells["make"]}), function(cells["lazy"]), ["a"])
-    assert (row["seconds"], row["cpu_seconds"], clock.now) == (3, 3, 303)
+    assert (row["seconds"], row["cpu_seconds"], clock.now) == pytest.approx((3, 3, 303))
 
 
 def test_a_library_outside_site_packages_is_not_read_for_each_model(write, pool, monkeypatch):

@@ -178,6 +178,8 @@ def test_a_latency_from_other_hardware_or_another_machine_is_measured_again(
     assert [computed(), computed()] == [["backwards", "latency"], []]
     pool.hardware = "another processor"
     assert [computed(), computed()] == [["latency"], []]
+    pool.hardware = "a processor"
+    assert computed() == []
     monkeypatch.setattr("platform.node", lambda: "its twin")
     assert [computed(), computed()] == [["latency"], []]
 

@@ -1,4 +1,4 @@
-"""What the plug-ins that wrap a user's function share."""
+"""Plug-ins that wrap a function of the user's."""
 
 import inspect
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import create_model
 
-from harness.contracts import InputError, Plugin
+from harness.contracts import Builder, Data, InputError, Plugin, Proxy
 
 SETTING_TYPES = (bool, int, float, str)
 
@@ -86,3 +86,14 @@ def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
 def _type_of(parameter: inspect.Parameter) -> type:
     is_float = parameter.annotation in (float, "float") and type(parameter.default) is int
     return float if is_float else type(parameter.default)
+
+
+class FunctionProxy(FromFunction, Proxy):
+    """Calls `function(network, data)` on a fresh network in training mode."""
+
+    arguments = ("network", "data")
+    declarations = (*FromFunction.declarations, "lower_is_better", "tunable")
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Any:
+        answer = self.call(build().train(), data)
+        return answer.detach() if hasattr(answer, "detach") else answer

@@ -1,12 +1,18 @@
-"""One parameter of an Optuna trial: drawing it, changing it, and reading it from text."""
+"""The parameters of an Optuna trial: drawing and changing them, and their line of text."""
 
+import ast
+import json
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.random import Generator
+
+from harness.contracts import InputError
+from harness.support.text import shorten
 
 DIGITS = 4
 """A drawn float is rounded to about this many, so that an architecture's text stays short."""
@@ -130,3 +136,40 @@ def spelling(value: Any) -> str | None:
         return spelling(value.item())
     name = getattr(value, "__name__", "")
     return name if name.isidentifier() else None
+
+
+BARE = r"""[^\s=,;#"'\\{}]+"""
+WORD = rf'{BARE}|"(?:[^"\\]|\\.)*"'
+PAIR = re.compile(rf"({WORD})\s*=\s*({WORD})[\s,;]*")
+
+
+def format_values(values: Mapping[str, str]) -> str:
+    """The pairs in their order."""
+    return " ".join(f"{_quoted(name)}={_quoted(text)}" for name, text in values.items())
+
+
+def parse_values(line: str) -> dict[str, str]:
+    """The pairs that `format_values` gives, in any order, or a printed `trial.params`."""
+    line = line.strip()
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if line.startswith("{") and isinstance(params := ast.literal_eval(line), dict):
+            return {str(name): str(spelling(value)) for name, value in params.items()}
+        pairs, position = [], 0
+        while match := PAIR.match(line, position):
+            pairs.append((_unquoted(match[1]), _unquoted(match[2])))
+            position = match.end()
+        if position == len(line) and len(dict(pairs)) == len(pairs) > 0:
+            return dict(pairs)
+    raise InputError(
+        f"expected each parameter once, as name=value, but found {shorten(line, 60)!r}"
+    )
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(BARE, text) and text.isprintable():
+        return text
+    return json.dumps(text).replace("#", r"\u0023")  # which would start a comment in a list
+
+
+def _unquoted(word: str) -> str:
+    return str(json.loads(word)) if word.startswith('"') else word

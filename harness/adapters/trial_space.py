@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.random import Generator
 
-from harness.adapters import trial_text
 from harness.adapters.functions import FromFunction, is_network, name_of
-from harness.adapters.parameters import Parameter
+from harness.adapters.parameters import Parameter, format_values, parse_values
 from harness.contracts import Blueprint, InputError, Space
 from harness.support.generators import borrowed_generators
 
@@ -56,7 +55,7 @@ class TrialSpace(FromFunction, Space[Values]):
         return first
 
     def parse(self, text: str) -> Values:
-        given = trial_text.read(text)
+        given = parse_values(text)
         if (values := self._rehearse(lambda: partial(_required, given))) is None:
             raise InputError(f"{self._name} prunes this trial")
         if unused := [name for name in given if name not in values]:
@@ -64,7 +63,7 @@ class TrialSpace(FromFunction, Space[Values]):
         return values
 
     def format(self, genome: Values) -> str:
-        return trial_text.write(genome)
+        return format_values(genome)
 
     def build(self, genome: Values, blueprint: Blueprint) -> nn.Module:
         from harness.adapters.trial import Trial
@@ -103,7 +102,7 @@ class TrialSpace(FromFunction, Space[Values]):
             else:
                 return self._checked(network, trial.texts)
         raise InputError(
-            f"{self._name} failed at {trial_text.write(trial.texts) or 'its start'} with "
+            f"{self._name} failed at {format_values(trial.texts) or 'its start'} with "
             f"{type(failure).__name__}: {failure}. To rule out a combination, raise "
             "optuna.TrialPruned."
         ) from failure

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,6 +50,7 @@ class Runner:
         self._pool: Workers | None = None
         self._crashed: set[str] = set()
         self._networks: dict[tuple[type, str], Networks] = {}
+        self._proxies: dict[tuple[str, str], Identity] = {}
         self._heartbeat = Heartbeat()
 
     def __enter__(self) -> Self:
@@ -81,12 +83,13 @@ class Runner:
     def identify(self, name: str, plugin: Plugin) -> Identity:
         """The plug-in's identity, with its code as this command runs it.
 
-        A space has one for the whole command, which gains each of the user's networks as it is met.
+        It is one object for the whole command, and gains what the runner learns of its keys.
         """
         if isinstance(plugin, Space):
             return self._networks_of(name, plugin).identity
-        withholds_mirror = self.dataset.withholds_mirror
-        return Identity.of(name, plugin, self.snapshot, self.settings.kernels, withholds_mirror)
+        switches = self.settings.kernels, self.dataset.withholds_mirror
+        identity = Identity.of(name, plugin, self.snapshot, *switches)
+        return self._proxies.setdefault((identity.text, identity.source), identity)
 
     def network(self, space: tuple[str, Space[Any]], architecture: str) -> str:
         """Text that is the same for all the architectures that build one network."""
@@ -118,7 +121,7 @@ class Runner:
         has passed. What crashed in this command is tried again only with `retry`. With
         `estimate`, a short trial tells the user how long the reference trainings will take.
         """
-        by_setup = [(self._setup(request), list(self.tasks(request))) for request in requests]
+        by_setup = [(self._setup(request), list(self._fitting(request))) for request in requests]
         tasks = {task.key: task for _, own in by_setup for task in own}
         pending = [task for task in tasks.values() if self._is_pending(task, retry)]
         pending.sort(key=self._effort, reverse=slowest_first)
@@ -162,17 +165,26 @@ class Runner:
             self._networks[key] = Networks(name, space, self.dataset, self.snapshot, keeps_weights)
         return self._networks[key]
 
+    def _fitting(self, request: Request) -> Iterator[Task]:
+        """Its tasks, each under its first key that holds no outdated result, so none is lost."""
+        editions = self.identify(*request.proxy).editions
+        for task in self.tasks(request):
+            first = task.key.partition("-")[0]
+            # An edit during this command must not undo its work, so each key is checked once.
+            while task.key not in self.keys and self._is_outdated(task):
+                editions[first] = editions.get(first, 1) + 1
+                task = replace(task, key=f"{first}-{editions[first]}")
+            yield task
+
     def _is_pending(self, task: Task, retry: bool) -> bool:
         if task.key in self._crashed:
             return retry
         stored = self.store.get(task.key)
-        # An edit during this command must not undo its work, so each key is checked once.
-        if stored and task.key not in self.keys and self._is_outdated(task, stored):
-            self.store.remove([task.key])
-            return True
         return stored is None or stored.crashed
 
-    def _is_outdated(self, task: Task, stored: Outcome) -> bool:
+    def _is_outdated(self, task: Task) -> bool:
+        if (stored := self.store.get(task.key)) is None or stored.crashed:
+            return False
         here = this_process() if self.settings.workers == 0 else ""
         if stored.only_for not in ("", here) or changed(stored.inputs):
             return True

@@ -33,6 +33,9 @@ class Identity(BaseModel):
     """Results without the kernels are stored apart, or the switch would rule nothing out."""
     unmirrored: bool = False
     """Whether the proxy asks for flips that the data doesn't allow."""
+    editions: dict[str, int] = {}
+    """For a key whose first result had other inputs or hardware, the number of the one that fits.
+    The runner adds each as it finds it."""
 
     @classmethod
     def of(
@@ -54,15 +57,6 @@ class Identity(BaseModel):
             kernels=kernels or not proxies,
             unmirrored=withholds_mirror and any(getattr(each, "flip", False) for each in proxies),
         )
-
-    def on(self, space: "Identity") -> "Identity":
-        """This proxy on a space. Its corrections don't count where they changed no score."""
-        return self if space.is_revised else self.model_copy(update={"revision": 0})
-
-    @property
-    def is_revised(self) -> bool:
-        """Whether the proxies' corrections may have changed scores on this space."""
-        return self.name not in UNREVISED_SPACES or bool(self.source)
 
     @cached_property
     def text(self) -> str:
@@ -88,6 +82,7 @@ def result_key(space: Identity, architecture: str, proxy: Identity, data: str, s
     """The store's key. Its first 16 digits, which seed the evaluation, ignore code and revision."""
     what = json.dumps([space.text, architecture, proxy.text, data, seed])
     exact = what + space.members.get(architecture, space.source) + proxy.source + proxy.switches
-    if proxy.revision and space.is_revised:
+    if proxy.revision and (space.source or space.name not in UNREVISED_SPACES):
         exact += f" revision={proxy.revision}"
-    return "".join(hashlib.sha256(text.encode()).hexdigest()[:16] for text in (what, exact))
+    key = "".join(hashlib.sha256(text.encode()).hexdigest()[:16] for text in (what, exact))
+    return f"{key}-{proxy.editions[key]}" if key in proxy.editions else key
