@@ -1,13 +1,17 @@
-"""How often the verdict makes a false claim: python -m tests.simulations [TRIALS]"""
+"""False claims and the coverage of intervals: python -m tests.simulations [TRIALS]"""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from harness.analyse.chance import adjusted_p_values
 from harness.analyse.fidelity import analyse
 from harness.analyse.intervals import ALPHA
-from harness.analyse.statistics import spearman
+from harness.analyse.statistics import beyond_size, kendall, rank_correlation, spearman
+from harness.calibration.learning import expected_spearman, split
+from harness.calibration.model import Model
 from tests.studies import evidence_of
 
 UNEVEN = np.repeat(np.arange(12), [20, 12, 8, 6, 4, 4, 2, 2, 2, 2, 1, 1])
@@ -72,8 +76,82 @@ def false_size_claims(design, trials, count=2):
     return np.mean(claims)
 
 
+def world(rng, groups, noise):
+    """A skewed truth that half follows size, two seeds of it, a proxy and a rival."""
+    size, skill, own, theirs, *seeds = draw(rng, groups, 6)
+    quality = (size + skill) / 2**0.5
+    runs = -np.exp(-(quality + 0.5 * np.array(seeds)) / 2)
+    proxies = {"proxy": quality + noise * own, "rival": quality + theirs}
+    return quality, runs, size, proxies
+
+
+def coverage(groups, noise, trials):
+    """For each statistic, the share of intervals that hold its value in the whole space."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(trials):
+        _, runs, size, proxies = world(rng, groups, noise)
+        study = evidence_of(runs.mean(axis=0), proxies, lineage=groups, params=size)
+        seeds = [study.references.assign(seed=at, truth=run) for at, run in enumerate(runs)]
+        study = replace(study, references=pd.concat(seeds), versus="rival")
+        rows.append(analyse(study).set_index("proxy").loc["proxy"])
+    found = pd.DataFrame(rows)
+    quality, runs, size, proxies = world(rng, np.arange(50_000), noise)
+    truth, score = runs.mean(axis=0), proxies["proxy"]
+
+    def best(values, count):
+        return np.argsort(-values)[: len(values) * count // len(groups)]
+
+    top, picks, ideal = (
+        best(truth, found.top_n.max()),
+        *(best(v, found.k.max()) for v in (score, truth)),
+    )
+    exact = {
+        "spearman": spearman(score, truth),
+        "kendall": kendall(score, truth),
+        "versus_difference": spearman(score, truth) - spearman(proxies["rival"], truth),
+        "difference": spearman(score, truth) - spearman(size, truth),
+        "partial": np.corrcoef(beyond_size(score, truth, [size])[0])[0, 1],
+        "top_spearman": spearman(score[top], truth[top]),
+        "precision": np.isin(picks, ideal).mean(),
+        "regret": truth[ideal].mean() - truth[picks].mean(),
+        "reference_spearman": spearman(*runs),
+        "ceiling": spearman(quality, truth),
+    }
+    return {
+        name: ((found[f"{name}_low"] <= value) & (value <= found[f"{name}_high"])).sum()
+        / found[f"{name}_low"].count()
+        for name, value in exact.items()
+    }
+
+
+def learnt_coverage(n, trained, trials, width=12, splits=5):
+    """The share of intervals that hold the mean Spearman of predictors from so many trainings."""
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(8000, 4)) @ rng.normal(size=(4, width))
+    features += rng.normal(size=features.shape)
+    signal = features[:, 0] - features[:, 1] + abs(features[:, 2])
+    truth = signal / signal.std() + rng.normal(size=8000)
+
+    def pairs(seen, unseen):
+        return Model.fit(features[seen], truth[seen]).predict(features[unseen]), truth[unseen]
+
+    fresh = (np.split(rng.permutation(8000)[: trained + 500], [trained]) for _ in range(2 * trials))
+    exact, held = np.mean([spearman(*pairs(*each)) for each in fresh]), 0
+    for _ in range(trials):
+        sample = rng.permutation(8000)[:n, None]
+        tests = (pairs(*split(sample, trained, turn / splits)) for turn in range(splits))
+        rows = [rank_correlation(*each).columns("spearman") | {"n": n - trained} for each in tests]
+        _, low, high = expected_spearman(pd.DataFrame(rows), trained)
+        held += low <= exact <= high
+    return held / trials
+
+
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     for name, design in DESIGNS.items():
         shares = [*false_chance_claims(design, trials), false_size_claims(design, trials // 10)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    samples = {"24": np.arange(24), "150": np.arange(150), "24 lineages of 4": np.arange(96) // 4}
+    print(pd.DataFrame({name: coverage(groups, 1, trials) for name, groups in samples.items()}))
+    for n, trained in ((100, 50), (150, 50), (250, 50), (250, 10), (150, 100)):
+        print(f"Learnt from {trained} of {n}: {learnt_coverage(n, trained, trials):.1%}")

@@ -2,9 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from harness.analyse.evidence import SCORE_COLUMNS, Evidence
 from harness.render import document
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_resamples():
+    """A module that imports this gets the resamples of a large study, at a tenth of the cost."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.analyse.resampling.resample_count", lambda n: 200)
+        yield
 
 
 def without_figures(report, out):

@@ -6,7 +6,7 @@ from scipy import stats
 from harness.analyse.retention import ALL, LATER, Runs, holm, retention
 from harness.reporting.result import publish
 from harness.reporting.retention import summaries
-from tests.studies import evidence_of
+from tests.studies import evidence_of, few_resamples  # noqa: F401
 
 
 def study(n=30, seed=0, **columns):
@@ -74,7 +74,7 @@ def test_p_values_allow_for_relatives():
     for _ in range(60):
         first, second = rng.normal(size=(2, 8))[:, lineage] + rng.normal(size=(2, 40)) / 9
         evidence = evidence_of(np.zeros(40), {"a@1": first, "a@2": second}, lineage=lineage)
-        ours.append(pairs_of(evidence).p.iloc[0] < 0.05)
+        ours.append(retention(Runs.of(evidence.scores), seed=0).p[0] < 0.05)
         naive.append(stats.kendalltau(first, second).pvalue < 0.05)
     assert sum(ours) <= 5 < 12 <= sum(naive)
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,12 @@ from scipy import stats
 from harness.analyse import resampling, statistics
 from harness.analyse.fidelity import analyse
 from harness.analyse.intervals import Correlation, Sample
-from tests.studies import evidence_of, noisy_study
+from harness.calibration.learning import telling_features
+from harness.calibration.model import Saved
+from harness.migrations.predictor import upgrade_predictor
+from harness.support.files import load_json
+from tests.simulations import coverage, learnt_coverage
+from tests.studies import evidence_of, few_resamples, noisy_study  # noqa: F401
 
 
 @pytest.fixture
@@ -260,17 +266,41 @@ def test_pareto_front_drops_dominated_and_unpriced_points():
     assert list(front) == [1, 3, 0]
 
 
-def coverage(method, rho, trials, n=20):
-    """The share of intervals that hold the true value, for bivariate normal samples."""
-    exact = {"spearman": 6 * np.arcsin(rho / 2), "kendall": 2 * np.arcsin(rho)}[method] / np.pi
-    samples = np.random.default_rng(0).multivariate_normal(
-        [0, 0], [[1, rho], [rho, 1]], (trials, n)
-    )
-    found = [statistics.rank_correlation(*xy.T, method, seed=at) for at, xy in enumerate(samples)]
-    return float(np.mean([low <= exact <= high for _, low, high in found]))
+@pytest.mark.slow
+def test_every_interval_covers_the_true_value_at_n_24():
+    shares = coverage(np.arange(24), noise=0.5, trials=60)
+    assert min(shares.values()) >= 0.9
+    assert np.mean(list(shares.values())) >= 0.94
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "rho"), [("spearman", 0.9), ("kendall", 0)])
-def test_intervals_cover_the_true_value_at_n_20(method, rho):
-    assert 0.92 <= coverage(method, rho, 300) < 1
+def test_a_learnt_predictors_interval_covers_the_luck_of_its_trainings():
+    # With so few trainings among so many, the splits' own intervals cover under 0.8.
+    assert learnt_coverage(n=400, trained=8, trials=50, width=4) >= 0.9
+
+
+def test_the_strongest_of_many_useless_features_is_seldom_shown_to_matter(rng):
+    studies = (rng.normal(size=(30, 21)) for _ in range(30))
+    strongest = [telling_features(x[:, 1:], x[:, 0], ["feature"] * 20)[0] for x in studies]
+    assert sum(not each.spearman_low < 0 < each.spearman_high for each in strongest) <= 3
+
+
+def test_costs_come_from_the_one_hardware_that_timed_most_proxies():
+    truth = np.arange(10)
+    study = evidence_of(truth, dict.fromkeys("abc", truth), {"a": 1, "b": 2, "c": 3})
+    rows = study.scores
+    elsewhere = (rows.proxy == "c") | ((rows.proxy == "b") & (rows.truth > 1))
+    rows = rows.assign(
+        hardware=np.where(elsewhere, "fast", "slow"), seconds=rows.seconds.mask(elsewhere, 0.01)
+    )
+    copy = rows[rows.proxy == "a"].assign(proxy="d")
+    table = analyse(replace(study, scores=pd.concat([rows, copy]))).set_index("proxy")
+    assert list(table.seconds) == pytest.approx([1, 2, np.nan, 1], nan_ok=True)
+    assert set(table.hardware) == {"slow"}
+
+
+def test_an_earlier_predictor_weighs_its_features_alike():
+    file = Path(__file__).parent / "released/0640661/calibrated/combined.json"
+    saved = load_json(Saved, file, "a calibration", upgrade_predictor)
+    width = sum(len(part.features) for part in saved.parts)
+    assert saved.model.relevance == [1 / width] * width

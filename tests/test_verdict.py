@@ -9,12 +9,11 @@ from scipy import stats
 
 from harness.analyse.chance import adjusted_p_values
 from harness.analyse.fidelity import analyse
-from harness.analyse.sample_size import to_separate
-from harness.analyse.verdict import judge, pair_alpha
+from harness.analyse.verdict import judge, pair_alpha, to_separate
 from harness.reporting.tables import leading, ranking
 from harness.reporting.wording import verdict
 from tests.simulations import DESIGNS, false_chance_claims, false_size_claims
-from tests.studies import evidence_of
+from tests.studies import evidence_of, few_resamples  # noqa: F401
 
 
 @pytest.fixture
@@ -157,6 +156,16 @@ def test_a_proxy_that_often_fails_is_flagged_and_passed_over(rng):
     assert items[0].startswith("Use steady")
     assert "Failed or unsupported too often to be recommended: flaky (20 of 60)." in items
     assert "would show whether" not in " ".join(items)
+
+
+@pytest.mark.parametrize("n", [4, 30])
+def test_a_proxy_that_ranks_backwards_is_never_the_best_bet(n):
+    truth = np.arange(n)
+    alone = analyse(evidence_of(truth, {"wrong": -truth}))
+    assert (judge(alone).best_bet, len(judge(alone).rivals)) == (None, 0)
+    assert "best bet" not in " ".join(verdict(alone))
+    flaky = np.where(truth > 0.7 * n, np.nan, truth)
+    assert judge(analyse(evidence_of(truth, {"wrong": -truth, "flaky": flaky}))).best_bet == "flaky"
 
 
 def test_one_lineage_gives_no_recommendation():

@@ -22,6 +22,7 @@ SCORE_COLUMNS = (
     "peak_memory_mb",
     "images",
     "hardware",
+    "software",
 )
 SIZE_COLUMNS = {"params": "params", "flops": "macs"}
 """The column that holds each baseline's size."""
@@ -94,3 +95,22 @@ class Evidence:
     """Each row label's family, such as "zero-cost". A label that is absent is "other"."""
     origins: dict[str, Origin] = field(default_factory=dict)
     """What the advice on a larger study must know of each space."""
+
+
+def hardware_of(scores: pd.DataFrame) -> "pd.Series[str]":
+    """What timed each row, which is empty where that is unknown."""
+    return scores["hardware"].astype("string").fillna("")
+
+
+def cost_hardware(scores: pd.DataFrame) -> str:
+    """The kind of hardware that timed the most proxies, or else the most evaluations."""
+    timed = scores[scores["seconds"].notna()]
+    kinds = timed["proxy"].groupby(hardware_of(timed))
+    counts = {str(kind): (proxies.nunique(), len(proxies)) for kind, proxies in kinds}
+    return max(counts, key=counts.__getitem__, default="")
+
+
+def on_one_hardware(scores: pd.DataFrame) -> pd.DataFrame:
+    """The scores with only those costs that can be averaged and ranked together."""
+    is_comparable = hardware_of(scores) == cost_hardware(scores)
+    return scores.assign(seconds=scores["seconds"].astype(float).where(is_comparable))

@@ -9,11 +9,11 @@ import pandas as pd
 
 from harness.analyse import chance, intervals, resampling, statistics, verdict
 from harness.analyse import truth as ground_truth
-from harness.analyse.evidence import OTHER, Evidence
+from harness.analyse.evidence import OTHER, Evidence, cost_hardware, on_one_hardware
 from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Sample, with_interval
 from harness.analyse.population import Mask, Population, usable_scores
 from harness.analyse.resampling import Floats
-from harness.analyse.size_control import beyond_size
+from harness.analyse.statistics import beyond_size
 from harness.registry import BASELINES
 
 Row = dict[str, Any]
@@ -22,20 +22,17 @@ MIN_TOP = 10
 MIN_PICKS = 3
 
 COLUMNS = (
-    *("space", "proxy", "n", *with_interval("spearman"), "kendall", "seconds"),
-    *("kendall_low", "kendall_high", "spearman_p", "kendall_p"),
-    *("spearman_joint_low", "spearman_joint_high", "behind_best"),
-    *("baseline", "baseline_spearman", *with_interval("difference")),
-    *("difference_joint_low", "beats_size", *with_interval("partial")),
-    *("top_n", *with_interval("top_spearman")),
+    *("space", "proxy", "family", "n", *with_interval("spearman"), *with_interval("kendall")),
+    *("seconds", "hardware", "spearman_p", "kendall_p", "spearman_sd"),
+    *("spearman_joint_low", "spearman_joint_high", "beats_chance", "chance_p"),
+    *("best_bet", "behind_best", *with_interval("best_gap"), "best_gap_se", "best_gap_n"),
+    *("baseline", "baseline_spearman", *with_interval("difference"), "difference_joint_low"),
+    *("beats_size", *with_interval("partial"), "top_n", *with_interval("top_spearman")),
     *("k", *with_interval("precision"), *with_interval("regret")),
-    *("repeats", "lineages", "distinct", "tied_pairs"),
-    *("evaluations", "failed", "unsupported", "missing"),
-    *("reference_n", *with_interval("reference_spearman"), "undefined", "no_interval"),
-    *("spearman_sd", "beats_chance", "chance_p", "best_bet", *with_interval("best_gap")),
-    *("best_gap_n", "family", "truth_min", "truth_median", "truth_max"),
-    *(*with_interval("ceiling"), "chance_accuracy", "near_chance"),
-    *("best_gap_se", "truth_tied_pairs"),
+    *("repeats", "lineages", "distinct", "tied_pairs", "truth_tied_pairs"),
+    *("evaluations", "failed", "unsupported", "missing", "undefined", "no_interval"),
+    *("truth_min", "truth_median", "truth_max", "chance_accuracy", "near_chance"),
+    *("reference_n", *with_interval("reference_spearman"), *with_interval("ceiling")),
 )
 VERSUS_COLUMNS = (*with_interval("versus_difference"), "versus_difference_p", "versus_n")
 
@@ -53,7 +50,7 @@ def analyse(evidence: Evidence) -> pd.DataFrame:
     """One row for each space and proxy, highest first. docs/statistics.md defines the columns."""
     rows: list[Row] = []
     for space, scores in evidence.scores.groupby("space"):
-        rows += _space_rows(evidence, str(space), scores)
+        rows += _space_rows(evidence, str(space), on_one_hardware(scores))
     columns = [*COLUMNS, *VERSUS_COLUMNS] if evidence.versus else list(COLUMNS)
     keys, rising = ["space", "spearman", "proxy"], [True, False, True]
     return pd.DataFrame(rows, columns=columns).sort_values(
@@ -72,7 +69,7 @@ def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Ro
     population = Population.of(scores)
     study = _SpaceStudy(population, evidence.seed)
     references = evidence.references[evidence.references["space"] == space]
-    shared = _DEFAULTS | {"space": space}
+    shared = _DEFAULTS | {"space": space, "hardware": cost_hardware(scores)}
     shared |= ground_truth.spread(population.truth, evidence.chance.get(space, math.nan))
     shared |= ground_truth.noise(references, population, study.weights)
     rows = {}
@@ -101,7 +98,7 @@ def _add_best_bet(ranked: dict[str, Row], study: "_SpaceStudy") -> None:
     best = verdict.best_bet(pd.DataFrame(list(ranked.values())), study.ahead)
     for proxy, row in ranked.items():
         row["best_bet"] = proxy == best
-        if proxy != best and (pair := study.paired(best, proxy)):
+        if best and proxy != best and (pair := study.paired(best, proxy)):
             gap = pair[0].minus(pair[1], verdict.pair_alpha(len(ranked)))
             row |= gap.columns("best_gap") | {"best_gap_se": pair[0].error_against(pair[1])}
             row |= {"best_gap_n": pair[0].sample.n, "behind_best": gap.low > 0}
@@ -225,7 +222,7 @@ class _SpaceStudy:
         return (
             {"k": k}
             | intervals.proportion(precision, sample, k).columns("precision")
-            | intervals.percentile(regret, sample).columns("regret")
+            | intervals.percentile(regret, sample, 2 * k).columns("regret")
         )
 
     def _against_size(self, proxy: str, repeats: Floats) -> Row:

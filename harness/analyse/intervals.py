@@ -129,6 +129,8 @@ class Correlation:
         if freedom < 1 or np.isnan(self.draws).mean() > _MAX_UNDEFINED_SHARE:
             return math.inf
         resampled = float(np.nanvar(self._z()[1:])) * units / max(units - 1, 1)
+        # Residuals understate the noise, by the share of the sample that the controls took.
+        resampled /= 1 - self.controls / self.sample.n
         return math.sqrt(max(variance / freedom, resampled))
 
     def _z(self) -> Floats:
@@ -160,12 +162,16 @@ def critical_z(compared: int) -> float:
     return float(-special.ndtri(ALPHA / compared / 2))
 
 
-def percentile(draws: Floats, sample: Sample) -> Estimate:
-    """The percentile interval, or none where the resamples fail or do not vary."""
+def percentile(draws: Floats, sample: Sample, counted: int) -> Estimate:
+    """The percentile interval, or none where the resamples fail or do not vary.
+
+    It is expanded as Student's is (Hesterberg, 2015), where few architectures are `counted`.
+    """
     value = float(draws[0])
     if not sample.gives_interval or np.isnan(draws).mean() > _MAX_UNDEFINED_SHARE:
         return Estimate(value)
-    low, high = np.nanquantile(draws[1:], [ALPHA / 2, 1 - ALPHA / 2]).tolist()
+    tail = special.ndtr(special.stdtrit(min(counted, sample.units) - 1, ALPHA / 2))
+    low, high = np.nanquantile(draws[1:], [tail, 1 - tail]).tolist()
     if math.isclose(low, high, abs_tol=1e-12):
         return Estimate(value)
     return Estimate(value, min(low, value), max(high, value))
@@ -173,7 +179,7 @@ def percentile(draws: Floats, sample: Sample) -> Estimate:
 
 def proportion(draws: Floats, sample: Sample, trials: int) -> Estimate:
     """The percentile interval, widened to Wilson's for a share of so many trials."""
-    value, low, high = percentile(draws, sample)
+    value, low, high = percentile(draws, sample, sample.n)
     if not sample.gives_interval:
         return Estimate(value)
     weight = special.ndtri(ALPHA / 2) ** 2 / trials

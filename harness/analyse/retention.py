@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.analyse import resampling, statistics
+from harness.analyse.evidence import on_one_hardware
 from harness.analyse.intervals import ALPHA, Correlation, Sample
 from harness.analyse.population import usable_scores
 
@@ -38,7 +39,7 @@ class Runs:
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Runs | None":
         """The runs among one space's scores, or None if there is nothing to compare."""
-        rows = rows[rows["proxy"].str.fullmatch(r".+@[0-9]{1,9}")]
+        rows = on_one_hardware(rows)[rows["proxy"].str.fullmatch(r".+@[0-9]{1,9}")]
         if rows["proxy"].nunique() < 2:
             return None
         rows = rows.sort_values("seed", kind="stable").drop_duplicates(["proxy", "architecture"])
@@ -47,7 +48,7 @@ class Runs:
         facts = rows.groupby("architecture")[["lineage", "generation", "params"]].first()
         made = rows.assign(made=rows["status"] != "missing")
         tried = made.pivot_table("made", "architecture", ["run", "epochs"]) > 0
-        rows = rows.dropna(subset="score").astype({"seconds": float})
+        rows = rows.dropna(subset="score")
         if rows["architecture"].nunique() < statistics.MIN_ARCHITECTURES:
             return None
         has_generations = bool(facts["generation"].notna().all())

@@ -1,13 +1,14 @@
-"""Rank correlations of two arrays. Pairs that hold a NaN or an infinity are left out."""
+"""Rank statistics of plain arrays. Pairs that hold a NaN or an infinity are left out."""
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import sparse, stats
 
 from harness.analyse import resampling
 from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Sample
@@ -15,6 +16,9 @@ from harness.analyse.resampling import Floats, Integers
 
 MIN_ARCHITECTURES = 3
 _EXACT_P_LIMIT = 8
+_MAX_PIECES = 40
+_MIN_FREEDOM = 4
+_NEGLIGIBLE = 1e-10
 
 
 def spearman(a: ArrayLike, b: ArrayLike) -> float:
@@ -41,6 +45,7 @@ def rank_correlation(
     method: Method = "spearman",
     groups: ArrayLike | None = None,
     seed: int = 0,
+    alpha: float = ALPHA,
 ) -> Estimate:
     """A correlation with its bootstrap interval. Rows that share a group are drawn together."""
     a, b = np.asarray(a, float), np.asarray(b, float)
@@ -52,7 +57,7 @@ def rank_correlation(
         return Estimate()
     draw = {"spearman": resampling.spearman_draws, "kendall": resampling.kendall_draws}[method]
     draws = draw(a, b, resampling.draw_weights(codes, seed))
-    return Correlation(draws, Sample.of(codes), method).estimate(ALPHA)
+    return Correlation(draws, Sample.of(codes), method).estimate(alpha)
 
 
 def p_value(a: ArrayLike, b: ArrayLike, method: Method = "spearman") -> float:
@@ -119,3 +124,46 @@ def _exact_p_value(a: Floats, b: Floats, method: Method) -> float:
 @cache
 def _permutations(n: int) -> Integers:
     return np.array(list(itertools.permutations(range(n))))
+
+
+def beyond_size(score: Floats, truth: Floats, sizes: Sequence[Floats]) -> tuple[Floats, int]:
+    """The residual ranks of score and truth as two rows, and the degrees of freedom spent.
+
+    Networks of equal size are compared only with each other. A piecewise linear curve in each
+    size takes care of the rest, since a straight line leaves in whatever bends.
+    """
+    ranks = stats.rankdata([score, truth], axis=1).T
+    strata = _strata(sizes)
+    means = sparse.diags_array(1 / strata.sum(axis=1)) @ strata
+    left, curves = (each - strata.T @ (means @ each) for each in (ranks, _curves(sizes)))
+    strengths, directions = np.linalg.eigh(curves.T @ curves)
+    # The curves overlap each other and the strata, so some directions are empty.
+    kept = strengths > _NEGLIGIBLE * len(score)
+    basis = curves @ (directions[:, kept] / np.sqrt(strengths[kept]))
+    left -= basis @ (basis.T @ left)
+    spent = strata.shape[0] - 1 + int(kept.sum())
+    # Rounding error must not pass for a correlation where size explains everything.
+    explained = left.var(axis=0) <= _NEGLIGIBLE * ranks.var(axis=0)
+    left[:, explained | (len(score) - spent < _MIN_FREEDOM)] = 0
+    return left.T, spent
+
+
+def _strata(sizes: Sequence[Floats]) -> sparse.csr_array:
+    """A row for each set of networks that agree in every size, or else in one. Then the rest."""
+    n = len(sizes[0])
+    labels = np.full(n, -1)
+    for keys in (np.column_stack(sizes), *sizes):
+        alone = np.flatnonzero(labels < 0)
+        _, codes, ties = np.unique(keys[alone], axis=0, return_inverse=True, return_counts=True)
+        labels[alone] = np.where(ties[codes] > 1, labels.max() + 1 + codes, -1)
+    codes = np.unique(labels, return_inverse=True)[1]
+    return sparse.csr_array((np.ones(n), (codes, np.arange(n))))
+
+
+def _curves(sizes: Sequence[Floats]) -> Floats:
+    """A linear spline's basis in the rank of each size, and the product of those ranks."""
+    n = len(sizes[0])
+    pieces = min(math.ceil(math.sqrt(n)), math.ceil(n / 2 / len(sizes)), _MAX_PIECES)
+    places = (stats.rankdata(sizes, axis=1) - 1) / (n - 1)
+    hats = [1 - abs(pieces * place[:, None] - np.arange(pieces + 1)) for place in places]
+    return np.column_stack([*np.maximum(hats, 0), places.prod(axis=0)])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
+from scipy import special
 
-from harness.analyse import sample_size
 from harness.analyse.intervals import ALPHA, critical_z, fisher_z, z_error
 from harness.analyse.statistics import pareto_front
 
@@ -18,6 +18,14 @@ USEFUL = 0.5
 RELIABLE = 0.7
 """Ground truth whose mean over seeds has a lower reliability is called noisy."""
 WORTHWHILE_GAIN = 0.05
+FAINTEST = 0.3
+"""A weaker Spearman correlation is not worth detecting."""
+SMALLEST_GAP = 0.1
+"""Proxies whose correlations differ by less are not worth separating."""
+
+_POWER = float(special.ndtri(0.8))
+_LEAST_GROWTH = 1.5
+
 
 Outcome = Literal[
     "clear", "close", "weak", "poor", "undecided", "related", "failing", "useless", "unranked"
@@ -36,13 +44,18 @@ class Judgement:
 
     @property
     def best(self) -> Any:
-        """The best bet's row. There is one unless the outcome is "unranked"."""
+        """The first of the ranked rows, which is the best bet's if there is one."""
         return self.ranked.iloc[0]
+
+    @property
+    def best_bet(self) -> str | None:
+        """There is none unless some proxy has a positive correlation."""
+        return str(self.best.proxy) if self.ranked["best_bet"].any() else None
 
     @property
     def recommended(self) -> str | None:
         """The best bet, if it beats chance and seldom fails."""
-        return None if self.usable.empty else str(self.best.proxy)
+        return None if self.usable.empty else self.best_bet
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -52,7 +65,8 @@ class Judgement:
     @property
     def rivals(self) -> pd.DataFrame:
         """The rows that are not shown to be behind the best bet."""
-        return self.ranked[~self.ranked["behind_best"] & ~self.ranked["best_bet"]]
+        others = self.ranked.iloc[1:] if self.best_bet else self.ranked.iloc[:0]
+        return others[~others["behind_best"]]
 
     @property
     def passed_over(self) -> pd.DataFrame:
@@ -92,7 +106,7 @@ class Judgement:
         """About how many would show whether any proxy is useful, where that is still open."""
         if self.outcome not in ("undecided", "related"):
             return None
-        needed = sample_size.to_beat_chance(_open(self.ranked).iloc[0], len(self.ranked))
+        needed = to_beat_chance(_open(self.ranked).iloc[0], len(self.ranked))
         return max(needed, int(self.ranked["n"].max()))
 
     @property
@@ -101,7 +115,7 @@ class Judgement:
         # A rival that often fails comes last, and no result could make it the choice.
         if self.recommended is None or often_lost(self.rivals).all():
             return None
-        needed = sample_size.to_separate(self.rivals.iloc[0], pair_alpha(len(self.ranked)))
+        needed = to_separate(self.rivals.iloc[0], pair_alpha(len(self.ranked)))
         return None if needed is None else max(needed, int(self.best.n))
 
     @property
@@ -118,12 +132,14 @@ def judge(rows: pd.DataFrame) -> Judgement:
     return Judgement(_outcome(ranked), rows, ranked)
 
 
-def best_bet(ranked: pd.DataFrame, ahead: Callable[[str, str], bool]) -> str:
+def best_bet(ranked: pd.DataFrame, ahead: Callable[[str, str], bool]) -> str | None:
     """The proxy with the strongest case, from among those that can be recommended if any can.
 
     `ahead` says whether one proxy leads another on the architectures that they share.
     """
     ranked = _strongest_first(ranked).assign(place=range(len(ranked)))
+    if (ranked := ranked[ranked["spearman"] > 0]).empty:
+        return None
     pools = ranked[recommendable(ranked)], ranked[~often_lost(ranked)], ranked
     pool = next(pool for pool in pools if not pool.empty)
     best, *smaller = (
@@ -150,11 +166,6 @@ def cautious(ranked: pd.DataFrame) -> "pd.Series[float]":
 def pair_alpha(compared: int) -> float:
     """The best bet is chosen after the fact, so any pair might have been the one compared."""
     return ALPHA / max(math.comb(compared, 2), 1)
-
-
-def lineages_needed(ranked: pd.DataFrame) -> int:
-    """About how many lineages even a good proxy needs to beat chance, among these."""
-    return round(sample_size.fewest_lineages(len(ranked)))
 
 
 def recommendable(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -195,10 +206,43 @@ def _outcome(ranked: pd.DataFrame) -> Outcome:
             return "failing"
         if _open(ranked).empty:
             return "useless"
-        too_few = 0 < ranked["lineages"].iloc[0] < lineages_needed(ranked)
+        too_few = 0 < ranked["lineages"].iloc[0] < lineages_needed(len(ranked))
         return "related" if too_few or ranked["chance_p"].isna().all() else "undecided"
     if (usable["spearman_joint_high"] < USEFUL).all():
         return "poor"
     if ranked["spearman"].iloc[0] < USEFUL:
         return "weak"
     return "clear" if ranked["behind_best"].iloc[1:].all() else "close"
+
+
+def to_beat_chance(row: Any, compared: int) -> int:
+    """The architectures that give this proxy an 80% chance to beat chance, among so many."""
+    units, critical = row.lineages or row.n, critical_z(compared)
+    # The row was picked for looking best, so plan for one standard error less.
+    effect = max(fisher_z(row.spearman, row.n) - z_error(units), math.atanh(FAINTEST))
+    needed = 3 + 1.06 * ((critical + _POWER) / effect) ** 2
+    if row.lineages:
+        needed = max(needed, lineages_needed(compared))
+    return _round_up(row.n * max(needed / units, _LEAST_GROWTH))
+
+
+def lineages_needed(compared: int) -> int:
+    """However well a proxy ranks, the test of signs needs about this many lineages."""
+    return round(2 * critical_z(compared) ** 2)
+
+
+def to_separate(rival: Any, alpha: float) -> int | None:
+    """The same, to separate a rival from the best bet, unless the two are level."""
+    ends = rival.best_gap_low, rival.best_gap_high
+    if math.isnan(ends[0]) or max(map(abs, ends)) < SMALLEST_GAP:
+        return None
+    # The interval's own width would mislead: in a small sample it is many standard errors.
+    reach = rival.best_gap_se * (_POWER - special.ndtri(alpha / 2))
+    growth = (reach / max(abs(rival.best_gap) - rival.best_gap_se, SMALLEST_GAP)) ** 2
+    return _round_up(rival.best_gap_n * max(growth, _LEAST_GROWTH))
+
+
+def _round_up(count: float) -> int:
+    """To tens, or to two digits, since the figure is rough."""
+    step: int = 10 ** max(1, len(str(int(count))) - 2)
+    return math.ceil(count / step) * step

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from harness.analyse.evidence import Evidence
+from harness.analyse.evidence import SCORE_COLUMNS, Evidence, on_one_hardware
 from harness.analyse.fidelity import analyse
+from harness.analyse.intervals import ALPHA, Estimate, with_interval
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import rank_correlation
 from harness.calibration.kernel import correlations, percentiles, quantiles
@@ -17,6 +19,11 @@ from harness.calibration.model import SCORE, Model, choose_parts
 from harness.contracts import InputError, Proxy
 from harness.plan.model import ProxyPlan
 from harness.registry import COMBINED
+
+FIGURES = ("n", *with_interval("spearman"), "kendall", "top_n", "top_spearman", "seconds")
+MOST_NAMED = 5
+NEAR_COPY = 0.85
+"""The correlation above which a second feature tells nothing new."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Learner:
 
     def __init__(self, evidence: Evidence, proxies: dict[str, ProxyPlan], price: float) -> None:
         self.evidence, self.price = evidence, price
-        scores = evidence.scores
+        scores = on_one_hardware(evidence.scores)
         self.truth = scores.groupby("architecture").truth.first()
         self.rows = {
             name: scores[scores.proxy == proxy.labels()[-1]].set_index(["seed", "architecture"])
@@ -64,7 +71,9 @@ class Learner:
             what = "the ground truth" if usable else "every proxy"
             raise InputError(f"{what} is constant or missing on the calibration architectures")
         seconds = {name: self._at(name, seed, known).seconds.mean() for name in usable}
-        parts = choose_parts(usable, truth, seconds, self.price)
+        # A part that only other hardware has timed can't be weighed against the rest.
+        price = self.price if all(map(math.isfinite, seconds.values())) else 0
+        parts = choose_parts(usable, truth, seconds, price)
         model = Model.fit(np.hstack([usable[part] for part in parts]), truth)
         return Fit(parts, model, truth, self._at(parts[0], seed, known).lineage.to_numpy(float))
 
@@ -85,21 +94,16 @@ class Learner:
             )
             for cost in ("seconds", "cpu_seconds", "images"):
                 frame[cost] = np.nansum([part[cost] for part in parts], axis=0)
+            untimed = [(part.status == "ok") & part.seconds.isna() for part in parts]
+            frame["seconds"] = frame.seconds.mask(np.any(untimed, axis=0))
             frames.append(frame.reset_index())
         return pd.concat(frames, ignore_index=True)
 
     def test(self, seen: Sequence[str], unseen: Sequence[str]) -> dict[str, object]:
-        """A row of the learning curve."""
+        """A row of the learning curve: how well a combination ranks, and what it costs."""
         fit = self.fit(seen)
-        figures = self.figures(self.scores(fit, unseen))
-        kendall = figures.pop("kendall")  # released columns keep their places
-        return figures | {"parts": " ".join(fit.parts), "kendall": kendall}
-
-    def figures(self, scores: pd.DataFrame) -> dict[str, object]:
-        """How well a combination's scores rank, and what they cost."""
-        (row,) = analyse(replace(self.evidence, scores=scores)).to_dict("records")
-        figures = ("n", "spearman", "spearman_low", "spearman_high", "top_n", "top_spearman")
-        return {name: row[name] for name in (*figures, "seconds", "kendall")}
+        (row,) = analyse(replace(self.evidence, scores=self.scores(fit, unseen))).to_dict("records")
+        return {name: row[name] for name in FIGURES} | {"parts": " ".join(fit.parts)}
 
     def _at(self, name: str, seed: int, architectures: Sequence[str]) -> pd.DataFrame:
         rows = self.rows[name]
@@ -113,8 +117,40 @@ class Learner:
 
     def _measurements(self, name: str) -> list[str]:
         rows = self.rows[name]
-        extras = rows.columns[list(rows.columns).index("software") + 1 :]
+        extras = rows.columns.difference(list(SCORE_COLUMNS), sort=False)
         return [each.removeprefix("extra_") for each in extras if rows[each].notna().any()]
+
+
+def split(
+    families: Sequence[Sequence[str]], count: int, start: float = 0
+) -> tuple[list[str], list[str]]:
+    """At least `count` architectures in whole lineages, from the share `start` on, and the rest."""
+    offset = int(start * len(families))
+    first: list[str] = []
+    rest: list[str] = []
+    for relatives in (*families[offset:], *families[:offset]):
+        (first if len(first) < count else rest).extend(relatives)
+    return first, rest
+
+
+def expected_spearman(splits: pd.DataFrame, trained: int) -> Estimate:
+    """What so many random trainings buy, from `Learner.test` on evenly spaced splits of a sample.
+
+    The interval covers the luck of the tested architectures, and that of the trained ones, which
+    only the differences between splits can show.
+    """
+    splits = splits.dropna(subset="spearman")
+    value, low, high = splits[with_interval("spearman")].mean()
+    if len(splits) < 2:
+        return Estimate(value)
+    seen = trained / (trained + splits["n"].mean())
+    # Splits that share trained architectures differ less, and their mean is less sure.
+    overlap = max(seen, 1 / len(splits))
+    error = splits["spearman"].std(ddof=0) * math.sqrt(overlap / (1 - overlap))
+    luck = special.stdtrit(len(splits) - 1, 1 - ALPHA / 2) * error
+    # Together the splits test the whole sample, and each of them only a part.
+    below, above = np.hypot(luck, math.sqrt(1 - seen) * np.array([value - low, high - value]))
+    return Estimate(value, max(value - below, -1), min(value + above, 1))
 
 
 def _column(feature: str, rows: pd.DataFrame) -> str:
@@ -124,11 +160,6 @@ def _column(feature: str, rows: pd.DataFrame) -> str:
 
 def _varies(values: Floats) -> bool:
     return len(np.unique(values[np.isfinite(values).all(axis=1)], axis=0)) > 1
-
-
-MOST_NAMED = 5
-NEAR_COPY = 0.85
-"""The correlation above which a second feature tells nothing new."""
 
 
 class TellingFeature(NamedTuple):
@@ -159,5 +190,7 @@ def telling_features(
         is_new = all(np.abs(correlations(ranks[:, chosen], ranks[:, column])) < NEAR_COPY)
         if is_new and np.ptp(ranks[:, column]) and len(chosen) < MOST_NAMED:
             chosen.append(column)
-    found = (rank_correlation(ranks[:, column], truth, "spearman", lineages) for column in chosen)
+    # Any feature might have been the strongest, so the intervals hold for all at once.
+    alpha = ALPHA / max(np.count_nonzero(np.ptp(ranks, axis=0)), 1)
+    found = (rank_correlation(ranks[:, at], truth, groups=lineages, alpha=alpha) for at in chosen)
     return [TellingFeature(words[column], *own) for column, own in zip(chosen, found, strict=True)]

@@ -1,22 +1,21 @@
 """The combination: kernel ridge regression from the ranks of scores to the rank of the truth."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from harness.analyse.resampling import Floats
 from harness.calibration.kernel import PENALTY, Kernel, percentiles, quantiles
+
+FILE_NAME = "combined.json"
+SCORE = "score"
+"""The feature that is a part's own score. Other features are its extras."""
+FLOOR = 0.25
+"""The share of the examples that count as equally bad, so that a collapse can't set the scale."""
+DRAWS = 4000
 
 
 class Model(BaseModel):
@@ -27,20 +26,15 @@ class Model(BaseModel):
     examples: list[list[float | None]]
     """The features of each calibration architecture. None marks a failed evaluation."""
     weights: list[float]
-    relevance: list[NonNegativeFloat] | None = None
-    """Format 2: each feature's share of the kernel. Without it, the shares are equal."""
+    relevance: list[NonNegativeFloat]
+    """Each feature's share of the kernel."""
 
     @model_validator(mode="after")
     def _rectangular(self) -> Self:
-        widths = {len(row) for row in (*self.examples, self.relevance) if row is not None}
+        widths = {len(row) for row in (*self.examples, self.relevance)}
         if not self.examples or len(self.weights) != len(self.examples) or len(widths) != 1:
             raise ValueError("the examples and weights don't match")
         return self
-
-    @model_serializer(mode="wrap")
-    def _as_it_was_read(self, dump: Callable[[Any], dict[str, Any]]) -> Any:
-        """The keys of a combination's results hash this."""
-        return {name: value for name, value in dump(self).items() if value is not None}
 
     @classmethod
     def fit(cls, features: Floats, truth: Floats) -> "Model":
@@ -56,8 +50,7 @@ class Model(BaseModel):
     def predict(self, features: ArrayLike) -> Floats:
         """Each row's estimated percentile in the space. It doesn't depend on the other rows."""
         examples = np.array(self.examples, float)
-        width = examples.shape[1]
-        kernel = Kernel(examples, np.array(self.relevance or [1 / width] * width))
+        kernel = Kernel(examples, np.array(self.relevance))
         ranks = quantiles(np.asarray(features, float), examples)
         return np.asarray(50 + 100 * kernel.between(ranks, kernel.ranks) @ np.array(self.weights))
 
@@ -90,11 +83,6 @@ def choose_parts(
     return kept
 
 
-FILE_NAME = "combined.json"
-SCORE = "score"
-"""The feature that is a part's own score. Other features are its extras."""
-
-
 class Part(BaseModel):
     """One proxy in a combination."""
 
@@ -107,11 +95,11 @@ class Part(BaseModel):
 
 
 class Saved(BaseModel):
-    """The file's contents."""
+    """The contents of `combined.json`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1, 2] = 2
+    format: Literal[2] = 2
     space: str
     data: str
     fingerprint: str
@@ -128,11 +116,6 @@ class Saved(BaseModel):
         if sum(len(part.features) for part in self.parts) != len(self.model.examples[0]):
             raise ValueError("the parts and the model don't match")
         return self
-
-
-FLOOR = 0.25
-"""The share of the examples that count as equally bad, so that a collapse can't set the scale."""
-DRAWS = 4000
 
 
 class Forecast:

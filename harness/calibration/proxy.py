@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,10 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, PrivateAttr
+from pydantic_core import to_json
 
 from harness import registry
 from harness.calibration.model import SCORE, Part, Saved
 from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
+from harness.migrations.predictor import upgrade_predictor
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts
 from harness.plan.notes import Calibrated
@@ -37,10 +40,12 @@ class Combined(Calibrated):
     _digest: str = PrivateAttr()
 
     def model_post_init(self, _: Any) -> None:
-        self._saved = load_json(Saved, self.file, "a calibration")
+        self._saved = load_json(Saved, self.file, "a calibration", upgrade_predictor)
         self._proxies = [_load(part) for part in self._saved.parts]
         parts = [Identity.of(part.name, proxy) for part, proxy in self._parts()]
-        exact = self._saved.model_dump_json() + "".join(p.text + p.source for p in parts)
+        # As it was written, so that an upgrade changes no result's key or seed.
+        written = to_json(json.loads(self.file.read_text(encoding="utf-8-sig"))).decode()
+        exact = written + "".join(p.text + p.source for p in parts)
         self._digest = hashlib.sha256(exact.encode()).hexdigest()[:16]
 
     def identity(self) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """The row of a study's report that shows what a few full trainings would buy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import pandas as pd
 
 from harness import registry
 from harness.analyse.evidence import Evidence
-from harness.calibration.learning import Learner
+from harness.calibration.learning import Learner, expected_spearman, split
 from harness.contracts import InputError, Table
 from harness.evaluate import scores as collect
 from harness.evaluate.store import Store
@@ -25,6 +24,7 @@ from harness.settings.models import RunSettings
 from harness.support import text
 
 TRAININGS = 50
+SPLITS = 5
 
 
 def add_to_plan(plan: Plan, study: Config[RunSettings], identify: Identify) -> list[Request]:
@@ -51,7 +51,7 @@ def rows(plan: Plan, store: Store, evidence: Evidence) -> pd.DataFrame:
             continue
         references = collect.reference_rows(plan, store, space)
         for heading, truth in ground_truth(plan, name, references).items():
-            if figures := _out_of_fold(plan, store, evidence, space, heading, truth):
+            if figures := _figures(plan, store, evidence, space, heading, truth):
                 found.append({"space": heading} | figures)
     return pd.DataFrame(found)
 
@@ -75,7 +75,8 @@ def blocks(found: pd.DataFrame) -> Iterator[Block]:
         ["Space", "Spearman", "n", "Cost", "Trained first"],
         cells,
         "A predictor learns from the networks' wiring and the scores of the proxies that cover "
-        f"this sample. Each architecture is predicted by one that has seen {TRAININGS} others. "
+        f"this sample. The figure is the mean of {SPLITS} predictors, each tested on the rest of "
+        f"the sample, and its interval includes the luck of the {TRAININGS} that are trained. "
         "To make your own, use `calibrate`. To spend trainings on finding the best network, use "
         "`select`. A time for training comes from the ground truth's own hardware.",
     )
@@ -86,12 +87,13 @@ def _training_cost(trainings: int, seconds: float | None) -> str:
     return runs if pd.isna(seconds) else f"{runs}, {text.duration(seconds)}"
 
 
-def _out_of_fold(
+def _figures(
     plan: Plan, store: Store, evidence: Evidence, space: SpacePlan, heading: str, table: Table
 ) -> dict[str, object]:
     sample = [each for each in space.learnt_sample() if each in table.accuracy]
-    folds = _folds(shuffled(sample, space.lineage, evidence.seed), space)
-    if space.structure is None or len(folds) < 2:
+    order = families(shuffled(sample, space.lineage, evidence.seed), space.lineage)
+    splits = [split(order, TRAININGS, turn / SPLITS) for turn in range(SPLITS)]
+    if space.structure is None or any(len(unseen) < TRAININGS / 2 for _, unseen in splits):
         return {}
     data, seeds = plan.data.fingerprint, plan.seeds
     features = collect.score_rows(store, data, space.identity, space.structure, sample, seeds)
@@ -108,26 +110,15 @@ def _out_of_fold(
     # With no price no part is dropped, so measured times can't change the figure.
     learner = Learner(replace(evidence, scores=scores, versus=""), parts, price=0)
     try:
-        predicted = [
-            learner.scores(learner.fit(seen[:TRAININGS]), unseen)
-            for seen, unseen in pairwise([*folds, folds[0]])
-        ]
+        tests = pd.DataFrame(learner.test(seen[:TRAININGS], unseen) for seen, unseen in splits)
     except InputError:  # the truth or every feature is constant
         return {}
     runs = round(TRAININGS * sum(len(table.accuracy[each]) for each in sample) / len(sample))
-    return learner.figures(pd.concat(predicted, ignore_index=True)) | {
+    return {
+        **tests.mean(numeric_only=True),
+        **expected_spearman(tests, TRAININGS).columns("spearman"),
+        "n": len(sample),
+        "top_n": tests["top_n"].min(),
         "trainings": runs,
         "training_seconds": None if table.seconds is None else runs * table.seconds,
     }
-
-
-def _folds(sample: Sequence[str], space: SpacePlan) -> list[list[str]]:
-    """Groups of whole lineages, each with enough architectures to learn from."""
-    folds: list[list[str]] = [[]]
-    for relatives in families(sample, space.lineage):
-        if len(folds[-1]) >= TRAININGS:
-            folds.append([])
-        folds[-1] += relatives
-    if len(folds) > 1 and len(folds[-1]) < TRAININGS:
-        folds[-2:] = [folds[-2] + folds[-1]]
-    return folds

@@ -15,13 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 
-from harness.render import latex
 from harness.render.style import styled, svg
 from harness.support import text
 
 if TYPE_CHECKING:
     import matplotlib.figure
+
+# Cyrillic stays as it is, since its commands need a font encoding that few papers load.
+_CONVERTED = re.compile(r"[^\x00-\x7f\u0400-\u052f]+")
 
 
 @dataclass(frozen=True)
@@ -213,7 +216,7 @@ def html_fragment(blocks: Sequence[Block]) -> str:
 
 def write_latex(tables: Sequence[Table], path: Path) -> None:
     """Write tables for a paper that loads the booktabs package."""
-    path.write_text(_template("tables.tex", latex.escape).render(tables=tables), encoding="utf-8")
+    path.write_text(_template("tables.tex", _latex).render(tables=tables), encoding="utf-8")
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -273,3 +276,12 @@ def _template(name: str, escape: Callable[[object], str] | None) -> jinja2.Templ
         "fence": lambda code: "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))]),
     }
     return environment.get_template(f"{name}.jinja")
+
+
+def _latex(value: object) -> str:
+    """Text that LaTeX shows as it is, with commands for Greek letters, accents and signs."""
+
+    def commands(found: re.Match[str]) -> str:
+        return str(unicode_to_latex(found[0], unknown_char_warning=False))
+
+    return _CONVERTED.sub(commands, text.latex(value))

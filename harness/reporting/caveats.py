@@ -5,15 +5,14 @@ from itertools import islice, product
 
 import pandas as pd
 
-from harness.evaluate.devices import mixed_hardware_notes
+from harness.analyse.evidence import cost_hardware, hardware_of
 from harness.evaluate.scores import Row
 from harness.evaluate.store import Store
 from harness.plan.keys import result_key
 from harness.plan.model import Plan, SpacePlan
-from harness.registry import BASELINES, KINDS
+from harness.registry import BASELINES
 from harness.support.text import count, listed, shorten
 
-CIFAR_COMMAND = "python -m harness run proxies=all spaces={} data=cifar10 preset=paper{}"
 WAITING_RATIO, WAITING_SECONDS = 1.3, 0.005
 MAX_WARNINGS = 5
 """A plug-in may word each of its warnings differently."""
@@ -27,10 +26,8 @@ def on_study(plan: Plan, scores: pd.DataFrame) -> Iterator[str]:
             f"This report is partial: {missing:,} of {len(scores):,} scores are missing. "
             "Run the same command again to finish it."
         )
-    yield from mixed_hardware_notes(scores.hardware)
     yield from _waiting_notes(scores)
     yield from _quick_preset(plan)
-    yield from _single_trainings(plan)
     yield from (*plan.notes, *plan.data.notes, *_unused_augmentation(plan))
 
 
@@ -66,6 +63,18 @@ def on_space(plan: Plan, store: Store, space: SpacePlan, headings: list[str]) ->
         )
 
 
+def on_hardware(scores: pd.DataFrame) -> Iterator[str]:
+    """Which costs are left out, as they can't be compared with the others."""
+    for space, rows in scores.dropna(subset="seconds").groupby("space"):
+        kept, kinds = cost_hardware(rows), hardware_of(rows)
+        if others := sorted(set(kinds) - {kept}):
+            yield (
+                f"The scores for {space} come from different hardware. Its costs are those from "
+                f"{kept or 'the rows that name none'}, and leave out {(kinds != kept).sum():,} "
+                f"from {'; '.join(other or 'unnamed hardware' for other in others)}."
+            )
+
+
 def _other_outputs(plan: Plan, store: Store, space: SpacePlan) -> Iterator[str]:
     """A warning about the user's networks whose heads were made for other data."""
     if not space.identity.source:
@@ -96,26 +105,16 @@ def _unused_augmentation(plan: Plan) -> Iterator[str]:
 
 def _quick_preset(plan: Plan) -> Iterator[str]:
     own_space = any(space.identity.source or space.fixed_count for space in plan.spaces.values())
-    own_inputs = own_space or plan.data.is_users or plan.truth.kind == "file" or plan.truth.names
+    own_inputs = own_space or plan.data.is_users or plan.truth.is_users or plan.truth.names
     if plan.settings["preset"] == "quick" and not own_inputs:
-        published = all(s.table and s.table.credit for s in plan.spaces.values())
-        command = CIFAR_COMMAND.format(",".join(plan.spaces), "" if published else " truth=train")
-        yield f"This is the quick preset, sized for a laptop. For CIFAR-10 on a GPU, run: {command}"
-
-
-def _single_trainings(plan: Plan) -> Iterator[str]:
-    names = dict.fromkeys(proxy.identity.name for proxy in plan.proxies.values())
-    training = [name for name in names if KINDS.get(name) == "training"]
-    if training and len(plan.seeds) == 1:
         yield (
-            f"The figures for {listed(training, 3)} rest on one training of each architecture. "
-            "Another seed or another kind of processor can change them greatly. To average over "
-            "seeds, add repeats=3."
+            "This is the quick preset, sized for a laptop. The papers' own settings are "
+            "preset=paper with data=cifar10, and need a GPU."
         )
 
 
 def _waiting_notes(scores: pd.DataFrame) -> Iterator[str]:
-    """Only Linux lets a cost leave out other programs' time, and older results never did."""
+    """Only Linux lets a cost leave out other programs' time."""
     times = scores.groupby("proxy", sort=False)[["seconds", "cpu_seconds"]].mean()
     slowed = times.index[times.seconds > WAITING_RATIO * times.cpu_seconds + WAITING_SECONDS]
     if len(slowed):

@@ -29,7 +29,7 @@ def what_matters(
         for each in features
     ]
     reach = (
-        ", with its 95% interval"
+        ", with 95% intervals that hold for all features at once"
         if is_random
         else ". The picks are not a random sample, so there is no interval"
     )

@@ -45,6 +45,19 @@ _KINDS = {
     "Undecided, or fails often": (GREY, "D"),
     "Ranks backwards": (RED, "v"),
 }
+OVERVIEW_WIDTH = 5.8
+"""Inches. It shares the first screen with the verdict."""
+MAX_NAMED = 60
+
+# Each has a shape too, for print without colour.
+_FAMILIES = {
+    "size": (ORANGE, "s"),
+    "zero-cost": (BLUE, "o"),
+    "random weights": (GREEN, "D"),
+    "training": (RED, "^"),
+    OTHER: (GREY, "o"),
+}
+_SPARE = ((PURPLE, "v"), (SKY, "P"), (INK, "X"))
 
 
 @styled()
@@ -175,21 +188,6 @@ def _markers(axes: Axes, rows: pd.DataFrame, x: Any, y: Any) -> list[Line2D]:
     return handles
 
 
-OVERVIEW_WIDTH = 5.8
-"""Inches. It shares the first screen with the verdict."""
-MAX_NAMED = 60
-
-# Each has a shape too, for print without colour.
-_FAMILIES = {
-    "size": (ORANGE, "s"),
-    "zero-cost": (BLUE, "o"),
-    "random weights": (GREEN, "D"),
-    "training": (RED, "^"),
-    OTHER: (GREY, "o"),
-}
-_SPARE = ((PURPLE, "v"), (SKY, "P"), (INK, "X"))
-
-
 def priced(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows whose cost has a place on a logarithmic axis."""
     return rows[rows["seconds"].between(0, math.inf, "neither")]
@@ -238,7 +236,7 @@ def cost(found: Judgement, space: str) -> Figure:
     if unnamed := labels.place(axes, names, points) + len(rows) - len(names):
         caption += f" There was no room to name {text.count(unnamed, 'point')}."
     if len(rows) < len(found.ranked):
-        caption += " Proxies without a known cost are left out."
+        caption += " Proxies without a comparable cost are left out."
     return Figure(f"Fidelity against cost {space}", plot, caption)
 
 

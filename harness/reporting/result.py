@@ -1,7 +1,7 @@
 """A study's reports and tables, from its evidence."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import matplotlib.figure
@@ -32,8 +32,8 @@ from harness.render.document import (
     write_latex,
     write_report,
 )
+from harness.reporting import caveats, sections, tables
 from harness.reporting import retention as retention_views
-from harness.reporting import sections, tables
 from harness.reporting.figures import heat_map
 from harness.reporting.verdict_file import write_verdict
 from harness.reporting.wording import verdict
@@ -76,6 +76,7 @@ def publish(
 
     `closing` follows it too, and is also shown in the terminal and in a notebook.
     """
+    evidence = replace(evidence, notes=[*caveats.on_hardware(evidence.scores), *evidence.notes])
     fidelity, retained = analyse(evidence), _retention(evidence, out)
     if len(retained) == 1 and fidelity["spearman"].isna().all():
         # Without ground truth, short runs against long ones are all that the study can show.

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.analyse.evidence import on_one_hardware
 from harness.analyse.population import usable_scores
 from harness.analyse.verdict import Judgement, backwards
 from harness.registry import BASELINES
@@ -157,7 +158,7 @@ def failures(scores: pd.DataFrame) -> Table:
 
 def score_ranges(scores: pd.DataFrame) -> Table:
     """What can be said of scores without ground truth."""
-    values = scores.assign(score=usable_scores(scores), seconds=scores["seconds"].astype(float))
+    values = on_one_hardware(scores).assign(score=usable_scores(scores))
     values = values.sort_values("proxy", key=lambda names: names.map(text.natural), kind="stable")
     by_proxy = values.dropna(subset="score").groupby("proxy", sort=False)
     names = {"Lowest": "min", "Median": "median", "Highest": "max"}

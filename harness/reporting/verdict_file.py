@@ -22,7 +22,7 @@ def write_verdict(spaces: Mapping[str, Judgement], evidence: Evidence, path: Pat
 
 
 def _entry(found: Judgement, evidence: Evidence) -> dict[str, Any]:
-    best = {} if found.ranked.empty else found.best.to_dict()
+    best = found.best.to_dict() if found.best_bet else {}
     truth = found.rows.iloc[0]
     needed, to_separate = found.architectures_needed, found.architectures_to_separate
     larger = needed or to_separate

@@ -69,7 +69,7 @@ def summary(found: Judgement, evidence: Evidence | None) -> Words:
 
 def reasons(found: Judgement, evidence: Evidence | None) -> Words:
     """What a careful reader wants next."""
-    if found.ranked.empty:
+    if not found.best_bet:
         return
     best = found.best
     if len(found.ranked) > 1 and not math.isnan(best.spearman_joint_low):
@@ -119,12 +119,13 @@ def _headline(found: Judgement) -> str:
     fewest, most = ranked["n"].min(), ranked["n"].max()
     reason = best.no_interval or (
         f"they come from {best.lineages} lineages, and even a good proxy needs about "
-        f"{lineages_needed(ranked)} to beat chance"
+        f"{lineages_needed(len(ranked))} to beat chance"
     )
+    so_far = f"The best bet so far is {best.proxy}: {figure}."
     return _HEADLINES[found.outcome].format(
         proxy=best.proxy,
         figure=figure,
-        so_far=f"The best bet so far is {best.proxy}: {figure}.",
+        so_far=so_far if found.best_bet else "No proxy has a positive correlation.",
         n=f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}",
         none=f"none of the {len(ranked)} proxies is" if len(ranked) > 1 else f"{best.proxy} is not",
         reason=reason,
@@ -144,7 +145,7 @@ def _certainty(found: Judgement) -> str:
 
 
 def _passed_over(found: Judgement) -> Iterator[str]:
-    if not found.ranked.empty and not found.passed_over.empty:
+    if found.best_bet and not found.passed_over.empty:
         row = found.passed_over.iloc[0]
         yield (
             f"{row.proxy} has a higher estimate, {text.number(row.spearman)}, but on only "

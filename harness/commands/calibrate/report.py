@@ -8,7 +8,7 @@ from matplotlib.ticker import NullLocator
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
-from harness.calibration.learning import TellingFeature
+from harness.calibration.learning import TellingFeature, expected_spearman
 from harness.registry import COMBINED
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
@@ -74,7 +74,7 @@ def _table(curve: pd.DataFrame) -> Table:
             Cell(str(len(own)), len(own)),
             Cell(f"{own.n.min():,}", own.n.min()),
             spread(own.spearman),
-            Cell(text.span(own.spearman_low.mean(), own.spearman_high.mean()) or text.DASH),
+            Cell(text.span(*expected_spearman(own, int(str(size)))[1:]) or text.DASH),
             spread(own.top_spearman),
             Cell.duration(own.seconds.mean()),
         ]
@@ -83,8 +83,8 @@ def _table(curve: pd.DataFrame) -> Table:
     columns = ["Calibration", "Splits", "Held out", "Spearman", "95%", "In the top", "Cost"]
     caption = (
         "Means over the splits, with the lowest and highest split. Each split chooses its own "
-        "parts. The splits share held-out architectures, so 95% gives the mean of their intervals. "
-        "The top is the true top tenth, or the best ten."
+        "parts. The mean's 95% interval includes the luck of the calibration architectures, and "
+        "takes two splits. The top is the true top tenth, or the best ten."
     )
     return Table(columns, rows, caption)
 
