@@ -101,10 +101,8 @@ def coverage(groups, noise, trials):
     def best(values, count):
         return np.argsort(-values)[: len(values) * count // len(groups)]
 
-    top, picks, ideal = (
-        best(truth, found.top_n.max()),
-        *(best(v, found.k.max()) for v in (score, truth)),
-    )
+    top = best(truth, found.top_n.max())
+    picks, ideal = (best(values, found.k.max()) for values in (score, truth))
     exact = {
         "spearman": spearman(score, truth),
         "kendall": kendall(score, truth),

@@ -3,22 +3,21 @@
 import lzma
 import re
 import shutil
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.atlas import advice, claims, learning, published, report, selection, studies
+from benchmarks.atlas import advice, claims, learning, published, report, studies
 from benchmarks.atlas.pack import pack
 from benchmarks.atlas.results import REPORTS, SPACES, TUNED, Atlas, SpaceStudy
-from harness import InputError
+from benchmarks.select_quality import LEAD, RIVALS, WITHIN, over_seeds, selections
 from harness.analyse.fidelity import analyse, difference
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
 from harness.support.text import duration, estimate
-from tests.studies import evidence_of, skip_figures, without_figures
+from tests.studies import evidence_of, few_resamples, skip_figures, without_figures  # noqa: F401
 
 NOISE = {"sharp": 0.3, "meco": 1, "params": 2, "flops": 3}
 
@@ -45,19 +44,19 @@ def atlas():
     ]
     kinds = (learning.BOTH, learning.WIRING)
     curve = [
-        {"space": table, "inputs": inputs, "trainings": trainings, "split": 1, "n": 9, "seconds": 1}
-        | with_interval("spearman", start + trainings / 1000 - (inputs == learning.WIRING), 0.1)
+        {"space": table, "inputs": inputs, "trainings": count, "split": split, "n": 900 - count}
+        | with_interval("spearman", start + count / 1000 - (inputs == learning.WIRING), 0.1)
+        | {"seconds": 1}
         for table, start in (("nb201/cifar10", 0.8), ("darts", 0.4))
-        for inputs, trainings in product(kinds, learning.TRAININGS)
+        for inputs, count, split in product(kinds, learning.TRAININGS, (1, 2))
     ]
-    selections = [
-        {"case": case, "figure": figure, "seeds": 10} | with_interval("mean", value, 0.1)
-        for case, lead in (("easy", 0.5), ("even", 0.05), ("hard", -0.2), ("fair", 0.3))
-        for figure, value in zip(
-            (*selection.RIVALS, selection.LEAD), (90 + lead, 90, 85, lead), strict=True
-        )
+    seeds = [
+        {"case": case, WITHIN: 1}
+        | dict(zip((*RIVALS, LEAD), (90 + lead, 90, 85, lead), strict=True))
+        for case, leads in (("easy", [0.4, 0.5, 0.6]), ("hard", [-0.2, 0, 0]))
+        for lead in leads
     ]
-    return Atlas(spaces, pd.DataFrame(curve), pd.DataFrame(selections))
+    return Atlas(spaces, pd.DataFrame(curve), pd.DataFrame(seeds))
 
 
 def test_the_answers_follow_the_measurements(atlas):
@@ -66,9 +65,24 @@ def test_the_answers_follow_the_measurements(atlas):
     assert headline == "With no trained networks, start with sharp."
     assert re.search("over 2 search spaces.* more than params.* more than meco", untrained)
     assert untrained.endswith("the next best. But on torchvision, size alone ranks better.")
-    assert "0.62 [0.55, 0.69], 0.65 [0.58, 0.72] and 0.70 [0.63, 0.77] on average" in trained
-    assert "most on nb201/cifar10, where it reaches 0.85 [0.75, 0.95]" in trained
-    assert re.search(r"90\.50 .*90\.00 .*85\.00 .*Of 4 .* in 2, and to lose in 1", selected)
+    assert re.search(
+        r"0\.62 \[.*0\.65 \[.*0\.70 \[.*nb201/cifar10.* 0\.85 \[0\.75, 0\.95]", trained
+    )
+    assert re.search(r"90\.50 \[90\.25, 90\.75].*90\.00 .*85\.00 .* 3 of 6 .* 1\.", selected)
+
+
+def test_seeds_that_agree_get_a_count_and_no_interval():
+    assert str(over_seeds(pd.Series([94.37] * 10))) == "94.37 (94.37 in 10 of 10 seeds)"
+    assert str(over_seeds(pd.Series([94.0] * 9 + [93.0]))) == "93.90 (94.00 in 9 of 10 seeds)"
+
+
+@pytest.mark.slow
+def test_each_seed_of_a_selection_has_a_pool_of_its_own(widths, pool):
+    truth = {f"w{width}": 40 + width for width in range(1, 51)}
+    keys = {"spaces": widths["spaces"], "truth": truth, "pool": 6, "trainings": 2, "seeds": 3}
+    seeds = selections(None, keys)
+    assert seeds["random picks"].nunique() == 3
+    assert (seeds["select"] == seeds["largest first"]).all()
 
 
 def test_a_mean_lead_is_surer_than_its_parts(atlas):
@@ -101,14 +115,6 @@ def test_a_claim_follows_its_measurements(atlas, tmp_path, monkeypatch):
         "At this scale, undecided on 4 of the 4 spaces",
         "At this scale, held on 4 of the 4 spaces",
     ]
-
-
-def test_a_ranking_from_two_kinds_of_cpu_is_refused(atlas, tmp_path):
-    first, *others = atlas.studies
-    scores = first.scores.copy()
-    scores.loc[0, "hardware"] = "another"
-    with pytest.raises(InputError, match="nb201 come from another and one CPU"):
-        report.write(replace(atlas, studies=[replace(first, scores=scores), *others]), tmp_path)
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -165,6 +171,3 @@ def test_the_readme_repeats_the_published_figures():
         assert cells.split(" | ") == [*(estimate(*row) for row in figures), cost]
     sizes = fidelity.loc["flops"].n[tables]
     assert re.findall(r"n = (\d+)", section) == list(map(str, sizes))
-    selections = pd.read_csv(REPORTS / "atlas" / "select.csv")
-    found = (str(selection.cell(selections, "nb101", rival)) for rival in selection.RIVALS)
-    assert re.search(".*".join(map(re.escape, found)), section)

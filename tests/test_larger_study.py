@@ -18,12 +18,13 @@ from harness.plan.checks import check_early
 from harness.plan.model import DataFacts
 from harness.plan.planner import make_plan
 from harness.render.document import Code
-from harness.reporting.larger_study import LargerStudy
-from harness.reporting.verdict_file import write_verdict
-from harness.reporting.wording import verdict
+from harness.reporting.advice import advice, next_step
+from harness.reporting.verdict import verdict, write_verdict
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
 from harness.settings.sources import split_arguments
+from harness.support.text import duration
+from tests.studies import few_resamples  # noqa: F401
 
 DIGITS = DataFacts.of(digits.load())
 RUN = "python -m harness run"
@@ -43,18 +44,16 @@ def planned(command):
 
 @pytest.fixture
 def evidence_of(tmp_path):
-    """The evidence of a study with made-up scores: noise, plus so much of the truth."""
+    """The evidence of a study with random scores, which cost nothing unless `seconds` says so."""
 
-    def evidence(keys, signal=None, seconds=None):
+    def evidence(keys, seconds=None):
         with closing(Store(tmp_path / "store.sqlite")) as store:
             empty = gather_evidence(planned(keys), store)
         scores, rng = empty.scores, np.random.default_rng(0)
-        truth = scores.truth.astype(float).fillna(pd.Series(scores.architecture.factorize()[0]))
-        share = scores.proxy.map(signal or {}).fillna(0)
         scores = scores.assign(
-            truth=truth,
-            score=share * truth.rank(pct=True) + rng.random(len(scores)),
-            seconds=scores.proxy.map(seconds or {}).fillna(0.001),
+            truth=scores.truth.fillna(pd.Series(scores.architecture.factorize()[0])),
+            score=rng.random(len(scores)),
+            seconds=scores.proxy.map(seconds or {}).fillna(0),
             status="ok",
         )
         return replace(empty, scores=scores)
@@ -62,148 +61,94 @@ def evidence_of(tmp_path):
     return evidence
 
 
-def advice(evidence, needed):
+def advised(evidence, needed):
     """The sentences as one text, and the plan of each command."""
-    items = list(LargerStudy(judge(analyse(evidence)), evidence).advice("More.", needed))
+    found = judge(analyse(evidence))
+    items = list(advice("More.", found, evidence.growth[found.best.space], needed))
     plans = [planned(item.text) for item in items if isinstance(item, Code)]
     return " ".join(item for item in items if isinstance(item, str)), plans
 
 
+def step(evidence, needed):
+    (growth,) = evidence.growth.values()
+    return next_step(judge(analyse(evidence)), growth, needed)
+
+
 def test_each_space_gets_a_command_of_its_own(evidence_of, tmp_path):
     evidence = evidence_of(
-        "proxies=nwot spaces=nasnet,macro architectures=8 nasnet.channels=6 macro.channels=6"
+        "proxies=nwot spaces=nasnet,macro architectures=8 nasnet.channels=4 macro.channels=2"
     )
     fidelity = analyse(evidence)
     spaces = {space: judge(rows) for space, rows in fidelity.groupby("space")}
     write_verdict(spaces, evidence, tmp_path / "verdict.json")
     entries = json.loads((tmp_path / "verdict.json").read_text())
-    lines = verdict(fidelity, evidence)[1:]
-    for space, other, line in zip(["macro", "nasnet"], ["nasnet", "macro"], lines, strict=True):
-        for command in entries[space]["command"], line.partition("Run: ")[2]:
-            plan = planned(command)
-            assert list(plan.spaces) == [space]
-            assert plan.settings[space]["channels"] == 6
-            assert other not in command
-        plan = planned(entries[space]["command"])
-        count = len(plan.spaces[space].architectures)
-        assert count == entries[space]["architectures_needed"]
-        assert entries[space]["trainings"] == count * len(plan.reference_seeds)
+    for (space, entry), line in zip(entries.items(), verdict(fidelity, evidence)[1:], strict=True):
+        assert list(planned(line.partition("Run: ")[2]).spaces) == [space]
+        plan = planned(entry["command"])
+        count = len(plan.spaces.pop(space).architectures)
+        assert (count, plan.spaces) == (entry["architectures_needed"], {})
+        assert entry["trainings"] == count * len(plan.reference_seeds)
+        training = evidence.growth[space].training_seconds
+        assert entry["command_seconds"] == entry["trainings"] * training
 
 
-@pytest.mark.parametrize(
-    "keys", ["spaces=deepneat", "spaces=macro", "spaces=nasnet preset=paper reference.epochs=1"]
-)
+@pytest.mark.parametrize("keys", ["spaces=macro", "spaces=macro reference.epochs=1"])
 def test_a_short_table_is_used_up_and_then_continued_by_its_own_recipe(evidence_of, keys):
     (whole,) = planned(f"{keys} proxies=nwot architectures=all").spaces.values()
     rows, name, original = whole.available, whole.identity.name, planned(whole.table.command)
-    words, (free, trained) = advice(evidence_of(f"{keys} proxies=nwot architectures=8"), rows + 5)
+    evidence = evidence_of(f"{keys} proxies=nwot architectures=8", {"nwot": 2})
+    words, (free, trained) = advised(evidence, rows + 5)
     assert (free.reference, free.spaces[name].architectures) == (None, whole.architectures)
     assert trained.reference.identity == original.reference.identity
     assert trained.reference_seeds == original.reference_seeds
     assert trained.settings[name] == original.settings[name]
     assert len(set(trained.spaces[name].architectures) - set(whole.architectures)) == rows + 5
-    trainings = (rows + 5) * len(original.reference_seeds)
-    assert words.index("cost no training") < words.index(f"means {trainings:,} full trainings")
+    training = len(original.reference_seeds) * whole.table.seconds
+    assert duration((rows - 8) * 2) in words
+    assert duration((rows + 5) * (2 + training)) in words
 
 
 def test_a_table_that_is_used_up_is_not_offered_again(evidence_of):
-    evidence = evidence_of("proxies=nwot spaces=macro architectures=all")
-    words, (plan,) = advice(evidence, evidence.available["macro"] + 1)
+    (plan,) = advised(evidence_of("proxies=nwot spaces=macro architectures=all"), 100)[1]
     assert plan.reference
-    assert "cost no training" not in words
+
+
+def test_the_time_counts_every_run_once_and_nothing_that_is_stored(evidence_of):
+    seconds = {"nwot": 1, "reduced-adam@1": 10, "reduced-adam@2": 20}
+    evidence = evidence_of("proxies=nwot,reduced-adam architectures=8 repeats=2", seconds)
+    assert step(evidence, 30)[1:] == pytest.approx((0, 22 * 2 * 21))
 
 
 def test_a_study_that_trains_counts_only_the_further_trainings(evidence_of):
     evidence = evidence_of(f"proxies=nwot {WIDTHS} truth=train truth_repeats=3 architectures=8")
-    words, (plan,) = advice(evidence, 20)
-    assert "36 full trainings: 12 new networks with 3 seeds each" in words
-    assert plan.settings["skip"] == 0
+    (growth,) = evidence.growth.values()
+    evidence = replace(evidence, growth={"": replace(growth, training_seconds=100)})
+    command, trainings, seconds = step(evidence, 20)
+    assert (trainings, seconds) == pytest.approx((36, 3600))
+    assert planned(command).settings["skip"] == 0
 
 
-def test_the_users_own_files_are_never_dropped(evidence_of, tmp_path):
+@pytest.mark.parametrize(
+    ("keys", "needed"),
+    [
+        (f"{WIDTHS} 'truth=my truth.csv' architectures=20", 21),
+        (f"{WIDTHS} 'truth=my truth.csv' architectures=list.txt", 20),
+        ("spaces=macro macro.channels=6 architectures=all", 100),
+        ("spaces=macro architectures=all", 200_000),
+        ("spaces=deepneat architectures=all", 200),
+    ],
+)
+def test_no_command_drops_a_file_or_takes_an_unknown_time(evidence_of, tmp_path, keys, needed):
     rows = "".join(f"w{width},{width + 40}\n" for width in range(1, 21))
     (tmp_path / "my truth.csv").write_text(f"architecture,accuracy\n{rows}")
     (tmp_path / "list.txt").write_text("".join(f"w{width}\n" for width in range(1, 9)))
-    keys = f"proxies=nwot {WIDTHS} 'truth=my truth.csv'"
-    counted = evidence_of(f"{keys} architectures=8")
-    assert advice(counted, 20)[1][0].settings["truth"] == "my truth.csv"
-    assert advice(counted, 21) == (
-        "More. First try architectures=20, which costs no training. The table of ground truth has "
-        "only 20, so add rows to my truth.csv, and run the study on them all.",
-        [],
-    )
-    assert advice(evidence_of(f"{keys} architectures=list.txt"), 20) == (
-        "More. Add architectures to list.txt, each with a row in my truth.csv, and run the study "
-        "again.",
-        [],
-    )
+    assert advised(evidence_of(f"proxies=nwot {keys}"), needed)[1] == []
 
 
-@pytest.mark.parametrize(("needed", "skip"), [(100, 30), (190, 0)])
-def test_slow_proxies_stay_only_if_they_are_in_question(evidence_of, needed, skip):
-    evidence = evidence_of(
-        "proxies=nwot,zen,snip,synflow,rwe vary.rwe.images=64,128 versus=synflow architectures=30",
-        signal={"zen": 4, "nwot": 4},
-        seconds={"zen": 9, "synflow": 9, "rwe(images=64)": 9, "rwe(images=128)": 9},
-    )
-    words, (plan,) = advice(evidence, needed)
-    assert set(plan.proxies) == {"params", "flops", "nwot", "zen", "snip", "synflow"}
-    assert "leaves out rwe" in words
-    assert f"about {needed * 18 / 60:.0f} min" in words
-    assert plan.settings["skip"] == skip
-    assert ("doubt a narrow win" in words) == (skip == 0)
-
-
-def test_a_variant_in_question_is_asked_for_by_its_proxys_name(evidence_of):
-    evidence = evidence_of(
-        "proxies=rwe,zen vary.rwe.images=64,128 architectures=30",
-        signal={"rwe(images=64)": 4, "rwe(images=128)": 4},
-        seconds={"zen": 9},
-    )
-    (plan,) = advice(evidence, 100)[1]
-    assert set(plan.proxies) == {"params", "flops", "rwe(images=64)", "rwe(images=128)"}
-
-
-def test_a_study_file_keeps_its_proxies_and_its_held_out_side(evidence_of, tmp_path):
-    (tmp_path / "best.toml").write_text('format = 1\nproxies = "nwot,zen,snip"\nskip = 10\n')
-    evidence = evidence_of("best.toml architectures=8", seconds={"zen": 9, "snip": 9, "nwot": 9})
-    evidence = replace(evidence, command=f"{RUN} best.toml")
-    rows = evidence.available["nasnet"]
-    free, trained = advice(evidence, rows + 1)[1]
-    assert (free.settings["skip"], trained.settings["skip"]) == (10, rows + 10)
-    assert len(free.proxies) == len(trained.proxies) == 5
-
-
-def test_a_study_from_python_is_given_the_keys(evidence_of):
-    evidence = evidence_of("proxies=nwot spaces=deepneat architectures=all")
-    words, plans = advice(replace(evidence, command="", from_python=True), 5000)
-    keys = words.partition("your call: ")[2].partition(". Here")[0]
-    assert not plans
-    assert {"architectures=5000", "truth=train", "reference.optimizer=adam"} <= set(keys.split())
-
-
-def test_no_command_asks_for_more_than_a_study_takes(evidence_of):
-    words, plans = advice(evidence_of("proxies=nwot architectures=8"), 200_000)
-    assert (words, plans) == ("More. A study takes at most 100,000.", [])
-
-
-def test_the_users_own_proxy_is_never_left_out(evidence_of):
-    own = "tests.plugins:Noisy"
-    keys = f"proxies=nwot,snip,rwe,{own} architectures=24"
-    evidence = evidence_of(keys, {"nwot": 3, "snip": 3}, {"rwe": 5, own: 5})
-    words, (plan,) = advice(evidence, 150)
-    assert "leaves out rwe." in words
-    assert own in plan.proxies
-
-
-def test_a_slow_proxy_with_a_higher_estimate_than_the_best_bets_is_kept(evidence_of):
-    signal = {"nwot": 1.2, "snip": 1.1, "rwe": 1.6}
-    evidence = evidence_of(
-        "proxies=nwot,snip,rwe,low-fidelity", signal, {"rwe": 5, "low-fidelity": 5}
-    )
-    found = judge(analyse(evidence))
-    assert "rwe" not in found.in_question
-    assert found.rows.set_index("proxy").spearman.idxmax() == "rwe"
-    words, (plan,) = advice(evidence, 200)
-    assert "leaves out low-fidelity." in words
-    assert "rwe" in plan.proxies
+def test_a_study_file_keeps_its_held_out_side(evidence_of, tmp_path):
+    (tmp_path / "my best.toml").write_text('proxies = "nwot"\nspaces = "macro"\nskip = 10\n')
+    evidence = evidence_of("proxies=nwot spaces=macro architectures=8", {"nwot": 1})
+    growth = {"macro": evidence.growth["macro"].held_out("my best.toml", 10)}
+    free, trained = advised(replace(evidence, growth=growth), 60)[1]
+    assert len(free.spaces["macro"].architectures) == 54
+    assert (free.settings["skip"], trained.settings["skip"]) == (10, 64)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
+from harness.analyse.evidence import Growth
 from harness.analyse.fidelity import analyse
 from harness.analyse.verdict import judge
 from harness.render.document import (
@@ -28,7 +29,7 @@ from harness.reporting.figures import cost
 from harness.reporting.result import publish, show
 from harness.reporting.tables import for_paper
 from harness.support.text import plain
-from tests.studies import evidence_of, noisy_study, without_figures
+from tests.studies import evidence_of, few_resamples, noisy_study, without_figures  # noqa: F401
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1|[red]$\\bad{$\x1b[2J", "</script>& 100%"]
 
@@ -131,8 +132,9 @@ def test_a_command_and_a_folds_title_stay_text(tmp_path):
 @pytest.mark.slow
 def test_an_undecided_study_says_in_every_format_how_to_settle_it(tmp_path, no_figures):
     truth, *noise = np.random.default_rng(0).normal(size=(4, 24))
-    study = evidence_of(truth, {f"p{at}": score for at, score in enumerate(noise)})
-    result = publish(replace(study, command="python -m harness run spaces=toy"), tmp_path)
+    study = evidence_of(truth, dict(zip("abc", noise, strict=True)), dict.fromkeys("abc", 1))
+    growth = {"toy": Growth("toy", {"spaces": "toy"}, most=9999, rows=9999)}
+    result = publish(replace(study, growth=growth), tmp_path)
     (entry,) = json.loads((tmp_path / "verdict.json").read_text()).values()
     command = f"python -m harness run spaces=toy architectures={entry['architectures_needed']}"
     assert (entry["format"], entry["recommended"], entry["command"]) == (1, None, command)
@@ -155,6 +157,21 @@ def test_the_papers_table_has_spaces_across_and_the_best_in_bold(tmp_path, no_fi
     assert bold == {r"a\_1": [True, False], "b": [False, True], "c": [False, False]}
     entries = json.loads((tmp_path / "verdict.json").read_text())
     assert {space: e["recommended"] for space, e in entries.items()} == {"one": "a_1", "two": "b"}
+
+
+def test_no_report_ranks_costs_from_different_hardware(tmp_path, no_figures):
+    truth, noise = np.random.default_rng(0).normal(size=(2, 60))
+    proxies = {"best": truth, "good": truth + noise / 2, "fair": truth + noise}
+    study = evidence_of(truth, proxies, {"best": 9, "good": 0.123, "fair": 2})
+    hardware = np.where(study.scores.proxy == "good", "a GPU", "a CPU")
+    result = publish(replace(study, scores=study.scores.assign(hardware=hardware)), tmp_path)
+    for name in ("report.md", "fidelity.tex"):
+        assert "123 ms" not in (tmp_path / name).read_text(encoding="utf-8")
+    found = judge(result.fidelity)
+    assert [row.proxy for row in found.by_budget] == ["fair", "best"]
+    assert "good" not in {label.get_text() for label in cost(found, "toy").plot.axes[0].texts}
+    assert "a GPU" in result.notes[0]
+    assert pd.read_csv(tmp_path / "scores.csv").seconds.notna().all()
 
 
 def test_the_papers_table_of_one_space_names_its_statistic_and_suits_pdflatex(tmp_path):
@@ -209,7 +226,7 @@ def test_thin_studies_still_get_a_report(tmp_path, no_figures, change, expected)
 
 @pytest.mark.slow
 def test_several_spaces_get_a_heat_map_and_a_verdict_each(tmp_path):
-    first, second = noisy_study(600, 2, "large"), noisy_study(2, 3, "tiny")
+    first, second = noisy_study(501, 2, "large"), noisy_study(2, 3, "tiny")
     result = publish(replace(first, scores=pd.concat([first.scores, second.scores])), tmp_path)
     assert [item.split(":")[0] for item in result.verdict[1:]] == ["large", "tiny"]
     assert "reduced-nesterov@3" in (tmp_path / "figures/heat-map.svg").read_text(encoding="utf-8")

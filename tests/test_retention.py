@@ -55,27 +55,27 @@ def test_a_run_on_a_prefix_is_compared_but_one_that_often_diverged_is_not():
         assert f"The best is {best} against a@2" in summaries(runs, retention(runs, 0))[0]
 
 
-@pytest.mark.slow
-def test_one_lineage_gives_no_interval_or_p_value(tmp_path):
+def test_one_lineage_gives_no_interval_or_p_value():
     evidence, _ = study(20, lineage=0, generation=np.arange(1, 21))
     pairs = pairs_of(evidence)
     assert pairs.kendall.notna().all()
     assert pairs[["kendall_low", "p", "p_holm"]].isna().all(axis=None)
     assert pairs.loc[LATER].n.eq(10).all()
-    publish(evidence, tmp_path)
-    assert "give no interval" in (tmp_path / "report.md").read_text()
+    runs = Runs.of(evidence.scores)
+    assert "give no interval" in summaries(runs, retention(runs, 0))[0]
 
 
 @pytest.mark.slow
 def test_p_values_allow_for_relatives():
     """Two runs share nothing, but each gives a whole lineage nearly one score."""
     rng, lineage = np.random.default_rng(0), np.repeat(np.arange(8), 5)
+    scores = rng.normal(size=(17, 8))[:, lineage] + rng.normal(size=(17, 40)) / 9
+    proxies = {f"a@{epoch}": score for epoch, score in enumerate(scores)}
     ours, naive = [], []
-    for _ in range(60):
-        first, second = rng.normal(size=(2, 8))[:, lineage] + rng.normal(size=(2, 40)) / 9
-        evidence = evidence_of(np.zeros(40), {"a@1": first, "a@2": second}, lineage=lineage)
-        ours.append(retention(Runs.of(evidence.scores), seed=0).p[0] < 0.05)
-        naive.append(stats.kendalltau(first, second).pvalue < 0.05)
+    for truth in rng.normal(size=(4, 8))[:, lineage]:
+        evidence = evidence_of(np.zeros(40), proxies | {"a@99": truth}, lineage=lineage)
+        ours += list(retention(Runs.of(evidence.scores), seed=0).p < 0.05)
+        naive += [stats.kendalltau(score, truth).pvalue < 0.05 for score in scores]
     assert sum(ours) <= 5 < 12 <= sum(naive)
 
 

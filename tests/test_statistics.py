@@ -269,7 +269,7 @@ def test_pareto_front_drops_dominated_and_unpriced_points():
 @pytest.mark.slow
 def test_every_interval_covers_the_true_value_at_n_24():
     shares = coverage(np.arange(24), noise=0.5, trials=60)
-    assert min(shares.values()) >= 0.9
+    assert min(shares.values()) >= 0.86  # three standard errors below 95%
     assert np.mean(list(shares.values())) >= 0.94
 
 

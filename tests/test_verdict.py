@@ -11,7 +11,7 @@ from harness.analyse.chance import adjusted_p_values
 from harness.analyse.fidelity import analyse
 from harness.analyse.verdict import judge, pair_alpha, to_separate
 from harness.reporting.tables import leading, ranking
-from harness.reporting.wording import verdict
+from harness.reporting.verdict import verdict
 from tests.simulations import DESIGNS, false_chance_claims, false_size_claims
 from tests.studies import evidence_of, few_resamples  # noqa: F401
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from benchmarks.atlas import learning, selection
 from benchmarks.atlas.results import SEED, Atlas
+from benchmarks.select_quality import LEAD, RIVALS, over_seeds
 from harness.analyse.fidelity import difference
 from harness.analyse.intervals import Estimate, with_interval
 from harness.registry import BASELINES
@@ -88,17 +89,16 @@ def _with_trainings(atlas: Atlas, proxy: str) -> str:
     )
 
 
-def _selecting(selections: pd.DataFrame) -> str:
-    leads = selections[selections.figure == selection.LEAD].set_index("case")
-    case = leads.index[0]
-    found, largest, random = (selection.cell(selections, case, each) for each in selection.RIVALS)
-    ahead, behind = (leads.mean_low > 0).sum(), (leads.mean_high < 0).sum()
+def _selecting(seeds: pd.DataFrame) -> str:
+    case, cases = seeds.case.iloc[0], seeds.groupby("case")
+    own = cases.get_group(case)
+    found, largest, random = (over_seeds(own[rival]) for rival in RIVALS)
     return (
         f"With {selection.SHARED['trainings']} trainings to spend on {case}, select finds a "
-        f"network with an accuracy of {found} percent, over {leads.seeds[case]} seeds. Training "
-        f"the largest first finds {largest}, and random picks find {random}. Of {len(leads)} such "
-        f"tests, select is shown to beat largest first in {ahead}, and to lose in "
-        f"{behind or 'none'}."
+        f"network with an accuracy of {found} percent, over {len(own)} seeds. Training the largest "
+        f"first finds {largest}, and random picks find {random}. Over {len(cases)} such tests, "
+        f"select is ahead of largest first in {(seeds[LEAD] > 0).sum()} of {len(seeds)} seeds, and "
+        f"behind in {(seeds[LEAD] < 0).sum()}."
     )
 
 

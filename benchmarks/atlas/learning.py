@@ -8,14 +8,13 @@ import pandas as pd
 
 from benchmarks.atlas.results import SEED
 from benchmarks.atlas.studies import study_file, study_keys
-from harness.calibration.learning import Learner
+from harness.analyse.intervals import with_interval
+from harness.calibration.learning import Learner, expected_spearman
 from harness.commands.settings import CalibrateSettings
-from harness.data.catalogue import load_dataset
-from harness.evaluate.runner import Runner
 from harness.experiment.held_out import HeldOutStudy
+from harness.experiment.lifecycle import Experiment
 from harness.registry import STRUCTURE
 from harness.render.document import Block, Cell, Paragraph, Table
-from harness.settings.resolving import resolve
 
 TRAININGS = (20, 50, 100)
 SPLITS = 10
@@ -28,14 +27,12 @@ def measure(space: str, keys: Mapping[str, Any]) -> pd.DataFrame:
     proxies = [STRUCTURE, *(name for name in own["proxies"] if name != "rwe")]
     for truth in own.get("truth", ["table"]):
         chosen = {**keys, "seed": SEED, "proxies": proxies, "truth": truth}
-        study = resolve(CalibrateSettings, study_file(space), chosen)
-        settings = study.settings
-        with Runner(load_dataset(settings.data, settings.image_size), settings) as runner:
-            holdout = HeldOutStudy(study, runner)
+        with Experiment(CalibrateSettings, study_file(space), chosen) as experiment:
+            holdout = HeldOutStudy(experiment)
             evidence, parts = holdout.whole(), holdout.plan.proxies
         table = space if truth == "table" else f"{space}/{truth}"
         for inputs, used in ((BOTH, parts), (WIRING, {STRUCTURE: parts[STRUCTURE]})):
-            learner = Learner(evidence, used, settings.price)
+            learner = Learner(evidence, used, experiment.settings.price)
             rows += [
                 {"space": table, "inputs": inputs, "trainings": trainings, "split": split + 1}
                 | learner.test(*holdout.split(trainings, split / SPLITS))
@@ -46,7 +43,11 @@ def measure(space: str, keys: Mapping[str, Any]) -> pd.DataFrame:
 
 def means(curve: pd.DataFrame) -> pd.DataFrame:
     """The means over the splits, by table, kind of predictor and number of trainings."""
-    return curve.groupby(["space", "inputs", "trainings"]).mean(numeric_only=True)
+    groups = curve.groupby(["space", "inputs", "trainings"])
+    estimates = (expected_spearman(own, own.trainings.iloc[0]) for _, own in groups)
+    mean = groups.mean(numeric_only=True)
+    mean[with_interval("spearman")] = list(estimates)
+    return mean
 
 
 def blocks(curve: pd.DataFrame) -> Iterator[Block]:
@@ -66,8 +67,8 @@ def blocks(curve: pd.DataFrame) -> Iterator[Block]:
     yield Table(
         ["Table", "Learns from", *(f"{n} trainings" for n in TRAININGS), "Held out", "Cost"],
         rows,
-        f"Spearman on the held-out architectures, as the mean of {curve.split.max()} splits. The "
-        "splits overlap, so the brackets give the mean of their 95% intervals. The cost is that of "
+        f"Spearman on the held-out architectures, as the mean of {curve.split.max()} splits. Its "
+        "95% interval includes the luck of which architectures are trained. The cost is that of "
         f"one prediction after {TRAININGS[1]} trainings, without the trainings, and leaves out the "
         "scores that the predictor dropped. curve.csv has every split.",
     )

@@ -11,7 +11,6 @@ from benchmarks.atlas.results import SEED, TUNED, Atlas, SpaceStudy
 from benchmarks.atlas.studies import study_file, tuned_rwe
 from harness.analyse.fidelity import difference
 from harness.analyse.verdict import judge
-from harness.contracts import InputError
 from harness.render.document import (
     Block,
     Cell,
@@ -32,10 +31,9 @@ from harness.render.document import (
 from harness.render.style import canvas, styled
 from harness.reporting import tables
 from harness.reporting.figures import cost, draw_grid
-from harness.reporting.glossary import STATISTICS
-from harness.reporting.wording import conclusions
+from harness.reporting.method import STATISTICS
+from harness.reporting.verdict import conclusions
 from harness.settings.values import format_keys
-from harness.support import text
 from proxies.rwe import RWE
 
 NOTES = (
@@ -71,20 +69,9 @@ def write(atlas: Atlas, out: Path) -> Path:
     write_csv(atlas.fidelity, out / "fidelity.csv")
     write_csv(atlas.curve, out / "curve.csv")
     write_csv(atlas.selections, out / "select.csv")
-    hardware = "; ".join(dict.fromkeys(map(_hardware, atlas.studies)))
+    hardware = "; ".join(dict.fromkeys(atlas.fidelity.hardware))
     setting = f"Images: {atlas.studies[0].facts['Images']}. Costs measured on: {hardware}."
     return write_report(Document("The fidelity atlas", blocks, setting), out)
-
-
-def _hardware(study: SpaceStudy) -> str:
-    """Costs from different machines can't be ranked together."""
-    kinds = sorted(set(study.scores.hardware.dropna()) - {""})
-    if len(kinds) > 1:
-        raise InputError(
-            f"the stored costs for {study.name} come from {text.listed(kinds)}. Measure them on "
-            f"one machine, after: python -m harness store remove spaces={study.name}"
-        )
-    return str(kinds[0])
 
 
 @styled()
@@ -117,7 +104,8 @@ def _space(study: SpaceStudy, atlas: Atlas) -> Iterator[Block]:
     yield from (Facts(facts), Notes(study.notes))
     for table, truth in study.truths.items():
         rows = study.rows(table)
-        caption = f"Ground truth: {truth}. Intervals are 95%. Costs are from {_hardware(study)}."
+        hardware = rows.hardware.iloc[0]
+        caption = f"Ground truth: {truth}. Intervals are 95%. Costs are from {hardware}."
         views = [tables.ranking(rows, caption), tables.details(rows, "points of accuracy")]
         yield Fold(f"Every proxy on {table}", views)
     if (study.scores.status != "ok").any():

@@ -6,14 +6,11 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.atlas.results import SEED
-from benchmarks.search_quality import mean_interval
-from benchmarks.select_quality import Settings, selections
+from benchmarks.select_quality import LEAD, RIVALS, WITHIN, over_seeds, selections
 from harness.commands.select.strategy import OUTLOOK
 from harness.render.document import Block, Cell, Paragraph, Table
-from harness.settings.resolving import resolve
-from harness.support.text import span
 
-SHARED: dict[str, Any] = {"seed": SEED, "seeds": 10, "trainings": 30, "pool": 1000, "among": 2000}
+SHARED: dict[str, Any] = {"seed": SEED, "seeds": 10, "trainings": 30, "pool": 1000}
 CASES: dict[str, dict[str, Any]] = {
     "nb201/cifar10": {"spaces": "nb201", "truth": "cifar10"},
     "nb201/cifar10 within 450,000 parameters": {"spaces": "nb201", "max_params": 450_000},
@@ -21,30 +18,18 @@ CASES: dict[str, dict[str, Any]] = {
     "nb201/imagenet16-120": {"spaces": "nb201", "truth": "imagenet16-120"},
     "nb101": {"spaces": "nb101"},
 }
-RIVALS = ("select", "largest first", "random picks")
-LEAD = "select minus largest first"
 
 
 def measure(case: str, placement: Mapping[str, Any]) -> pd.DataFrame:
-    """Each figure's mean over the seeds, with its interval. No images are needed."""
-    figures = selections(resolve(Settings, None, {**placement, **SHARED, **CASES[case]}))
-    rows = [(case, name, len(values), *mean_interval(values)) for name, values in figures.items()]
-    return pd.DataFrame(rows, columns=["case", "figure", "seeds", "mean", "mean_low", "mean_high"])
+    """A row of figures for each seed. No images are needed."""
+    return selections(None, {**placement, **SHARED, **CASES[case]}).assign(case=case)
 
 
-def cell(selections: pd.DataFrame, case: str, figure: str) -> Cell:
-    """One figure of one case."""
-    row = selections.set_index(["case", "figure"]).loc[case, figure]
-    spec = "+z.2f" if figure == LEAD else "z.2f"
-    return Cell(format(row["mean"], spec), row["mean"], span(row.mean_low, row.mean_high, spec))
-
-
-def blocks(selections: pd.DataFrame) -> Iterator[Block]:
+def blocks(seeds: pd.DataFrame) -> Iterator[Block]:
     """The section's text and table."""
-    figures = (*RIVALS, LEAD)
-    rows = [
-        [case, *(cell(selections, case, figure) for figure in figures)]
-        for case in selections.case.unique()
+    rows: list[list[str | Cell]] = [
+        [str(case), *(over_seeds(own[rival]) for rival in RIVALS), over_seeds(own[LEAD], "+z.2f")]
+        for case, own in seeds.groupby("case", sort=False)
     ]
     yield Paragraph(
         "The command select trains a few architectures, learns from their wiring, and picks the "
@@ -53,17 +38,16 @@ def blocks(selections: pd.DataFrame) -> Iterator[Block]:
         "candidates, to which only select adds mutations of its best."
     )
     yield Table(
-        ["Table", *(figure.capitalize() for figure in figures)],
+        ["Table", *(figure.capitalize() for figure in (*RIVALS, LEAD))],
         rows,
-        f"The best test accuracy (%) after {SHARED['trainings']} trainings, as the mean of "
-        f"{selections.seeds.max()} seeds with its 95% Student interval. The difference is paired. "
-        f"To save time, every seed draws its candidates from one sample of {SHARED['among']:,}, so "
-        "the intervals leave out that sample's luck.",
+        f"The winner's test accuracy (%) after {SHARED['trainings']} trainings. It is chosen on "
+        "validation where the table has that, and else on this figure, which then flatters all "
+        f"three. Each of {SHARED['seeds']} seeds draws a fresh pool. Their mean has its 95% "
+        "Student interval, unless most seeds agree exactly. The difference is paired.",
     )
-    within = selections[selections.figure == "share within the predicted range"]
     yield Paragraph(
         "The constants of select were chosen on nb201 and nbmacro, so nb101 is the independent "
         f"test. Its report also predicts the gain from {OUTLOOK} more trainings, with a range that "
-        f"should hold 9 times in 10. It held in {(within['mean'] * within.seeds).sum():.0f} of "
-        f"these {within.seeds.sum()} selections."
+        f"should hold 9 times in 10. It held in {seeds[WITHIN].sum():.0f} of these {len(seeds)} "
+        "selections."
     )

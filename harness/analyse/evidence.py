@@ -1,6 +1,9 @@
 """What a study hands to the analysis: its measurements, and how they were made."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -32,27 +35,28 @@ OTHER = "other"
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where one space's architectures, ground truth and scores came from."""
+class Growth:
+    """How the study of one space can be run on more architectures."""
 
-    space: str = ""
+    space: str
     """The space's name, which a heading such as `nb201/cifar100` only starts with."""
-    truth_file: str = ""
-    """The user's own table of ground truth, if any."""
-    list_file: str = ""
-    """The user's own list of architectures, if any."""
-    skip: int = 0
-    """The architectures that were skipped before the sample."""
-    table_rows: int = 0
-    """All the rows of the table of ground truth, including those skipped."""
-    trains: bool = False
-    """Whether the study trained its own ground truth."""
-    seeds: int = 2
-    """The full trainings that one more architecture would take."""
-    recipe: dict[str, str] = field(default_factory=dict)
-    """The keys with which `truth=train` continues the table. Empty if they are unknown."""
-    proxy_names: dict[str, str] = field(default_factory=dict)
-    """The name of the proxy under each label, such as "rwe" for "rwe(images=256)"."""
+    keys: Mapping[str, Any] | None
+    """Those of `run`, without `architectures=`. None if no command can enlarge the study."""
+    most: int
+    """The architectures that the study can have."""
+    rows: int = 0
+    """Those that its table of ground truth can give."""
+    training: Mapping[str, Any] = field(default_factory=dict)
+    """The keys that train others, with `truth_repeats`. Empty if their time is unknown."""
+    training_seconds: float = 0
+    """The time of one such training."""
+    file: str = ""
+    """A study file that goes before the keys."""
+
+    def held_out(self, file: Path, seen: int) -> "Growth":
+        """That of a study file which skips so many architectures."""
+        keys, rows = None if self.keys is None else {}, max(self.rows - seen, 0)
+        return replace(self, keys=keys, file=str(file), most=self.most - seen, rows=rows)
 
 
 @dataclass(frozen=True)
@@ -83,18 +87,10 @@ class Evidence:
     """The label of the row that every other is compared with, if any."""
     chance: dict[str, float] = field(default_factory=dict)
     """Each space's accuracy by guessing, in percent. A space is absent if that is unknown."""
-    command: str = ""
-    """The study's command without `architectures=`. A user's table has none."""
-    from_python: bool = False
-    """Whether the study has no command because only Python can give some of its parts."""
-    fixed_counts: dict[str, int] = field(default_factory=dict)
-    """All the architectures of each space that has few."""
-    available: dict[str, int] = field(default_factory=dict)
-    """The architectures in each space's table. A larger study needs `truth=train`."""
     families: dict[str, str] = field(default_factory=dict)
     """Each row label's family, such as "zero-cost". A label that is absent is "other"."""
-    origins: dict[str, Origin] = field(default_factory=dict)
-    """What the advice on a larger study must know of each space."""
+    growth: dict[str, Growth] = field(default_factory=dict)
+    """Each space's way to a larger study. A user's table of scores has none."""
 
 
 def hardware_of(scores: pd.DataFrame) -> "pd.Series[str]":

@@ -118,12 +118,6 @@ class Judgement:
         needed = to_separate(self.rivals.iloc[0], pair_alpha(len(self.ranked)))
         return None if needed is None else max(needed, int(self.best.n))
 
-    @property
-    def in_question(self) -> list[str]:
-        """The proxies that a larger study is about: the best bet, and any that sets its size."""
-        sizing = self.rivals if self.recommended else _open(self.ranked)
-        return list(dict.fromkeys([self.best.proxy, *sizing["proxy"].head(1)]))
-
 
 def judge(rows: pd.DataFrame) -> Judgement:
     """The verdict on one space's rows of the fidelity table."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.analyse.evidence import Evidence
+from harness.calibration.learning import split
 from harness.contracts import InputError, Neutral
 from harness.evaluate.scores import reference_rows
 from harness.experiment.lifecycle import Experiment
@@ -12,9 +13,8 @@ from harness.experiment.study import gather_evidence, requests_of
 from harness.experiment.truth import TableTruth
 from harness.plan.planner import proxy_plans
 from harness.plan.sample import families, is_file, shuffled
-from harness.settings.config import RUN, Config
+from harness.settings.config import Config
 from harness.settings.models import StudySettings
-from harness.settings.values import format_command
 
 HELD_OUT = "held-out.txt"
 MIN_SIDE = 4
@@ -46,13 +46,7 @@ class HeldOutStudy:
 
         The sample is in random order. The first part begins at the share `start` of it.
         """
-        order = families(self.architectures, self.sample.lineage)
-        offset = int(start * len(order))
-        first: list[str] = []
-        rest: list[str] = []
-        for members in order[offset:] + order[:offset]:
-            (first if len(first) < count else rest).extend(members)
-        return first, rest
+        return split(families(self.architectures, self.sample.lineage), count, start)
 
     def checked_split(self, key: str, count: int) -> tuple[list[str], list[str]]:
         """The split that the setting `key` asks for, if both sides are large enough."""
@@ -87,8 +81,7 @@ class HeldOutStudy:
         return replace(
             evidence,
             method={**evidence.method, heading: facts},
-            command=format_command(RUN, {}, file) if evidence.command else "",
-            available={name: rows - seen for name, rows in evidence.available.items()},
+            growth={name: each.held_out(file, seen) for name, each in evidence.growth.items()},
         )
 
     def unseen_settings(

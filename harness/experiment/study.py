@@ -16,11 +16,11 @@ from harness.plan.model import R_SQUARED, Plan, SpacePlan
 from harness.plan.truth import trained_table_name
 from harness.registry import REFERENCE
 from harness.reporting import caveats
+from harness.reporting.advice import growth_of
 from harness.reporting.method import method_of
-from harness.reporting.origins import origin_of
-from harness.settings.config import RUN, Config
+from harness.settings.config import Config
 from harness.settings.models import SampleSettings, StudySettings
-from harness.settings.values import format_command, validate
+from harness.settings.values import validate
 from harness.support.files import save_json
 
 
@@ -134,11 +134,7 @@ def _evidence(
         crashed=crashed,
         versus=plan.versus,
         chance={name: chance for name, chance in chances.items() if chance is not None},
-        command=format_command(RUN, plan.keys) if plan.keys else "",
-        from_python=not plan.keys,
-        fixed_counts={name: s.fixed_count for name, s in spaces.items() if s.fixed_count},
-        available={name: s.available for name, s in spaces.items() if s.available},
-        origins={heading: origin_of(plan, space) for heading, space in spaces.items()},
+        growth={name: growth_of(plan, space, tables.get(name)) for name, space in spaces.items()},
         families={
             label: registry.KINDS[proxy.identity.name]
             for proxy in plan.proxies.values()

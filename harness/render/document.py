@@ -95,6 +95,11 @@ class Cell:
         """A time in the unit that suits it."""
         return cls(text.duration(seconds), seconds)
 
+    @classmethod
+    def p_value(cls, p: float) -> Cell:
+        """A p-value to three places."""
+        return cls(text.p_value(p), p)
+
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
 

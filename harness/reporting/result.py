@@ -1,6 +1,6 @@
 """A study's reports and tables, from its evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,13 +13,12 @@ from rich.text import Text
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.analyse.retention import Runs, retention
-from harness.analyse.verdict import Judgement, judge
+from harness.analyse.verdict import judge
 from harness.render.document import (
     Block,
     Cell,
     Code,
     Document,
-    Fold,
     Heading,
     Notes,
     Paragraph,
@@ -32,16 +31,11 @@ from harness.render.document import (
     write_latex,
     write_report,
 )
-from harness.reporting import caveats, sections, tables
+from harness.reporting import caveats, tables
 from harness.reporting import retention as retention_views
-from harness.reporting.figures import heat_map
-from harness.reporting.verdict_file import write_verdict
-from harness.reporting.wording import verdict
+from harness.reporting.sections import Retained, layout, lineage_note
+from harness.reporting.verdict import verdict, write_verdict
 from harness.support import text
-
-MAX_PLOTTED_SPACES = 12
-
-Retained = dict[str, tuple[Runs, pd.DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -89,7 +83,7 @@ def publish(
     write_latex(
         tables.for_paper(fidelity, _paper_caption(evidence, fidelity)), out / "fidelity.tex"
     )
-    overview, blocks = _layout(evidence, fidelity, spaces, retained, lead, [*closing, *extra])
+    overview, blocks = layout(evidence, fidelity, spaces, retained, lead, [*closing, *extra])
     overview += closing
     write_report(Document(evidence.title, blocks, evidence.setting), out)
     plots = {name: figure.plot for name, figure in figures_of(blocks).items()}
@@ -97,41 +91,6 @@ def publish(
     return Result(
         evidence.scores, fidelity, conclusion, out, notes, evidence.crashed, plots, overview
     )
-
-
-def _layout(
-    evidence: Evidence,
-    fidelity: pd.DataFrame,
-    spaces: dict[str, Judgement],
-    retained: Retained,
-    lead: Sequence[str],
-    extra: Sequence[Block],
-) -> tuple[list[Block], list[Block]]:
-    """The blocks of the first screens, and those of the whole report."""
-    plotted = len(spaces) <= MAX_PLOTTED_SPACES
-
-    def folds(space: str) -> Iterator[Block]:
-        yield from sections.folds(evidence, spaces[space], plotted)
-        if space in retained:
-            views = retention_views.blocks(*retained[space], space)
-            yield Fold("Short runs against long ones", list(views))
-
-    if len(spaces) == 1:
-        (space,) = spaces
-        first = sections.overview(evidence, spaces[space], lead, plotted)
-        rest = [Notes(evidence.notes), *extra, *folds(space), *sections.appendix(evidence)]
-        return [first], [first, *rest]
-    overview: list[Block] = [Verdict([*lead, *verdict(fidelity, evidence)])]
-    blocks = [*overview, Notes(evidence.notes), *extra]
-    if not plotted:
-        blocks.append(Paragraph(f"Figures are drawn for up to {MAX_PLOTTED_SPACES} spaces."))
-    elif fidelity["spearman"].notna().any():
-        blocks.append(Fold("Every proxy side by side", [heat_map(fidelity)]))
-    for space, found in spaces.items():
-        own = Heading(space), sections.overview(evidence, found, [], plotted)
-        overview += own
-        blocks += [*own, *folds(space)]
-    return overview, [*blocks, Heading("About this report"), *sections.appendix(evidence)]
 
 
 def _retention(evidence: Evidence, out: Path) -> Retained:
@@ -153,7 +112,7 @@ def _paper_caption(evidence: Evidence, fidelity: pd.DataFrame) -> str:
     return (
         f"Spearman correlation with {metrics}, with 95% intervals, on n architectures. Bold marks "
         "the best in each space, allowing for failures and for differences in n."
-        f"{sections.lineage_note(fidelity)} {evidence.setting}"
+        f"{lineage_note(fidelity)} {evidence.setting}"
     ).strip()
 
 

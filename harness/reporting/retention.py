@@ -148,7 +148,7 @@ def _best(runs: Runs, pairs: pd.DataFrame) -> Table:
                 _pair(row),
                 Cell(f"{row.n:,}", row.n),
                 Cell.estimate(row, "kendall"),
-                *(Cell(text.p_value(p), p) for p in (row.p, row.p_holm)),
+                *map(Cell.p_value, (row.p, row.p_holm)),
             ]
             for _, row in best.sort_values("subset", kind="stable").iterrows()
         ],

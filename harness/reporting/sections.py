@@ -6,6 +6,7 @@ import pandas as pd
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.population import Population
+from harness.analyse.retention import Runs
 from harness.analyse.verdict import Judgement
 from harness.render.document import (
     Block,
@@ -14,20 +15,60 @@ from harness.render.document import (
     Facts,
     Fold,
     Heading,
+    Notes,
     Overview,
     Paragraph,
     Verdict,
 )
-from harness.reporting import figures, tables, wording
-from harness.reporting.glossary import GLOSSARY, STATISTICS
+from harness.reporting import figures, retention, tables
+from harness.reporting.method import GLOSSARY, STATISTICS
+from harness.reporting.verdict import reasons, summary, verdict
 
 MAX_LEADING_INTERVALS = 15
+MAX_PLOTTED_SPACES = 12
+
+Retained = dict[str, tuple[Runs, pd.DataFrame]]
 
 
-def overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted: bool) -> Overview:
+def layout(
+    evidence: Evidence,
+    fidelity: pd.DataFrame,
+    spaces: dict[str, Judgement],
+    retained: Retained,
+    lead: Sequence[str],
+    extra: Sequence[Block],
+) -> tuple[list[Block], list[Block]]:
+    """The blocks of the first screens, and those of the whole report."""
+    plotted = len(spaces) <= MAX_PLOTTED_SPACES
+
+    def folds(space: str) -> Iterator[Block]:
+        yield from _folds(evidence, spaces[space], plotted)
+        if space in retained:
+            views = retention.blocks(*retained[space], space)
+            yield Fold("Short runs against long ones", list(views))
+
+    if len(spaces) == 1:
+        (space,) = spaces
+        first = _overview(evidence, spaces[space], lead, plotted)
+        rest = [Notes(evidence.notes), *extra, *folds(space), *_appendix(evidence)]
+        return [first], [first, *rest]
+    summaries: list[Block] = [Verdict([*lead, *verdict(fidelity, evidence)])]
+    blocks = [*summaries, Notes(evidence.notes), *extra]
+    if not plotted:
+        blocks.append(Paragraph(f"Figures are drawn for up to {MAX_PLOTTED_SPACES} spaces."))
+    elif fidelity["spearman"].notna().any():
+        blocks.append(Fold("Every proxy side by side", [figures.heat_map(fidelity)]))
+    for space, found in spaces.items():
+        own = Heading(space), _overview(evidence, found, [], plotted)
+        summaries += own
+        blocks += [*own, *folds(space)]
+    return summaries, [*blocks, Heading("About this report"), *_appendix(evidence)]
+
+
+def _overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted: bool) -> Overview:
     """One space's recommendation, one figure and its leading rows."""
     space = found.rows["space"].iloc[0]
-    blocks: list[Block] = [Verdict([*lead, *wording.summary(found, evidence)])]
+    blocks: list[Block] = [Verdict([*lead, *summary(found, evidence)])]
     if found.ranked.empty:
         ranges = tables.score_ranges(_scores(evidence, space))
         return Overview([*blocks, ranges] if ranges.rows else blocks)
@@ -40,12 +81,12 @@ def overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted:
     return Overview([*blocks, tables.leading(found, evidence.versus)])
 
 
-def folds(evidence: Evidence, found: Judgement, plotted: bool) -> Iterator[Fold]:
+def _folds(evidence: Evidence, found: Judgement, plotted: bool) -> Iterator[Fold]:
     """Everything else about one space."""
     rows, space = found.rows, found.rows["space"].iloc[0]
     scores, metric = _scores(evidence, space), evidence.metric.get(space, "the ground truth")
-    if reasons := list(wording.reasons(found, evidence)):
-        said = [each if isinstance(each, Code) else Paragraph(each) for each in reasons]
+    if more := list(reasons(found, evidence)):
+        said = [each if isinstance(each, Code) else Paragraph(each) for each in more]
         yield Fold("More on the verdict", said)
     if scores["truth"].notna().any():
         caption = f"Rank correlation with {metric} on {space}, with 95% intervals."
@@ -67,7 +108,7 @@ def folds(evidence: Evidence, found: Judgement, plotted: bool) -> Iterator[Fold]
         yield Fold("Failures and gaps", [failures])
 
 
-def appendix(evidence: Evidence) -> Iterator[Fold]:
+def _appendix(evidence: Evidence) -> Iterator[Fold]:
     """The glossary and the method."""
     yield Fold("Glossary", [Facts(GLOSSARY)])
     method: list[Block] = []

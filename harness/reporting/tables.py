@@ -1,15 +1,17 @@
-"""A study's tables. Each takes one space's rows, of the fidelity table or of the scores."""
+"""A study's tables. Most take one space's rows, of the fidelity table or of the scores."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 from harness.analyse.evidence import on_one_hardware
+from harness.analyse.intervals import with_interval
 from harness.analyse.population import usable_scores
 from harness.analyse.verdict import Judgement, backwards
+from harness.calibration.learning import TellingFeature
 from harness.registry import BASELINES
-from harness.render.document import Cell, Table
+from harness.render.document import Block, Cell, Heading, Paragraph, Table
 from harness.support import text
 
 MAX_ROWS = 100
@@ -19,6 +21,8 @@ FEW_ROWS = 8
 PAPER_COLUMNS = 4
 """The spaces that fit across a page."""
 
+Columns = Mapping[str, Sequence[str | Cell]]
+
 
 def leading(found: Judgement, versus: str) -> Table:
     """The best bet and those next in line, each family's best, a baseline and any named rival."""
@@ -27,7 +31,6 @@ def leading(found: Judgement, versus: str) -> Table:
     shown |= {*ranked.drop_duplicates("family")["proxy"]}
     shown |= {*ranked["proxy"][ranked["proxy"].isin(BASELINES)].head(1)}
     rows = ranked[ranked["proxy"].isin(shown)]
-    records = rows.to_dict("records")
     caption = (
         "Spearman is 1 for a perfect ranking and 0 for a random one, with its 95% interval in "
         "brackets. n counts the architectures."
@@ -36,52 +39,44 @@ def leading(found: Judgement, versus: str) -> Table:
         caption += " The order allows for luck, which is greater where n is small."
     if len(rows) < len(found.rows):
         caption += f" These are {len(rows)} of the report's {len(found.rows)} proxies."
-    columns: dict[str, list[Any]] = {
-        "Proxy": list(rows["proxy"]),
-        "Spearman": [Cell.estimate(row, "spearman") for row in records],
-        "n": [Cell.number(n, ",") for n in rows["n"]],
-        "Cost": [Cell.duration(seconds) for seconds in rows["seconds"]],
+    columns = {
+        "Spearman": _estimates(rows, "spearman"),
+        "n": _numbers(rows["n"]),
+        "Cost": list(map(Cell.duration, rows["seconds"])),
     }
     if versus:
-        columns[f"Minus {versus}"] = [
-            Cell.estimate(r, "versus_difference", "+z.2f") for r in records
-        ]
-    return _table(columns | {"Remark": _remarks(rows)}, caption)
+        columns[f"Minus {versus}"] = _estimates(rows, "versus_difference", "+z.2f")
+    return _table(rows["proxy"], {**columns, "Remark": _remarks(rows)}, caption)
 
 
 def ranking(rows: pd.DataFrame, caption: str) -> Table:
-    """The headline figures, without the columns that nothing is known for."""
-    records = rows.to_dict("records")
-    return _table(
-        {
-            "Proxy": list(rows["proxy"]),
-            "n": [Cell.number(n, ",") for n in rows["n"]],
-            "Spearman": [Cell.estimate(row, "spearman") for row in records],
-            "Kendall": [Cell.estimate(row, "kendall") for row in records],
-            "Gain over size": [Cell.estimate(row, "difference", "+z.2f") for row in records],
-            "Cost": [Cell.duration(seconds) for seconds in rows["seconds"]],
-            "Remark": _remarks(rows),
-        },
-        caption,
-    )
+    """The headline figures."""
+    columns: Columns = {
+        "n": _numbers(rows["n"]),
+        "Spearman": _estimates(rows, "spearman"),
+        "Kendall": _estimates(rows, "kendall"),
+        "Gain over size": _estimates(rows, "difference", "+z.2f"),
+        "Cost": list(map(Cell.duration, rows["seconds"])),
+        "Remark": _remarks(rows),
+    }
+    return _table(rows["proxy"], columns, caption)
 
 
 def details(rows: pd.DataFrame, metric: str) -> Table:
     """The statistics beyond the headline."""
-    ranked = rows.dropna(subset="spearman")
-    records = ranked.to_dict("records")
+    rows = rows.dropna(subset="spearman")
     return _table(
+        rows["proxy"],
         {
-            "Proxy": [row["proxy"] for row in records],
-            "Size controlled": [Cell.estimate(row, "partial") for row in records],
-            "Within the top": [Cell.estimate(row, "top_spearman") for row in records],
-            "k": [Cell.number(k, ",") for k in ranked["k"]],
-            "Precision at k": [Cell.estimate(row, "precision") for row in records],
-            "Regret at k": [Cell.estimate(row, "regret", "z.3g") for row in records],
-            "Tied pairs": [Cell.number(row["tied_pairs"], ".0%") for row in records],
-            "p, Spearman": [Cell(text.p_value(p), p) for p in ranked["spearman_p"]],
-            "p, Kendall": [Cell(text.p_value(p), p) for p in ranked["kendall_p"]],
-            "p, adjusted": [Cell(text.p_value(p), p) for p in ranked["chance_p"]],
+            "Size controlled": _estimates(rows, "partial"),
+            "Within the top": _estimates(rows, "top_spearman"),
+            "k": _numbers(rows["k"]),
+            "Precision at k": _estimates(rows, "precision"),
+            "Regret at k": _estimates(rows, "regret", "z.3g"),
+            "Tied pairs": _numbers(rows["tied_pairs"], ".0%"),
+            "p, Spearman": list(map(Cell.p_value, rows["spearman_p"])),
+            "p, Kendall": list(map(Cell.p_value, rows["kendall_p"])),
+            "p, adjusted": list(map(Cell.p_value, rows["chance_p"])),
         },
         "Size controlled: Spearman among networks of the same size. Within the top: Spearman "
         f"among the truly best architectures (up to {rows['top_n'].max():,}). Precision: the share "
@@ -95,13 +90,11 @@ def against_rival(rows: pd.DataFrame, versus: str) -> Table:
     """Each proxy's paired difference from the named rival."""
     rows = rows.dropna(subset="versus_difference")
     return _table(
+        rows["proxy"],
         {
-            "Proxy": list(rows["proxy"]),
-            "Shared n": [Cell.number(n, ",") for n in rows["versus_n"]],
-            "Difference": [
-                Cell.estimate(r, "versus_difference", "+z.2f") for _, r in rows.iterrows()
-            ],
-            "p": [Cell(text.p_value(p), p) for p in rows["versus_difference_p"]],
+            "Shared n": _numbers(rows["versus_n"]),
+            "Difference": _estimates(rows, "versus_difference", "+z.2f"),
+            "p": list(map(Cell.p_value, rows["versus_difference_p"])),
         },
         f"Spearman minus that of {versus}, on the architectures that both scored. The 95% "
         "intervals and the two-sided p-values do not allow for the number of proxies.",
@@ -124,10 +117,10 @@ def for_paper(fidelity: pd.DataFrame, caption: str) -> list[Table]:
         title = f"{name} (n = {min(sizes):,})" if len(sizes) == 1 else f"{name} (n)"
         columns[title] = [cells.get(proxy, Cell(text.DASH)) for proxy in proxies]
     if has_one_space:
-        own = [row for _, row in fidelity.set_index("proxy").loc[proxies].iterrows()]
-        columns["Kendall"] = [Cell.estimate(row, "kendall") for row in own]
+        own = fidelity.set_index("proxy").loc[proxies]
+        columns["Kendall"] = _estimates(own, "kendall")
         if fidelity["seconds"].notna().any():
-            columns["Cost"] = [Cell.duration(row.seconds) for row in own]
+            columns["Cost"] = list(map(Cell.duration, own["seconds"]))
     titles, pages = list(columns), []
     for start in range(0, len(titles), PAPER_COLUMNS):
         shown = titles[start : start + PAPER_COLUMNS]
@@ -164,14 +157,54 @@ def score_ranges(scores: pd.DataFrame) -> Table:
     names = {"Lowest": "min", "Median": "median", "Highest": "max"}
     summary = by_proxy["score"].agg(["count", "min", "median", "max"])
     return _table(
+        summary.index,
         {
-            "Proxy": list(summary.index),
-            "Scores": [Cell.number(count, ",") for count in summary["count"]],
-            **{name: [Cell.number(v, ".4g") for v in summary[key]] for name, key in names.items()},
-            "Cost": [Cell.duration(mean) for mean in by_proxy["seconds"].mean()],
+            "Scores": _numbers(summary["count"]),
+            **{name: _numbers(summary[key], ".4g") for name, key in names.items()},
+            "Cost": list(map(Cell.duration, by_proxy["seconds"].mean())),
         },
         "Higher is better. Every score is in scores.csv.",
     )
+
+
+def what_matters(
+    features: Sequence[TellingFeature], architectures: int, is_random: bool = True
+) -> Iterator[Block]:
+    """The strongest feature in a sentence, and the leading ones in a table.
+
+    The intervals hold only for a random sample.
+    """
+    if not features:
+        return
+    yield Heading("Which features matter")
+    yield Paragraph(
+        f"Among these {architectures:,} trained architectures, the clearest sign of a good "
+        f"network is {features[0].words}: the {_side(features[0])}, the better."
+    )
+    rows: list[list[str | Cell]] = [
+        [
+            each.words[0].upper() + each.words[1:],
+            _side(each),
+            Cell.estimate(each._asdict(), "spearman") if is_random else Cell.number(each.spearman),
+        ]
+        for each in features
+    ]
+    reach = (
+        ", with 95% intervals that hold for all features at once"
+        if is_random
+        else ". The picks are not a random sample, so there is no interval"
+    )
+    yield Table(
+        ["Feature", "Better when", "Spearman"],
+        rows,
+        f"Each feature's own correlation with the ground truth{reach}. These features are the "
+        "strongest of many, so expect lower correlations on other architectures. Near copies are "
+        "left out, and a correlation doesn't show a cause.",
+    )
+
+
+def _side(feature: TellingFeature) -> str:
+    return "higher" if feature.spearman > 0 else "lower"
 
 
 def _remarks(rows: pd.DataFrame) -> list[str]:
@@ -192,10 +225,16 @@ def _remarks(rows: pd.DataFrame) -> list[str]:
     return remarks
 
 
-def _table(columns: dict[str, list[Any]], caption: str) -> Table:
-    filled = {
-        name: cells
-        for name, cells in columns.items()
-        if name == "Proxy" or any(str(cell) not in ("", text.DASH) for cell in cells)
-    }
-    return Table(list(filled), list(zip(*filled.values(), strict=True)), caption)
+def _estimates(rows: pd.DataFrame, name: str, spec: str = "z.2f") -> list[Cell]:
+    return [Cell.estimate(row, name, spec) for row in rows[with_interval(name)].to_dict("records")]
+
+
+def _numbers(values: Iterable[float], spec: str = ",") -> list[Cell]:
+    return [Cell.number(value, spec) for value in values]
+
+
+def _table(proxies: Iterable[str], columns: Columns, caption: str) -> Table:
+    """A row for each proxy, without the columns that nothing is known for."""
+    blank = {"", text.DASH}
+    filled = {name: cells for name, cells in columns.items() if set(map(str, cells)) - blank}
+    return Table(["Proxy", *filled], list(zip(proxies, *filled.values(), strict=True)), caption)

@@ -13,7 +13,6 @@ from harness.calibration.proxy import Combined
 from harness.commands.calibrate import report as views
 from harness.commands.settings import CalibrateSettings
 from harness.contracts import InputError
-from harness.evaluate.devices import mixed_hardware_notes
 from harness.experiment.held_out import MIN_SIDE, HeldOutStudy
 from harness.experiment.lifecycle import Experiment
 from harness.plan.model import ProxyPlan
@@ -101,12 +100,10 @@ def _held_out(
     }
     config = replace(holdout.config, proxies=scoring)
     evidence, whole = holdout.held_out(config, unseen, out / STUDY_FILE), learner.evidence
-    costs = "The costs on which the parts were chosen"
     return replace(
         evidence,
         title=f"A calibrated proxy for {holdout.space_name}",
         scores=pd.concat([evidence.scores, learner.scores(fit, unseen)], ignore_index=True),
-        notes=[*mixed_hardware_notes(whole.scores.hardware, costs), *evidence.notes],
         crashed=whole.crashed,
         families=evidence.families | {COMBINED: KINDS[COMBINED]},
     )

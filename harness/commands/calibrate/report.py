@@ -12,7 +12,7 @@ from harness.calibration.learning import TellingFeature, expected_spearman
 from harness.registry import COMBINED
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.reporting.features import what_matters
+from harness.reporting.tables import what_matters
 from harness.support import text
 
 

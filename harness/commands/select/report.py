@@ -31,8 +31,8 @@ from harness.render.document import (
     write_report,
 )
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.reporting.features import what_matters
 from harness.reporting.figures import OVERVIEW_WIDTH
+from harness.reporting.tables import what_matters
 from harness.settings.config import PLACEMENT_KEYS
 from harness.settings.values import format_command, format_keys
 from harness.support import text

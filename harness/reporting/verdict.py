@@ -1,11 +1,13 @@
-"""A verdict in plain words.
+"""A verdict in plain words, and in verdict.json.
 
 Where a function takes the evidence, that supplies the truth's name and the way to a larger study.
 """
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,7 +16,7 @@ from harness.analyse.evidence import Evidence
 from harness.analyse.verdict import Judgement, backwards, judge, lineages_needed, often_lost
 from harness.registry import BASELINES
 from harness.render.document import Cell, Code
-from harness.reporting.larger_study import LargerStudy, Words
+from harness.reporting.advice import Words, advice, next_step
 from harness.support import text
 
 NO_SCORES = "There are no scores yet."
@@ -29,6 +31,9 @@ _HEADLINES = {
     "failing": "No proxy can be recommended: the promising ones fail too often. {so_far}",
     "useless": "No proxy ranks these architectures well. {so_far}",
 }
+FORMAT = 1
+_BEST_BET = ("spearman", "spearman_low", "spearman_high", "chance_p", "seconds")
+_TRUTH = ("truth_min", "truth_max", "ceiling")
 
 
 def verdict(fidelity: pd.DataFrame, evidence: Evidence | None = None) -> list[str]:
@@ -41,8 +46,8 @@ def verdict(fidelity: pd.DataFrame, evidence: Evidence | None = None) -> list[st
     items = [f"{_judged_apart(list(spaces), evidence)}: a result on one may not hold on another."]
     for space, found in spaces.items():
         # One line has room for one command. The space's own section gives any second step.
-        next_step = islice(_settle(found, evidence), 2)
-        parts = [_headline(found), *_near_chance(found), *next_step]
+        first_step = islice(_settle(found, evidence), 2)
+        parts = [_headline(found), *_near_chance(found), *first_step]
         items.append(f"{space}: {' '.join(map(_as_text, parts))}")
     return items
 
@@ -96,8 +101,8 @@ def reasons(found: Judgement, evidence: Evidence | None) -> Words:
 
 def _judged_apart(headings: list[str], evidence: Evidence | None) -> str:
     """A space with several tables has a heading for each."""
-    origins = evidence.origins if evidence else {}
-    spaces = {origins[each].space if each in origins else each for each in headings}
+    growth = evidence.growth if evidence else {}
+    spaces = {growth[each].space if each in growth else each for each in headings}
     if len(spaces) == len(headings):
         return f"The {len(spaces)} spaces are judged separately"
     if len(spaces) == 1:
@@ -218,7 +223,7 @@ def _enlarge(claim: str, needed: int, found: Judgement, evidence: Evidence | Non
     if evidence is None:
         yield claim
     else:
-        yield from LargerStudy(found, evidence).advice(claim, needed)
+        yield from advice(claim, found, evidence.growth.get(found.best.space), needed)
 
 
 def _near_chance(found: Judgement) -> Iterator[str]:
@@ -265,3 +270,37 @@ def _warnings(found: Judgement) -> Iterator[str]:
 
 def _as_text(item: str | Code) -> str:
     return item if isinstance(item, str) else item.text
+
+
+def write_verdict(spaces: Mapping[str, Judgement], evidence: Evidence, path: Path) -> None:
+    """Every top-level key is a space's name, so each entry carries the format's version."""
+    entries = {space: _entry(found, evidence) for space, found in spaces.items()}
+    path.write_text(json.dumps(entries, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _entry(found: Judgement, evidence: Evidence) -> dict[str, Any]:
+    best = found.best.to_dict() if found.best_bet else {}
+    truth = found.rows.iloc[0]
+    needed, to_separate = found.architectures_needed, found.architectures_to_separate
+    larger = needed or to_separate
+    step = next_step(found, evidence.growth.get(truth.space), larger) if larger else None
+    return {
+        "format": FORMAT,
+        "recommended": found.recommended,
+        "outcome": found.outcome,
+        "best_bet": best.get("proxy"),
+        "n": best.get("n"),
+        **{name: _number(best.get(name, math.nan)) for name in _BEST_BET},
+        "rivals": list(found.rivals["proxy"]),
+        "architectures_needed": needed,
+        "architectures_to_separate": to_separate,
+        "command": step.command if step else None,
+        "trainings": step.trainings if step else None,
+        "command_seconds": step.seconds if step else None,
+        **{name: _number(truth[name]) for name in _TRUTH},
+        "near_chance": bool(truth.near_chance),
+    }
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,105 @@
+"""The larger study that would settle what this one leaves open, and the time that it takes."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from harness.analyse.evidence import Growth
+from harness.analyse.verdict import Judgement
+from harness.contracts import Table
+from harness.plan.model import Plan, SpacePlan
+from harness.plan.sample import is_file
+from harness.registry import REFERENCE
+from harness.render.document import Code
+from harness.settings.config import RUN, SIZE
+from harness.settings.models import MAX_ARCHITECTURES
+from harness.settings.values import format_command
+from harness.support import text
+
+Words = Iterator[str | Code]
+
+
+class Step(NamedTuple):
+    """A study to run next, with what it adds to the store."""
+
+    command: str
+    trainings: int
+    seconds: float
+    """One worker's time for the scores and the trainings."""
+
+
+def growth_of(plan: Plan, space: SpacePlan, table: Table | None) -> Growth:
+    """How one of the plan's spaces can be studied on more architectures."""
+    name, others = space.identity.name, plan.spaces.keys() - {space.identity.name}
+    keys = {key: value for key, value in plan.keys.items() if key.rpartition(".")[0] not in others}
+    has_command = keys and not is_file(plan.settings["architectures"])
+    return Growth(
+        space=name,
+        keys=keys | {"spaces": name} if has_command else None,
+        most=(space.fixed_count or MAX_ARCHITECTURES) - plan.settings.get("skip", 0),
+        rows=space.available or 0,
+        training=_training_keys(plan, space, table) if table else {},
+        training_seconds=(table and table.seconds) or 0,
+    )
+
+
+def next_step(found: Judgement, growth: Growth | None, needed: int) -> Step | None:
+    """The study of so many architectures, if a command can run it and its time is known."""
+    if growth is None or growth.keys is None or needed > growth.most:
+        return None
+    trains, rows = needed > growth.rows, found.rows
+    if (trains and not growth.training) or found.ranked["seconds"].isna().any():
+        return None
+    repeats, is_new_sample = int(rows["repeats"].max()), trains and growth.rows
+    rows = rows.assign(stored=0 if is_new_sample else rows["evaluations"] - rows["missing"])
+    # A checkpoint's cost includes the earlier ones'.
+    runs = rows.groupby(rows["proxy"].str.partition("@")[0])[["seconds", "stored"]].max()
+    scoring = (runs["seconds"] * (needed * repeats - runs["stored"]).clip(lower=0)).sum()
+    keys = {**growth.keys, "architectures": needed, **(growth.training if trains else {})}
+    networks = max(needed - int(runs["stored"].max()) // repeats, 0)
+    trainings = networks * growth.training["truth_repeats"] if trains else 0
+    seconds = float(scoring + trainings * growth.training_seconds)
+    return Step(format_command(RUN, keys, growth.file), trainings, seconds)
+
+
+def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> Words:
+    """A claim that so many architectures would settle something, and the way to get them."""
+    if growth is None:
+        yield f"{claim} Add rows to the table, with a score from each proxy."
+        return
+    if 0 < growth.rows < needed:
+        claim += f" The table of ground truth has only {growth.rows:,}."
+        if (free := next_step(found, growth, growth.rows)) and free.seconds:
+            yield from _run(f"{claim} Try all of those first.", free)
+            claim = "If that leaves it open, train new ones."
+    if step := next_step(found, growth, needed):
+        yield from _run(claim, step)
+    elif needed > growth.most:
+        yield f"{claim} This study can have at most {growth.most:,}."
+    elif needed > growth.rows:
+        yield f"{claim} Each new one needs full training, as well as its scores."
+    else:
+        yield f"{claim} Run the study again with more in architectures=."
+
+
+def _run(claim: str, step: Step) -> Words:
+    trainings = f", with {text.count(step.trainings, 'full training')}" if step.trainings else ""
+    yield f"{claim} That takes about {text.duration(step.seconds)} on one worker{trainings}. Run:"
+    yield Code(step.command)
+
+
+def _training_keys(plan: Plan, space: SpacePlan, table: Table) -> dict[str, Any]:
+    """The keys that train new architectures as the table's were, and so in its time."""
+    if plan.reference:
+        return {"truth_repeats": len(plan.reference_seeds)}
+    # A table doesn't say how its relatives were drawn.
+    is_alike = not (plan.truth.is_users or space.mismatches or space.lineage)
+    if not (is_alike and table.reference and table.seconds):
+        return {}
+    name, reference = space.identity.name, plan.settings[REFERENCE]
+    return {
+        "truth": "train",
+        "skip": plan.settings.get("skip", 0) + space.available,
+        "truth_repeats": max(map(len, table.accuracy.values()), default=1),
+        **{f"{name}.{key}": value for key, value in table.space_settings.items() if key in SIZE},
+        **{f"{REFERENCE}.{k}": v for k, v in table.reference.items() if v != reference.get(k)},
+    }
