@@ -61,3 +61,4 @@ def skip_figures(monkeypatch):
     """Each command has one test that draws its figures, and the others needn't."""
     for module in ("reporting.result", "commands.search.report", "commands.train.report"):
         monkeypatch.setattr(f"harness.{module}.write_report", without_figures)
+    monkeypatch.setattr("harness.reporting.sections.MAX_PLOTTED_SPACES", 0)

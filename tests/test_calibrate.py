@@ -126,7 +126,7 @@ def test_the_report_counts_the_trainings_and_names_mixed_hardware(calibrate, wid
     harness.run(**widths | keys | {"architectures": 8})
     pool.hardware = "another processor"
     result = calibrate(**keys, calibration=8)
-    assert "parts were chosen come from different hardware" in result.notes[0]
+    assert set(result.fidelity.hardware) == {"another processor, 1 thread"}
     assert re.search(
         r"8 fully trained architectures, which took [1-9][\d.]* m?s", " ".join(result.verdict)
     )

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -259,6 +260,7 @@ def _save(figure: Figure, folder: Path, stem: str) -> Path:
     return folder / f"{stem}.svg"
 
 
+@cache
 def _template(name: str, escape: Callable[[object], str] | None) -> jinja2.Template:
     """Load a template that escapes every value: with `escape`, or else as HTML."""
 
