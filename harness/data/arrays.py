@@ -3,8 +3,8 @@
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,39 +56,42 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     """Check the arrays, work out what they are, and shuffle and split them."""
     _check(arrays)
     x, y = (np.concatenate([arrays[n] for n in arrays if n[0] == letter]) for letter in "xy")
-    if y.dtype.kind == "f":
-        _check_no_classes(y)
-    inputs, given = _read_inputs(x), len(arrays["x"])
-    rows = Examples(inputs.values, y)
+    values, has_images, vocabulary = _read_inputs(x)
+    rows, given = Examples(values, y.reshape(len(y), -1)), len(arrays["x"])
     train, test = rows[:given].shuffled(), rows[given:].shuffled()
     if not len(test):
         cut = round(TEST_SHARE * given)
         train, test = train[cut:], train[:cut]
-    seen = round(TRAIN_SHARE * len(train))
-    targets = _read_targets(train.labels, test.labels, seen)
-    train = Examples(np.ascontiguousarray(train.pixels), targets.train)
-    test = Examples(np.ascontiguousarray(test.pixels), targets.test)
-    scale = _scale_for(train.pixels[:seen], inputs.are_images)
-    if scale:
+    seen = round(TRAIN_SHARE * len(train))  # Only the rows that proxies train on set a scale.
+    class_names: tuple[str, ...] = ()
+    if y.dtype.kind == "f":
+        _check_no_classes(y)
+        labels, target_scale = _quantities(train.labels, test.labels, seen)
+        task = count(len(target_scale.mean), "regression target")
+    else:
+        (labels, class_names), target_scale = _classes(train.labels, test.labels), None
+        task = f"{len(class_names):,} classes"
+    train, test = (
+        Examples(np.ascontiguousarray(part.pixels), own)
+        for part, own in zip((train, test), labels, strict=True)
+    )
+    if scale := _scale_for(train.pixels[:seen], has_images):
         notes = [*notes, "x is far from unit scale, so each of its channels is standardised."]
-    # The same bytes can be different data.
-    kind = inputs.are_images, inputs.values.dtype.name, targets.train.dtype.name
+    kind = has_images, values.dtype.name, train.labels.dtype.name  # Equal bytes can be other data.
     dataset = Dataset(
         name,
         "",
         train,
         test,
-        targets.class_names,
+        class_names,
         hashlib.sha256(f"{kind}{fingerprint(train, test)}".encode()).hexdigest()[:16],
         is_users=True,
-        has_images=inputs.are_images,
-        vocabulary=inputs.vocabulary,
+        has_images=has_images,
+        vocabulary=vocabulary,
         input_scale=scale,
-        target_scale=targets.scale,
-        notes=(*notes, *targets.notes),
+        target_scale=target_scale,
+        notes=(*notes, *_notes_on_classes(train.labels, test.labels, class_names)),
     )
-    task = f"{dataset.outputs:,} classes"
-    task = count(dataset.outputs, "regression target") if dataset.regression else task
     return replace(dataset, description=f"{name}: {dataset.describe_inputs()}; {task}")
 
 
@@ -182,28 +185,21 @@ def _form(name: str, array: NDArray[Any]) -> str:
     return f"{kind} in the shape {'x'.join(['N', *map(str, array.shape[1:])])}"
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """Values as a `Dataset` keeps them."""
+def _read_inputs(x: NDArray[Any]) -> tuple[NDArray[Any], bool, int | None]:
+    """The values as a `Dataset` keeps them, whether they are images, and any vocabulary.
 
-    values: NDArray[Any]
-    are_images: bool = False
-    vocabulary: int | None = None
-
-
-def _read_inputs(x: NDArray[Any]) -> Inputs:
-    """The type decides: bytes are images, other whole numbers token ids, and the rest floats."""
+    The type decides: bytes are images, other whole numbers token ids, and the rest floats.
+    """
     x = x[:, None] if x.ndim == 1 else x
     if x.dtype == np.uint8:
-        return Inputs(_channels_last(x), are_images=True)
+        return _channels_last(x), True, None
     if x.dtype.kind in "iu":
         check_memory("x, as int64,", 8 * x.size)
-        return Inputs(x.astype(np.int64), vocabulary=_vocabulary(x))
+        return x.astype(np.int64), False, _vocabulary(x)
     check_memory("x, as float32,", 4 * x.size)
     x = x.astype(np.float32, copy=False)
-    if x.ndim == 4 and min(x.shape[2:]) > MAX_COLOURS:
-        return Inputs(x.transpose(0, 2, 3, 1), are_images=True)
-    return Inputs(x)
+    are_images = x.ndim == 4 and min(x.shape[2:]) > MAX_COLOURS
+    return x.transpose(0, 2, 3, 1) if are_images else x, are_images, None
 
 
 def _scale_for(values: NDArray[Any], are_images: bool) -> Scale | None:
@@ -244,63 +240,50 @@ def _vocabulary(x: NDArray[Any]) -> int:
     return high + 1
 
 
-@dataclass(frozen=True)
-class Targets:
-    """Labels as a `Dataset` keeps them."""
-
-    train: NDArray[Any]
-    test: NDArray[Any]
-    notes: tuple[str, ...] = ()
-    class_names: tuple[str, ...] = ()
-    scale: Scale | None = None
-
-
-def _read_targets(train: NDArray[Any], test: NDArray[Any], seen: int) -> Targets:
-    """Floats mean regression. Only the first `seen` rows, on which proxies train, set its scale."""
-    train, test = train.reshape(len(train), -1), test.reshape(len(test), -1)
-    if train.dtype.kind == "f":
-        return _quantities(train.astype(np.float64), test.astype(np.float64), seen)
+def _classes(train: NDArray[Any], test: NDArray[Any]) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
+    """The training and test labels as numbers, and the name of each number."""
     if train.shape[1] > 1:
         raise InputError(
             f"y has {train.shape[1]:,} labels in each row, and classification takes one. "
             "If it is one-hot, use y.argmax(1). For regression, use floats."
         )
-    return _classes(train[:, 0], test[:, 0])
-
-
-def _classes(train: NDArray[Any], test: NDArray[Any]) -> Targets:
-    values, numbers = np.unique(np.concatenate([train, test]), return_inverse=True)
+    values, numbers = np.unique(np.concatenate([train, test])[:, 0], return_inverse=True)
     names = tuple(
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
         for value in values.tolist()
     )
-    train, test = np.split(numbers.astype(np.int64), [len(train)])
     if len(names) > len(numbers) / 2:
         raise InputError(
             f"y has {len(names):,} classes in {len(numbers):,} rows. For regression, use floats."
         )
     if len(np.unique(train)) < 2:
-        raise InputError(f"the training rows have one class, {shorten(names[train[0]], 40)}")
-    notes = []
-    if len(unseen := np.setdiff1d(test, train)):
-        share = np.isin(test, unseen).mean()
-        notes.append(
-            f"{share:.1%} of the test rows have a class that no training row has, such as "
-            f"{shorten(names[unseen[0]], 40)}."
+        raise InputError(f"the training rows have one class, {shorten(names[numbers[0]], 40)}")
+    return np.split(numbers.astype(np.int64), [len(train)]), names
+
+
+def _notes_on_classes(
+    train: NDArray[Any], test: NDArray[Any], names: tuple[str, ...]
+) -> Iterator[str]:
+    if names and len(unseen := np.setdiff1d(test, train)):
+        yield (
+            f"{np.isin(test, unseen).mean():.1%} of the test rows have a class that no training "
+            f"row has, such as {shorten(names[unseen[0]], 40)}."
         )
-    if len(np.unique(test)) < 2:
-        notes.append("All the test rows have one class, so test accuracy says little.")
-    return Targets(train, test, tuple(notes), class_names=names)
+    if names and len(np.unique(test)) < 2:
+        yield "All the test rows have one class, so test accuracy says little."
 
 
-def _quantities(train: NDArray[np.float64], test: NDArray[np.float64], seen: int) -> Targets:
+def _quantities(
+    train: NDArray[Any], test: NDArray[Any], seen: int
+) -> tuple[list[NDArray[Any]], Scale]:
+    """The training and test targets, standardised, and the scale that was used."""
+    train, test = train.astype(np.float64), test.astype(np.float64)
     for part, rows in (("training", train[:seen]), ("validation", train[seen:]), ("test", test)):
         if len(constant := np.flatnonzero(np.ptp(rows, axis=0) == 0)):
             which = f"column {constant[0]} of y" if rows.shape[1] > 1 else "y"
             raise InputError(f"{which} has one value in all the {part} rows, so R² is undefined")
     scale = Scale.of(train[:seen], axis=1)
-    scaled = [((rows - scale.mean) / scale.std).astype(np.float32) for rows in (train, test)]
-    return Targets(scaled[0], scaled[1], scale=scale)
+    return [((rows - scale.mean) / scale.std).astype(np.float32) for rows in (train, test)], scale
 
 
 def _check_no_classes(y: NDArray[np.floating[Any]]) -> None:

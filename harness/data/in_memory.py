@@ -136,16 +136,10 @@ def _array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _equal(ours: Arrays, theirs: Arrays) -> bool:
-    return len(ours) == len(theirs) and all(map(_same, ours, theirs))
-
-
-def _same(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    if (one.dtype, one.shape) != (other.dtype, other.shape):
-        return False
-    if one.flags.c_contiguous and other.flags.c_contiguous and one.nbytes % 8 == 0:
-        # Eight bytes at a time is twice as fast for images.
-        one, other = (each.ravel().view(np.uint8).view(np.uint64) for each in (one, other))
-    return np.array_equal(one, other)
+    return len(ours) == len(theirs) and all(
+        one.dtype == other.dtype and np.array_equal(one, other)
+        for one, other in zip(ours, theirs, strict=True)
+    )
 
 
 def _digest(arrays: Arrays) -> str:

@@ -36,6 +36,7 @@ class Measures:
         scores: Collection[int],
     ) -> None:
         self.sheet, self.parts, self.truth, self.scores = sheet, parts, truth, scores
+        self.columns = [truth[0], *scores]
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
@@ -97,7 +98,7 @@ def _check_no_label_is_a_network(
             continue
         if groups.count() < fewest_rows or any(_varies(sheet, size, groups) for size in sizes):
             continue
-        for column in measures.ranks:
+        for column in measures.columns:
             if column != measures.truth[0] and _is_whole(sheet, column):
                 continue
             spread, limit = measures.spread(column, groups), ALIKE
@@ -156,7 +157,7 @@ def _check_networks_are_no_families(
     if not any(key(sheet.header[column]) in ARCHITECTURE_IDS for column in ids):
         if seed is not None and not measures.groups([identity, seed]).duplicated().any():
             return
-        spread = min(measures.spread(column, groups) for column in measures.ranks)
+        spread = min(measures.spread(column, groups) for column in measures.columns)
         if spread <= (0 if ids else NEARLY_EQUAL):
             return
     each = sheet.setting("architecture", ids[0]) if ids else f"architecture={EACH_ROW}"
