@@ -162,7 +162,7 @@ def _place_rows(sheet: Sheet, columns: Columns) -> pd.DataFrame:
     """Where each row belongs: its space, architecture, seed, lineage and generation."""
     if columns.identity is None:
         names = [f"{sheet.unit} {number}" for number, _ in sheet.rows]
-        sheet.note("no column names the architecture, so each row is one")
+        sheet.note("each row is read as one architecture")
     else:
         names = sheet.text(columns.identity)
     groups = []
