@@ -143,7 +143,7 @@ def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter):
     after = pd.read_csv(Path(folder, table))
     assert len(after) > len(before)
     column = "spearman" if folder == "tuned" else "architecture"
-    assert set(before[column]) <= set(after[column])
+    assert set(before[column].dropna()) <= set(after[column])
 
 
 @pytest.mark.slow

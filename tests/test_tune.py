@@ -169,3 +169,13 @@ def test_the_saved_settings_name_the_held_out_side_though_networks_repeat(tune):
     result = tune(spaces=Twins, trials=1, tuning=6)
     again = harness.run(result.out / "best.toml", spaces=Twins)
     assert set(again.scores.architecture) == set(result.scores.architecture)
+
+
+def test_trials_that_other_hardware_timed_are_not_on_the_front(tune, pool):
+    keys = {"tuning": 6, "architectures": 10}
+    tune(**keys, trials=2)
+    pool.hardware = "another processor"
+    trials = tune(**keys, trials=3).trials
+    assert trials.seconds.notna().tolist() == [True, True, False]
+    assert not trials.front[2]
+    assert trials.spearman[trials.best].item() == trials.spearman.max()

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.analyse.evidence import on_one_hardware
 from harness.analyse.statistics import spearman
 from harness.commands.settings import ReportSettings
 from harness.contracts import Proxy
@@ -49,6 +50,7 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
 
         def save(missing: int = 0) -> Result:
             runner.stop()
+            experiment.partial_report = None
             return _save(folder, plan, runner.store, config.proxies, missing)
 
         experiment.partial_report = lambda: save(_missing(plan, runner.store))
@@ -140,4 +142,5 @@ def _first_look(experiment: Experiment[RunSettings], plan: Plan, space: str, nam
     sample = f"n={len(rows)}, first seed" if len(plan.seeds) > 1 else f"n={len(rows)}"
     if math.isnan(rho):
         return f"{line} Spearman undefined, {sample}"
-    return f"{line} Spearman {rho:+.2f}, {sample}, {duration(rows.seconds.mean())} each"
+    seconds = on_one_hardware(rows).seconds.mean()
+    return f"{line} Spearman {rho:+.2f}, {sample}, {duration(seconds)} each"

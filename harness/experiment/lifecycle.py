@@ -122,6 +122,7 @@ class Experiment(Generic[S]):
     def publishing(self, missing: int = 0) -> Iterator[Path]:
         """An empty folder, whose files replace the earlier ones. A partial report has `missing`."""
         self.runner.stop()
+        self.partial_report = None  # a Ctrl-C from here on leaves the earlier files
         self.folder.uses(self.settings.store, self.runner.keys)
         with self.folder.replacing(missing) as stage:
             yield stage

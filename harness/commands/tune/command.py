@@ -12,7 +12,6 @@ from harness.commands.settings import TuneSettings
 from harness.commands.tune import report as views
 from harness.commands.tune.trials import Trials
 from harness.contracts import Proxy
-from harness.evaluate.devices import mixed_hardware_notes
 from harness.experiment.held_out import HeldOutStudy
 from harness.experiment.lifecycle import Experiment
 from harness.plan.model import row_labels
@@ -20,6 +19,7 @@ from harness.render.document import write_csv
 from harness.reporting.result import Result, publish, show
 from harness.settings.sources import write_study
 from harness.support.console import Console, log, say
+from harness.support.text import count
 
 BEST = "best.toml"
 
@@ -40,8 +40,8 @@ def tune(file: str | Path | None = None, /, **keys: Any) -> TuneResult:
         settings, out = experiment.settings, experiment.folder.path
         name = experiment.config.only_proxy()
         holdout = HeldOutStudy(experiment)
-        count = settings.tuning or len(holdout.architectures) // 2
-        seen, unseen = holdout.checked_split("tuning", count)
+        size = settings.tuning or len(holdout.architectures) // 2
+        seen, unseen = holdout.checked_split("tuning", size)
         experiment.claim(holdout.plan)
         trials = Trials(experiment, holdout.truth, seen)
         log(f"Tuning {name} on {len(seen)} architectures, with {len(unseen)} held out.")
@@ -80,8 +80,9 @@ def _publish(trials: Trials, evidence: Evidence, out: Path) -> TuneResult:
         len(trials.architectures),
         trials.limit,
     )
-    notes = mixed_hardware_notes(trials.hardware(), "The trials' costs") + evidence.notes
-    evidence = replace(evidence, notes=notes)
+    if others := int((frame.spearman.notna() & frame.seconds.isna()).sum()):
+        note = f"The front leaves out {count(others, 'trial')} that other hardware timed."
+        evidence = replace(evidence, notes=[note, *evidence.notes])
     tuned = row_labels(_tuned(name), best.checkpoints())[-1]
     default = row_labels(name, trials.default.checkpoints())[-1]
     result = publish(

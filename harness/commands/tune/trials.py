@@ -13,10 +13,10 @@ import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from harness.analyse.evidence import cost_hardware, on_one_hardware
 from harness.analyse.statistics import pareto_front, spearman_with_failures_last
 from harness.commands.settings import TuneSettings
 from harness.contracts import InputError, Proxy, Range
-from harness.evaluate.devices import distinct
 from harness.experiment.lifecycle import Experiment
 from harness.experiment.truth import Truth
 from harness.settings.values import format_keys, format_value, revise
@@ -115,8 +115,10 @@ class Trials:
             ]
         ).astype({"spearman": float, "seconds": float})
         allowed = rows.spearman.where(rows.seconds <= (self.limit or math.inf))
+        rows["seconds"] = on_one_hardware(rows.assign(proxy=self.name)).seconds
         front = rows.index.isin(pareto_front(rows.seconds, allowed))
-        best = allowed[front].idxmax() if front.any() else None
+        cheapest_first = allowed[rows.seconds.sort_values(kind="stable").index].dropna()
+        best = cheapest_first.idxmax() if len(cheapest_first) else None
         return rows.assign(front=front, best=rows.index == best)
 
     def best(self) -> Proxy:
@@ -130,10 +132,6 @@ class Trials:
                 "Raise trials= or max_seconds=."
             )
         return self._proxy(self._finished()[int(rows.best.argmax())].params)
-
-    def hardware(self) -> list[str]:
-        """Where the trials were timed."""
-        return [name for names in self.frame().hardware for name in names.split("; ")]
 
     def importance(self) -> pd.DataFrame:
         """Each setting's share in fidelity, by fANOVA. Empty if too few trials differ."""
@@ -196,9 +194,9 @@ class Trials:
         seeds = self.experiment.settings.seeds
         scorer = self.experiment.scorer({self.name: (self.name, proxy)}, seeds)
         if self.limit:
-            seconds = scorer.score(self.architectures[:PILOT]).seconds.mean()
+            seconds, hardware = _cost(scorer.score(self.architectures[:PILOT]))
             if seconds > PILOT_MARGIN * self.limit:
-                return Measured(seconds=seconds, cause=OVER_LIMIT)
+                return Measured(None, seconds, OVER_LIMIT, hardware)
         rows = scorer.score(self.architectures)
         if crashed := rows.crashed.sum():  # the survivors' cost and fidelity would flatter it
             return Measured(cause=f"{crashed} of its evaluations crashed")
@@ -207,8 +205,8 @@ class Trials:
         each = [spearman_with_failures_last(r.score, r.truth) for _, r in rows.groupby("seed")]
         if math.isnan(spearman := fmean(each or [math.nan])):
             return Measured(cause=next(filter(None, rows.cause), "the score is constant"))
-        seconds = rows.seconds[rows.status == "ok"].mean()
-        return Measured(spearman, seconds, hardware="; ".join(distinct(rows.hardware)))
+        seconds, hardware = _cost(rows[rows.status == "ok"])
+        return Measured(spearman, seconds, hardware=hardware)
 
     def _tell(self, trial: optuna.Trial, found: Measured) -> None:
         for key, value in asdict(found).items():
@@ -253,6 +251,11 @@ def setting_column(setting: str) -> str:
     """A setting's column, which must not hide one of the trial's own."""
     own = ("trial", "spearman", "seconds", "cause", "hardware", "software", "front", "best")
     return f"setting_{setting}" if setting in own else setting
+
+
+def _cost(rows: pd.DataFrame) -> tuple[float, str]:
+    """The mean seconds, on one kind of hardware."""
+    return on_one_hardware(rows).seconds.mean(), cost_hardware(rows)
 
 
 def _open_journal(path: Path) -> JournalStorage:
