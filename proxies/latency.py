@@ -14,6 +14,7 @@ WARM_UP_PASSES = 3
 class Latency(Proxy):
     """Minus the median milliseconds of a forward pass, so that faster is higher."""
 
+    revision = 1
     measures_hardware = True
 
     batch: int = Field(1, ge=1, le=4096, description="Images in each pass")

@@ -25,7 +25,7 @@ class Params(Proxy):
 class Flops(Proxy):
     """Multiply-adds of convolutions and matrix products for one input."""
 
-    revision = 1
+    revision = 2
     counts_size = True
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:

@@ -31,10 +31,14 @@ PROXIES = {name: registry.proxies().load(name)() for name in registry.proxies().
 }
 SEEDLESS = {"params", "flops"}
 QUICK_SPACE = "nbmacro"
+SAME_PASSES = {"grad_norm", "plain", "epe_nas", "reference"} | (
+    {name for name in PROXIES if name.startswith("reduced")} - {"reduced-adam"}
+)
+"""They run a network as another proxy does, and differ only in a formula or an optimizer."""
 
 
 class TestSpaces(testing.SpaceContract):
-    # TestProxies runs every proxy on every space, and allows no refusal.
+    # A test below does this, and allows no refusal.
     test_every_proxy_runs = None
 
     @pytest.fixture(autouse=True, params=SPACES)
@@ -50,23 +54,20 @@ class TestProxies(testing.ProxyContract):
         self.proxy = PROXIES[request.param]
         self.depends_on_seed = request.param not in SEEDLESS
 
-    @pytest.mark.parametrize(
-        "name",
-        [
-            name if name == QUICK_SPACE else pytest.param(name, marks=pytest.mark.slow)
-            for name in SPACES
-        ],
-    )
-    def test_the_score_repeats_in_either_mode_of_the_network(self, name):
-        super().test_the_score_repeats_in_either_mode_of_the_network(name)
+    def test_the_score_repeats_in_either_mode_of_the_network(self):
+        super().test_the_score_repeats_in_either_mode_of_the_network(QUICK_SPACE)
 
-    @pytest.mark.slow
-    def test_another_seed_has_the_declared_effect(self):
-        super().test_another_seed_has_the_declared_effect()
+    def _first_scored(self):
+        return SPACES[QUICK_SPACE], testing._evaluate(self.proxy, SPACES[QUICK_SPACE])
 
-    @pytest.mark.slow
-    def test_an_evaluation_in_between_does_not_change_the_score(self):
-        super().test_an_evaluation_in_between_does_not_change_the_score()
+
+@pytest.mark.slow
+@pytest.mark.parametrize("space", [name for name in SPACES if name != QUICK_SPACE])
+@pytest.mark.parametrize("name", [name for name in PROXIES if name not in SAME_PASSES])
+def test_every_proxy_keeps_its_contract_on_every_space(name, space):
+    contract = testing.ProxyContract()
+    contract.proxy, contract.may_decline = PROXIES[name], False
+    contract.test_the_score_repeats_in_either_mode_of_the_network(space)
 
 
 BUILT_IN = [type(plugin) for plugin in (*SPACES.values(), *PROXIES.values(), Latency())]

@@ -61,7 +61,9 @@ def test_the_tuned_rwe_scores_as_its_version_did(tiny_data):
 
 
 def test_a_saved_combination_predicts_as_its_format_did():
-    model = Model(examples=[[1, 30], [2, None], [4, 10]], weights=[-0.5, 0.1, 0.3])
+    model = Model(
+        examples=[[1, 30], [2, None], [4, 10]], weights=[-0.5, 0.1, 0.3], relevance=[0.5, 0.5]
+    )
     low, high = model.predict([[1.5, 25], [9, np.nan]])
     compare("combined", Combined, {"low": low, "high": high})
 

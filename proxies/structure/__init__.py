@@ -59,6 +59,7 @@ if TYPE_CHECKING:
 class Structure(Proxy):
     """Statistics of the paths through the network, to learn from. It needs no images."""
 
+    revision = 1
     counts_size = True
     features = FEATURES
 
