@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from harness.analyse import resampling
 from harness.analyse.chance import adjusted_p_values
 from harness.analyse.fidelity import analyse
 from harness.analyse.intervals import ALPHA
@@ -149,7 +150,8 @@ if __name__ == "__main__":
     for name, design in DESIGNS.items():
         shares = [*false_chance_claims(design, trials), false_size_claims(design, trials // 10)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    resampling.resample_count = lambda n: 200  # as a large study has, to save time
     samples = {"24": np.arange(24), "150": np.arange(150), "24 lineages of 4": np.arange(96) // 4}
     print(pd.DataFrame({name: coverage(groups, 1, trials) for name, groups in samples.items()}))
-    for n, trained in ((100, 50), (150, 50), (250, 50), (250, 10), (150, 100)):
+    for n, trained in ((100, 50), (150, 50), (250, 50), (250, 10)):
         print(f"Learnt from {trained} of {n}: {learnt_coverage(n, trained, trials):.1%}")

@@ -55,8 +55,8 @@ class Growth:
 
     def held_out(self, file: Path, seen: int) -> "Growth":
         """That of a study file which skips so many architectures."""
-        keys, rows = None if self.keys is None else {}, max(self.rows - seen, 0)
-        return replace(self, keys=keys, file=str(file), most=self.most - seen, rows=rows)
+        smaller = replace(self, most=self.most - seen, rows=max(self.rows - seen, 0))
+        return smaller if self.keys is None else replace(smaller, keys={}, file=str(file))
 
 
 @dataclass(frozen=True)

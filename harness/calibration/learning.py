@@ -191,6 +191,6 @@ def telling_features(
         if is_new and np.ptp(ranks[:, column]) and len(chosen) < MOST_NAMED:
             chosen.append(column)
     # Any feature might have been the strongest, so the intervals hold for all at once.
-    alpha = ALPHA / max(np.count_nonzero(np.ptp(ranks, axis=0)), 1)
+    alpha = ALPHA / max(int(np.count_nonzero(np.ptp(ranks, axis=0))), 1)
     found = (rank_correlation(ranks[:, at], truth, groups=lineages, alpha=alpha) for at in chosen)
     return [TellingFeature(words[column], *own) for column, own in zip(chosen, found, strict=True)]

@@ -31,7 +31,7 @@ class Model(BaseModel):
 
     @model_validator(mode="after")
     def _rectangular(self) -> Self:
-        widths = {len(row) for row in (*self.examples, self.relevance)}
+        widths = {*map(len, self.examples), len(self.relevance)}
         if not self.examples or len(self.weights) != len(self.examples) or len(widths) != 1:
             raise ValueError("the examples and weights don't match")
         return self
