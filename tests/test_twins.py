@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from proxies import zero_cost as zc
 from proxies.low_fidelity import LowFidelity
 from proxies.rwe import RWE
 from proxies.size import Flops
+from tests.test_anatomy import Calling
 
 pytestmark = pytest.mark.usefixtures("no_gc")
 
@@ -45,17 +47,6 @@ def assert_twins(network, twin, proxies, data):
     assert scores(network, proxies, data) == pytest.approx(scores(twin, proxies, data), rel=1e-4)
 
 
-class Block(nn.Module):
-    """Any function of its input and of some layers or parameters."""
-
-    def __init__(self, function, *parts):
-        super().__init__()
-        self.function, self.parts = function, nn.ParameterList(parts)
-
-    def forward(self, x):
-        return self.function(x, *self.parts)
-
-
 def around(make_middle, last=nn.Identity):
     torch.manual_seed(0)
     stem = nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU()
@@ -68,7 +59,7 @@ def branch(*last):
 
 
 def residual(body):
-    return Block(lambda x, body: (x + body(x)).relu(), body)
+    return Calling(lambda x, body: (x + body(x)).relu(), body)
 
 
 def ending_in(norm, gain):
@@ -77,7 +68,7 @@ def ending_in(norm, gain):
 
 
 def scaled(function, shape, gain):
-    return Block(lambda x, m, g: function(x, m(x), g), branch(), torch.full(shape, float(gain)))
+    return Calling(lambda x, m, g: function(x, m(x), g), branch(), torch.full(shape, float(gain)))
 
 
 def normed_weight(gain):
@@ -124,16 +115,16 @@ def pruned_away():
     body = branch()
     prune.custom_from_mask(body[-1], "weight", torch.zeros_like(body[-1].weight))
     nn.init.zeros_(body[-1].bias)
-    return Block(lambda x, m: x + m(x), body)
+    return Calling(lambda x, m: x + m(x), body)
 
 
 @pytest.mark.parametrize(
     "make",
     [
         pruned_away,
-        lambda: Block(lambda x, m, g: g[0] * x + g[1] * m(x), branch(), torch.tensor([1.0, 0])),
-        lambda: Block(lambda x, g: x * (1 + g), torch.zeros(8, 1, 1)),
-        lambda: Block(lambda x, g: x + g * x.square(), torch.zeros(8, 1, 1)),
+        lambda: Calling(lambda x, m, g: g[0] * x + g[1] * m(x), branch(), torch.tensor([1.0, 0])),
+        lambda: Calling(lambda x, g: x * (1 + g), torch.zeros(8, 1, 1)),
+        lambda: Calling(lambda x, g: x + g * x.square(), torch.zeros(8, 1, 1)),
     ],
     ids=["pruned", "switched off", "one plus a gain", "no layer behind it"],
 )
@@ -178,10 +169,10 @@ def test_a_scripted_norm_with_stale_statistics_is_declined(tiny_data):
         nn.Sigmoid,
         nn.Hardtanh,
         lambda: nn.Sequential(nn.Tanh(), nn.Unflatten(1, (2, 2)), nn.Flatten(), nn.Softmax(1)),
-        lambda: Block(lambda x: 30 * (x / 30).tanh()),
-        lambda: Block(lambda x: 1 / (1 + (-x).exp())),
-        lambda: Block(lambda x: x / (1 + x.abs())),
-        lambda: Block(lambda x: torch.cat([x[:, :2].sigmoid(), x[:, 2:].erf()], 1)),
+        lambda: Calling(lambda x: 30 * (x / 30).tanh()),
+        lambda: Calling(lambda x: 1 / (1 + (-x).exp())),
+        lambda: Calling(lambda x: x / (1 + x.abs())),
+        lambda: Calling(lambda x: torch.cat([x[:, :2].sigmoid(), x[:, 2:].erf()], 1)),
     ],
 )
 def test_synflow_takes_the_logits_before_they_are_squashed(last, tiny_data):
@@ -195,11 +186,11 @@ def under_autocast(x, body):
 
 COMPILE = partial(torch.compile, backend="eager")  # the default takes seconds to import
 WRAPPERS = {
-    "checkpoint": lambda m: Block(lambda x, m: checkpoint(m, x, use_reentrant=False), m),
-    "reentrant": lambda m: Block(lambda x, m: checkpoint(m, x, use_reentrant=True), m),
+    "checkpoint": lambda m: Calling(lambda x, m: checkpoint(m, x, use_reentrant=False), m),
+    "reentrant": lambda m: Calling(lambda x, m: checkpoint(m, x, use_reentrant=True), m),
     "compiled block": COMPILE,
-    "compiled function": lambda m: Block(COMPILE(lambda x, m: m(x)), m),
-    "autocast": lambda m: Block(under_autocast, m),
+    "compiled function": lambda m: Calling(COMPILE(lambda x, m: m(x)), m),
+    "autocast": lambda m: Calling(under_autocast, m),
 }
 
 
@@ -260,7 +251,7 @@ def mixture(experts):
         return x + mixed.view(len(x), 5, 5, 8).permute(0, 3, 1, 2)
 
     # No input chooses the fourth expert.
-    return Block(mix, nn.Linear(8, 3), torch.randn(4, 8, 8), torch.randn(4, 4, 8))
+    return Calling(mix, nn.Linear(8, 3), torch.randn(4, 8, 8), torch.randn(4, 4, 8))
 
 
 def test_grouped_experts_are_layers_as_in_a_loop(tiny_data):
@@ -300,7 +291,7 @@ def test_rotary_positions_may_be_complex_numbers(turn, tiny_data):
         return x + layers[3](functional.scaled_dot_product_attention(q, k, v)).mT.reshape(x.shape)
 
     def attention(turn):
-        return Block(partial(attend, turn), *(nn.Linear(8, 8) for _ in range(4)))
+        return Calling(partial(attend, turn), *(nn.Linear(8, 8) for _ in range(4)))
 
     network, twin = (around(partial(attention, each)) for each in (turn, turned_in_pairs))
     assert_twins(network, twin, [*UNTRAINED, zc.Fisher(), zc.NEAR()], tiny_data)
@@ -343,7 +334,7 @@ CHANGES = {
 @pytest.mark.parametrize("groups", [8, 1], ids=["kernels", "channels last"])
 @pytest.mark.parametrize("name", CHANGES)
 def test_no_shortcut_computes_another_network(name, groups, tiny_data):
-    network = around(lambda: Block(CHANGES[name], nn.Conv2d(8, 8, 3, padding=1, groups=groups)))
+    network = around(lambda: Calling(CHANGES[name], nn.Conv2d(8, 8, 3, padding=1, groups=groups)))
     expected = []
     for proxy in (proxies := [FIT, zc.SNIP(), TRAINED]):
         random.seed(0)
@@ -354,14 +345,19 @@ def test_no_shortcut_computes_another_network(name, groups, tiny_data):
     assert scores(network, proxies, tiny_data) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("proxy", [zc.JacobCov(), zc.EPENAS()])
-def test_a_gradient_that_cancels_scores_as_none_at_all(proxy, tiny_data):
-    cancelled = around(partial(nn.BatchNorm2d, 8))
+def normed_layers(depth):
+    layers = ((nn.ReLU(), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)) for _ in range(depth))
+    return nn.Sequential(*chain.from_iterable(layers))
+
+
+@pytest.mark.parametrize(("proxy", "depth"), [(zc.JacobCov(), 40), (zc.EPENAS(), 1)])
+def test_a_gradient_that_cancels_scores_as_none_at_all(proxy, depth, tiny_data):
+    cancelled = around(partial(normed_layers, depth))
     cancelled[4], cancelled[6] = nn.AdaptiveAvgPool2d(1), nn.Linear(8, 4)
     found = outcome(proxy, cancelled, tiny_data)
-    assert [found.score] == scores(around(lambda: Block(lambda x: 0 * x)), [proxy], tiny_data)
+    assert [found.score] == scores(around(lambda: Calling(lambda x: 0 * x)), [proxy], tiny_data)
     assert not found.warning
-    faint = around(nn.Identity, lambda: Block(lambda x: 1e-6 * x))
+    faint = around(nn.Identity, lambda: Calling(lambda x: 1e-6 * x))
     assert_twins(faint, around(nn.Identity), [proxy], tiny_data)
 
 

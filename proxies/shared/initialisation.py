@@ -66,8 +66,9 @@ def _hiding_parameters(description: Description) -> Iterator[Tensor]:
     factors = [each for each in description.computed if _is_faint_weight(each, each[0].numel())]
     layers = _layers_in_use(description)
     for operation in description.operations:
-        is_faint = operation.gain is not None and _is_faint_gain(operation.gain)
-        if is_faint and _layers_in_use(description, without=operation) < layers:
+        if operation.gain is None or not _is_faint_gain(operation.gain):
+            continue
+        if _layers_in_use(description, without=operation) < layers:
             factors.append(operation.gain)
     for factor in factors:
         yield from filter(_is_faint_gain, description.parameters_of(factor))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils import get_total_norm
 
 from harness.contracts import Unsupported
 from proxies import fast
@@ -29,9 +30,10 @@ STABILISER = 1e-5
 MANY_CLASSES = 100
 """EPE-NAS changes its formula above this."""
 
-LEAST_SLOPE = 1e-4
-"""As a share of how much the logits vary. On the built-in spaces, a gradient that cancels leaves
-about 1e-6, and any other is over 1e-2."""
+SMALL_SLOPE = 0.1
+"""As a share of how much the logits vary. Only a gradient below it can be rounding error."""
+CANCELLED = 1e-3
+"""As a share of the gradient of an uneven sum. One that cancels leaves about 1e-6."""
 
 
 def _weights_and_gradients(
@@ -122,24 +124,29 @@ def _jacobian_correlations(specimen: Specimen, images: Tensor) -> tuple[Tensor, 
     Token ids have their gradient at the embedding's output. Without a gradient, all look alike.
     """
     if images.is_floating_point():
-        inputs = [images.detach().requires_grad_()]
+        inputs = images.detach().requires_grad_()
         with frozen_if_plain(specimen):
-            logits = specimen.logits(inputs[0], fast.accelerated)
-            rows = gradients(logits.sum(), inputs)[0].flatten(1)
+            logits = specimen.logits(inputs, fast.accelerated)
+            rows = _summed_gradients(logits, [inputs])[0].flatten(1)
     else:
         logits, entries = specimen.outputs_of(specimen.entries(), images)
-        inputs = list(entries.values())
-        pairs = zip(entries, gradients(logits.sum(), inputs), strict=True)
+        pairs = zip(entries, _summed_gradients(logits, [*entries.values()]), strict=True)
         rows = torch.cat([entry.as_rows(slope).flatten(1) for entry, slope in pairs], dim=1)
-    if _is_rounding_error(rows, inputs[0], logits):
-        rows = torch.zeros_like(rows)
     return correlations(rows, constant=1).cpu(), logits[0].numel()
 
 
-@torch.no_grad()
-def _is_rounding_error(slopes: Tensor, inputs: Tensor, logits: Tensor) -> bool:
-    """Whether the gradient is really zero, as it is if every path ends in a BatchNorm."""
-    return bool(0 < slopes.norm() * inputs.std() < LEAST_SLOPE * (logits - logits.mean(0)).norm())
+def _summed_gradients(logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
+    """Exact zeros where the sum cancels them, as it does if every path ends in a BatchNorm.
+
+    Depth magnifies the rounding error that is left, and an uneven sum's gradient just as much.
+    """
+    slopes = torch.autograd.grad(logits.sum(), inputs, retain_graph=True, materialize_grads=True)
+    size, variation = get_total_norm(slopes), (logits - logits.mean(0)).norm()
+    if 0 < size * inputs[0].std() < SMALL_SLOPE * variation:
+        uneven = logits.flatten() @ torch.arange(logits.numel()).to(logits).cos()
+        if size < CANCELLED * get_total_norm(gradients(uneven, inputs)):
+            return list(map(torch.zeros_like, slopes))
+    return slopes
 
 
 def jacov(specimen: Specimen, images: Tensor) -> float:
