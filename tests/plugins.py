@@ -2,7 +2,10 @@
 
 import os
 import random
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 from harness import InputError, PopulationProxy, Proxy, Range, Score, Space, Unsupported
 
@@ -86,6 +89,13 @@ class Moody(Proxy):
             case 6:
                 raise MemoryError
         return width(build)
+
+
+class Stuck(Proxy):
+    def evaluate(self, build, data, seed):
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+        Path("pids").write_text(f"{os.getpid()} {child.pid}.")
+        return sum(range(10**11))  # native code that keeps the interpreter's lock
 
 
 class Rank(PopulationProxy):

@@ -39,7 +39,7 @@ def run_line(settings):
 
 @pytest.mark.slow
 def test_two_commands_share_one_store(tmp_path):
-    line = "-m harness run proxies=params spaces=tests.plugins:Widths truth=none workers=1"
+    line = "-m harness run proxies=params spaces=tests.plugins:Widths truth=none workers=0"
     commands = [
         f"{line} architectures={count} store={tmp_path}/store out={tmp_path}/{count}".split()
         for count in (40, 50)

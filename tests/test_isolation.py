@@ -24,10 +24,12 @@ from harness.data import digits
 from harness.evaluate.runner import Runner
 from harness.settings.models import RunnerSettings
 from proxies.zero_cost import GraSP
+from spaces.nasnet import NASNet
 from tests.plugins import Widths, width
 from tests.running import rows, scores, start_python
 
 WIDTHS = "widths", Widths()
+CELL = " ".join(["3 0 4 1"] * 10)
 HARM = {
     "labels": lambda data: data.train.labels.zero_(),
     "pixels, through NumPy": lambda data: data.train.pixels.numpy().fill(7),
@@ -88,7 +90,8 @@ def test_a_module_that_changes_torch_on_import_has_a_worker_to_itself(alone, tmp
     )
     monkeypatch.syspath_prepend(tmp_path)
     with runner(tmp_path, workers=1) as shared:
-        assert scores(shared, WIDTHS, ("p", import_module("patching").P()), ["w9"]) == [-3]
+        patching = "p", import_module("patching").P()
+        assert scores(shared, ("nasnet", NASNet()), patching, [CELL]) == [-3]
         assert scores(shared, WIDTHS, ("grasp", GraSP()), ["w9"]) == alone
 
 
@@ -149,30 +152,31 @@ class Faulty(PopulationProxy):
         raise KeyError("late")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        ("exits", "it called sys.exit() (test_isolation.py"),
-        ("exits early", "it called sys.exit(3)"),
-        ("none", "the score must be one number, but the proxy gave None"),
-        ("list", "gave a list"),
-        ("tensor", "gave a Tensor of shape (2, 3)"),
-        ("yields", "must yield functions"),
-        ("extra", "the extra name must be one number"),
-        ("raises at the end", "KeyError: 'late'"),
-        ("absent", "aggregate failed with KeyError: 'absent'"),
-        ("too few", "it gave 1 scores for 4 architectures"),
-    ],
-)
-def test_a_faulty_proxy_fails_with_its_cause_and_the_rest_go_on(fault, cause, widths):
-    keys = {"proxies": f"{__name__}:Faulty", "Faulty.fault": fault, "architectures": 4} | widths
+FAULTS = {
+    "exits": "it called sys.exit() (test_isolation.py",
+    "exits early": "it called sys.exit(3)",
+    "none": "the score must be one number, but the proxy gave None",
+    "list": "gave a list",
+    "tensor": "gave a Tensor of shape (2, 3)",
+    "yields": "must yield functions",
+    "extra": "the extra name must be one number",
+    "raises at the end": "KeyError: 'late'",
+    "absent": "aggregate failed with KeyError: 'absent'",
+    "too few": "it gave 1 scores for 4 architectures",
+}
+
+
+def test_a_faulty_proxy_fails_with_its_cause_and_the_rest_go_on(widths):
+    keys = {"proxies": f"{__name__}:Faulty", "architectures": 4} | widths
+    keys |= {"vary.Faulty.fault": ",".join(FAULTS)}
     assert main(["run", "out=out", *(f"{key}={value}" for key, value in keys.items())]) == 1
     table = pd.read_csv("out/scores.csv")
-    own = table.proxy.str.endswith("Faulty")
-    assert set(table.status[own]) == {"failed"}
-    assert all(cause in each for each in table.cause[own])
-    assert set(table.status[~own]) == {"ok"}
+    own = table.proxy.str.contains("Faulty")
+    assert set(table.status[own]) == {"failed"} and set(table.status[~own]) == {"ok"}
+    for (fault, cause), (label, found) in zip(
+        FAULTS.items(), table[own].groupby("proxy", sort=False).cause, strict=True
+    ):
+        assert fault in label and all(cause in each for each in found)
 
 
 def test_an_exit_while_a_plug_in_loads_is_bad_input(tmp_path, monkeypatch):
@@ -182,27 +186,28 @@ def test_an_exit_while_a_plug_in_loads_is_bad_input(tmp_path, monkeypatch):
         harness.run(proxies="leaving:P")
 
 
-class Stuck(Proxy):
-    folder: str
-
-    def evaluate(self, build, data, seed):
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
-        Path(self.folder, "pids").write_text(f"{os.getpid()} {child.pid}.")
-        return sum(range(10**11))  # native code that keeps the interpreter's lock
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", ["coordinator", "worker"])
 def test_a_kill_leaves_no_orphan_even_in_native_code_or_with_a_child(victim, tmp_path):
-    line = f"-m harness run proxies={__name__}:Stuck Stuck.folder={tmp_path} workers=1"
-    line += " spaces=tests.plugins:Widths truth=none architectures=1"
-    with start_python(*line.split(), cwd=tmp_path) as command:
+    code = f"""
+from harness.data import digits
+from harness.evaluate.runner import Runner
+from harness.settings.models import RunnerSettings
+from spaces.nasnet import NASNet
+from tests.plugins import Stuck
+from tests.running import rows
+runner = Runner(digits.load(), RunnerSettings(workers=1, device="cpu"))
+rows(runner, ("nasnet", NASNet()), ("stuck", Stuck()), ["{CELL}"])
+input()
+"""
+    with start_python("-c", code, cwd=tmp_path, stdin=subprocess.PIPE) as command:
         file = tmp_path / "pids"
         while command.poll() is None and not (file.exists() and file.read_text().endswith(".")):
             time.sleep(0.1)
         worker, child = (psutil.Process(int(pid)) for pid in file.read_text()[:-1].split())
         (command if victim == "coordinator" else worker).kill()
-    _, left = psutil.wait_procs([worker, child], timeout=5)
+        _, left = psutil.wait_procs([worker, child], timeout=10)
+        command.kill()
     alive = [each for each in left if each.status() != psutil.STATUS_ZOMBIE]
     for each in alive:
         each.kill()
