@@ -164,13 +164,13 @@ class Raw(nn.Module):
 
 
 def largest(network, data):
-    return max(float(each.abs().max()) for each in network.state_dict().values())
+    return torch.stack([each.abs().max() for each in network.state_dict().values()]).max()
 
 
 @pytest.mark.parametrize("keeps", [False, True])
 def test_trained_weights_are_replaced_unless_the_user_keeps_them(keeps):
     def make():
-        return mlp(4, nn.BatchNorm1d(4), Raw())
+        return mlp(4, nn.BatchNorm1d(4), Raw(), parametrizations.spectral_norm(nn.Linear(4, 4)))
 
     def loaded():
         network = make()

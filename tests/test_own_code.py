@@ -220,13 +220,19 @@ def test_one_off_work_is_no_cost(write, pool, monkeypatch):
         "@functools.cache\n"
         "def once():\n    import own_slow\n    own_slow.own_clock.now += 100\n"
         "def make():\n    once()\n    return torch.nn.Flatten()\n"
+        "@functools.cache\n"
+        "def teacher():\n    import own_slow\n    own_slow.own_clock.now += 20\n"
+        "def cached(network, data):\n    teacher()\n    return lazy(network, data)\n"
         "def lazy(network, data):\n    import own_slower\n"
         "    own_slower.own_clock.now += 3\n    return 1\n",
         cells,
     )
     with runner() as each:
-        (row,) = rows(each, models({"a": cells["make"]}), function(cells["lazy"]), ["a"])
-    assert (row["seconds"], row["cpu_seconds"], clock.now) == pytest.approx((3, 3, 303))
+        space = models({"a": cells["make"]})
+        for proxy in ("lazy", "cached"):
+            (row,) = rows(each, space, (proxy, function(cells[proxy])[1]), ["a"])
+            assert (row["seconds"], row["cpu_seconds"]) == pytest.approx((3, 3))
+    assert clock.now > 320
 
 
 def test_a_library_outside_site_packages_is_not_read_for_each_model(write, pool, monkeypatch):

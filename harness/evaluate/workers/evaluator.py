@@ -1,6 +1,7 @@
 """One device with the data on it, in a worker or in the caller's process."""
 
 import gc
+import math
 import random
 from bdb import BdbQuit
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,10 +34,12 @@ from harness.evaluate.workers.measure import describe, free_imports, measure
 from harness.evaluate.workers.networks import OutputCount, blank_data, builder
 from harness.evaluate.workers.payload import NotReproduced
 from harness.evaluate.workers.torch_faults import correct_pooling
-from harness.plan.code.snapshot import clear_caches
+from harness.plan.code.snapshot import caches_of
 from harness.settings.models import RunnerSettings
 from harness.support.context import holding
 from harness.support.generators import borrowed_generators
+
+MAX_REPEATED_SECONDS = 60
 
 _inputs: dict[tuple[str, str], dict[str, str]] = {}
 """What each of the user's proxies has read in this process. It may keep that for later ones."""
@@ -52,7 +56,8 @@ class Evaluator:
     def __init__(self, dataset: Dataset, device: str, sharing: int, kernels: bool) -> None:
         self.dataset, self.device, self.kernels = dataset, torch.device(device), kernels
         self.views: dict[bool, Data] = {}
-        self.warm: set[tuple[str, str]] = set()
+        self.warm: dict[tuple[str, str], list[Any]] = {}
+        """Each proxy that has warmed up, with its cached functions until its first evaluation."""
         self.scratch = ScratchCopy()
         self.software = software(device)
         with self._standard():
@@ -80,15 +85,26 @@ class Evaluator:
         """Move the data and let the proxy load what it needs, if this is its first task."""
         if (task.label, task.code.digest) in self.warm:
             return
-        if task.proxy_code:
-            clear_caches(task.proxy)
+        caches = caches_of(task.proxy) if task.proxy_code else []
+        for each in caches:
+            each.cache_clear()  # or nothing would show which files it has read
         with self._standard(), _watching(task):
             self._data(task)
             task.proxy.warm_up(self.device)
-        self.warm.add((task.label, task.code.digest))
+        self.warm[task.label, task.code.digest] = caches
 
     def evaluate(self, task: Task) -> Outcome:
         """Score one architecture."""
+        caches = self.warm.get((task.label, task.code.digest), [])
+        before = [each.cache_info().misses for each in caches]
+        outcome = self._isolated(task)
+        has_filled = before != [each.cache_info().misses for each in caches]
+        caches.clear()
+        if has_filled and (outcome.measurements[-1].seconds or math.inf) < MAX_REPEATED_SECONDS:
+            return self._isolated(task)  # whose cost is without that one-off work
+        return outcome
+
+    def _isolated(self, task: Task) -> Outcome:
         undoing = undoing_changes() if task.code.digest else nullcontext()
         with self._standard(), undoing, _watching(task) as read:
             outcome = self._measure(task)

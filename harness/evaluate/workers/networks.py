@@ -1,7 +1,7 @@
 """Making the networks that proxies ask for."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -181,29 +181,27 @@ def redrawn(network: nn.Module) -> nn.Module:
     A tensor of one value, such as a zeroed head, has learnt nothing and stays.
     """
     network.cpu()  # whose generator is the seeded one
-    weights = [
-        each
-        for each in network.parameters()
-        if not nn.parameter.is_lazy(each) and each.is_floating_point() and each.numel()
-    ]
-    before = [(each, float(each.min()), float(each.max())) for each in weights]
-    for each in weights:
-        each.fill_(math.nan)
-    network.apply(_reset)
-    for each, low, high in before:
-        is_left = bool(each.isnan().any())
-        if low == high and (is_left or each.numel() > 1):
-            each.fill_(low)
-        elif is_left and each.dim() > 1:
+    constants = []
+    for each in network.parameters():
+        if nn.parameter.is_lazy(each) or not each.is_floating_point() or each.numel() < 2:
+            continue
+        low, high = map(float, each.aminmax())
+        if low == high:
+            constants.append((each, low))
+        elif each.dim() > 1:
             each.normal_(0, each[0].numel() ** -0.5)
-        elif is_left:
+        else:
             each.fill_(round((low + high) / 2))  # a scale starts at 1, and a bias at 0
+    network.apply(_reset)
+    for each, value in constants:
+        each.fill_(value)
     return network
 
 
 def _reset(layer: nn.Module) -> None:
     if reset := getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None)):
-        reset()
+        with suppress(TypeError):  # it takes arguments
+            reset()
     for name, buffer in layer.named_buffers(recurse=False):
         if name in STATISTICS and not nn.parameter.is_lazy(buffer):
             buffer.fill_(STATISTICS[name])

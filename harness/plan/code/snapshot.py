@@ -80,12 +80,11 @@ class Snapshot:
         return Code(digest, sources, describer.variables, frozenset(describer.imports))
 
 
-def clear_caches(plugin: Plugin) -> None:
-    """Empty the cached functions that the user's code calls, so that they read their files anew."""
+def caches_of(plugin: Plugin) -> list[Any]:
+    """The functions under `functools.cache` that its code may call."""
     describer = Describer()
     describer.closure([_definition(each) for each in with_parts(plugin)])
-    for function in describer.caches:
-        function.cache_clear()
+    return describer.caches
 
 
 def with_parts(plugin: Plugin) -> Iterator[Plugin]:
