@@ -11,8 +11,8 @@ from typing import Any
 
 from harness import InputError, registry
 from harness.contracts import Space, Table
-from harness.evaluate import scores as collect
 from harness.evaluate.store import open_existing
+from harness.experiment.stored import StoredSpace
 from harness.plan.model import Plan, study_file
 from harness.plan.sample import from_space
 from harness.plan.truth import load_table
@@ -54,11 +54,12 @@ def main(folder: str) -> None:
     plan = Plan.load(file)
     ((name, space),) = plan.spaces.items()
     with open_existing(plan.store(file.parent)) as store:
-        rows = collect.reference_rows(plan, store, space)
+        stored = StoredSpace(plan, store, space)
+        rows, (new,) = stored.references, stored.tables.values()
     hardware = " and ".join(sorted({row["hardware"] for row in rows} - {""}))
     # The study's own settings include those that only steer the sampling, which a table omits.
     sampler = validate(registry.spaces().load(name), plan.settings[name])
-    (path,), new = sampler.shipped_tables, collect.trained_table(plan, space, rows)
+    (path,) = sampler.shipped_tables
     table = extended(load_table(Path(path)), new, sampler, hardware)
     save_json(table, Path(path))
     print(f"{name} now has {len(table.accuracy)} architectures.")

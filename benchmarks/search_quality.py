@@ -15,6 +15,7 @@ from scipy import stats
 
 from benchmarks.landscapes import Landscape, Scores, landscape
 from harness import registry
+from harness.analyse.intervals import Estimate
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import pareto_front
 from harness.calibration.model import Model
@@ -25,11 +26,12 @@ from harness.data.catalogue import load_dataset
 from harness.evaluate.runner import Runner
 from harness.experiment.scoring import Scorer
 from harness.registry import STRUCTURE
+from harness.render.document import Cell
 from harness.settings.config import Config
 from harness.settings.models import UserPath
 from harness.settings.resolving import resolve
 from harness.settings.sources import split_arguments
-from harness.support.text import estimate, markdown
+from harness.support.text import markdown
 
 COLUMNS = (
     *("Space", "Score", "Evaluations", "Seeds", "NSGA-II (%)", "Random (%)", "Difference", "Wins"),
@@ -110,6 +112,15 @@ def mean_interval(values: "pd.Series[float]") -> tuple[float, float, float]:
     return values.mean(), values.mean() - reach, values.mean() + reach
 
 
+def over_seeds(values: "pd.Series[float]", spec: str = "z.2f") -> Cell:
+    """The mean with its 95% interval. Where most seeds agree, Student's would be too narrow."""
+    counts, mean = values.round(9).value_counts(), values.mean()
+    if 2 * counts.iloc[0] > len(values):
+        detail = f"({counts.index[0]:{spec}} in {counts.iloc[0]} of {len(values)} seeds)"
+        return Cell(format(mean, spec), mean, detail)
+    return Cell.estimate(Estimate(*mean_interval(values)).columns("mean"), "mean", spec)
+
+
 def line(space: str, score: str, seeds: pd.DataFrame) -> str:
     """One row of the Markdown table."""
     shares, failed = seeds["share"], seeds["failed"].to_numpy().sum()
@@ -119,9 +130,9 @@ def line(space: str, score: str, seeds: pd.DataFrame) -> str:
         markdown(score) + (f" ({failed} failed)" if failed else ""),
         f"{seeds['evaluations'].nsga2.iloc[0]}",
         f"{len(seeds)}",
-        *(estimate(*mean_interval(v), "z.1f") for v in (shares.nsga2, shares.random, gain)),
+        *(str(over_seeds(v, "z.1f")) for v in (shares.nsga2, shares.random, gain)),
         f"{(gain > 0).sum()}",
-        *(estimate(*mean_interval(seeds["pick"][method])) for method in ("nsga2", "random")),
+        *(str(over_seeds(seeds["pick"][method])) for method in ("nsga2", "random")),
     ]
     return f"| {' | '.join(cells)} |"
 

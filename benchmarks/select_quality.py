@@ -13,14 +13,12 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from benchmarks.search_quality import mean_interval
-from harness.analyse.intervals import Estimate
+from benchmarks.search_quality import over_seeds
 from harness.commands.select.selector import Selector
 from harness.commands.select.strategy import OUTLOOK
 from harness.commands.settings import SelectSettings
 from harness.contracts import InputError
 from harness.experiment.lifecycle import Experiment
-from harness.render.document import Cell
 from harness.settings.sources import split_arguments
 from harness.settings.values import revise
 
@@ -62,15 +60,6 @@ def _selection(experiment: Experiment[Settings], settings: Settings) -> dict[str
         "real gain": after - before,
         WITHIN: float(found.gain.low <= after - before <= found.gain.high),
     }
-
-
-def over_seeds(values: "pd.Series[float]", spec: str = "z.2f") -> Cell:
-    """The mean with its 95% interval. Where most seeds agree, Student's would be too narrow."""
-    counts, mean = values.round(9).value_counts(), values.mean()
-    if 2 * counts.iloc[0] > len(values):
-        detail = f"({counts.index[0]:{spec}} in {counts.iloc[0]} of {len(values)} seeds)"
-        return Cell(format(mean, spec), mean, detail)
-    return Cell.estimate(Estimate(*mean_interval(values)).columns("mean"), "mean", spec)
 
 
 def main(words: Sequence[str]) -> None:

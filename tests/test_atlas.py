@@ -12,7 +12,8 @@ import pytest
 from benchmarks.atlas import advice, claims, learning, published, report, studies
 from benchmarks.atlas.pack import pack
 from benchmarks.atlas.results import REPORTS, SPACES, TUNED, Atlas, SpaceStudy
-from benchmarks.select_quality import LEAD, RIVALS, WITHIN, over_seeds, selections
+from benchmarks.search_quality import over_seeds
+from benchmarks.select_quality import LEAD, RIVALS, WITHIN, selections
 from harness.analyse.fidelity import analyse, difference
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve

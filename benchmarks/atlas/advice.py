@@ -9,7 +9,8 @@ import pandas as pd
 
 from benchmarks.atlas import learning, selection
 from benchmarks.atlas.results import SEED, Atlas
-from benchmarks.select_quality import LEAD, RIVALS, over_seeds
+from benchmarks.search_quality import over_seeds
+from benchmarks.select_quality import LEAD, RIVALS
 from harness.analyse.fidelity import difference
 from harness.analyse.intervals import Estimate, with_interval
 from harness.registry import BASELINES

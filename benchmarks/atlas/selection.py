@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.atlas.results import SEED
-from benchmarks.select_quality import LEAD, RIVALS, WITHIN, over_seeds, selections
+from benchmarks.search_quality import over_seeds
+from benchmarks.select_quality import LEAD, RIVALS, WITHIN, selections
 from harness.commands.select.strategy import OUTLOOK
 from harness.render.document import Block, Cell, Paragraph, Table
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import harness
 from benchmarks.atlas.results import HERE, REPORTS, SEED, TUNED, SpaceStudy
-from harness.experiment.study import tables_by_heading
 from harness.plan.keys import Identity
 from harness.plan.model import FILE_NAME, Plan, SpacePlan
 from harness.plan.truth import source_of
@@ -49,7 +48,7 @@ def measure(space: str, keys: Mapping[str, Any]) -> SpaceStudy:
     sample = plan.spaces[space]
     variants = [label for label in plan.proxies if label.startswith("rwe(")]
     renamed = dict(zip(variants, ("rwe", TUNED), strict=False))
-    tables = tables_by_heading(sample) or dict.fromkeys([space], *sample.tables())
+    tables = sample.tables_by_heading()
     return SpaceStudy(
         name=space,
         scores=result.scores.replace({"proxy": renamed}),

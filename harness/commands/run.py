@@ -12,12 +12,12 @@ from harness.analyse.evidence import on_one_hardware
 from harness.analyse.statistics import spearman
 from harness.commands.settings import ReportSettings
 from harness.contracts import Proxy
-from harness.evaluate.scores import proxy_rows, scores_frame
 from harness.evaluate.store import Store
 from harness.experiment import learnt
 from harness.experiment.budget import fit_to_budget
 from harness.experiment.lifecycle import Experiment
-from harness.experiment.study import gather_evidence, population_proxies, requests_of
+from harness.experiment.stored import StoredSpace
+from harness.experiment.study import gather_evidence, requests_of
 from harness.plan.definition import Definition
 from harness.plan.folder import Folder, WouldLoseResults
 from harness.plan.model import FILE_NAME, Plan, SpacePlan, study_file
@@ -131,11 +131,11 @@ def _first_look(experiment: Experiment[RunSettings], plan: Plan, space: str, nam
     own, line = plan.spaces[space], f"  {space:<9} {name:<21}"
     if own.table is None or name not in plan.proxies:
         return f"{line} done"
-    population = population_proxies(plan, experiment.config.proxies).get(name)
-    scored = proxy_rows(plan, experiment.runner.store, own, name, population)
+    stored = StoredSpace(plan, experiment.runner.store, own, experiment.config.proxies)
+    scored = stored.scores(name)
     if not any(row["status"] == "ok" for row in scored):
         return f"{line} no score: {scored[0]['cause']}"
-    rows = scores_frame(scored, own, own.table)
+    rows = stored.frame(scored, next(iter(stored.tables)))
     rows = rows[(rows.proxy == plan.proxies[name].labels()[-1]) & (rows.seed == plan.seeds[0])]
     rows = rows.dropna(subset=["score", "truth"])
     rho = spearman(rows.score.to_numpy(), rows.truth.to_numpy())

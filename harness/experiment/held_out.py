@@ -7,8 +7,8 @@ from pathlib import Path
 from harness.analyse.evidence import Evidence
 from harness.calibration.learning import split
 from harness.contracts import InputError, Neutral
-from harness.evaluate.scores import reference_rows
 from harness.experiment.lifecycle import Experiment
+from harness.experiment.stored import StoredSpace
 from harness.experiment.study import gather_evidence, requests_of
 from harness.experiment.truth import TableTruth
 from harness.plan.planner import proxy_plans
@@ -66,7 +66,7 @@ class HeldOutStudy:
     def training_seconds(self, architectures: Sequence[str]) -> float | None:
         """What these architectures took to train, if they were trained here."""
         sample = self.sample.model_copy(update={"architectures": architectures})
-        rows = reference_rows(self.plan, self.runner.store, sample)
+        rows = StoredSpace(self.plan, self.runner.store, sample).references
         return sum(row["seconds"] or 0.0 for row in rows) if rows else None
 
     def held_out(

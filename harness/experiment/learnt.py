@@ -8,13 +8,12 @@ import pandas as pd
 from harness import registry
 from harness.analyse.evidence import Evidence
 from harness.calibration.learning import Learner, expected_spearman, split
-from harness.contracts import InputError, Table
-from harness.evaluate import scores as collect
+from harness.contracts import InputError
 from harness.evaluate.store import Store
 from harness.evaluate.tasks import Request
-from harness.experiment.study import ground_truth
+from harness.experiment.stored import StoredSpace
 from harness.plan.keys import Identify
-from harness.plan.model import MAX_LEARNT, Plan, ProxyPlan, SpacePlan
+from harness.plan.model import MAX_LEARNT, Plan, ProxyPlan
 from harness.plan.sample import families, is_file, shuffled
 from harness.registry import COMBINED, STRUCTURE
 from harness.render import document
@@ -27,18 +26,18 @@ TRAININGS = 50
 SPLITS = 5
 
 
-def add_to_plan(plan: Plan, study: Config[RunSettings], identify: Identify) -> list[Request]:
+def add_to_plan(plan: Plan, config: Config[RunSettings], identify: Identify) -> list[Request]:
     """Plan the row for each space with enough ground truth, and ask for its features."""
     structure, requests = registry.proxies().load(STRUCTURE)(), []
     for name, space in plan.spaces.items():
-        if is_file(study.settings.architectures) and len(space.architectures) > MAX_LEARNT:
+        if is_file(config.settings.architectures) and len(space.architectures) > MAX_LEARNT:
             # The start of a list that is sorted by accuracy would have a narrow range.
-            space.learnt_order = shuffled(space.architectures, space.lineage, study.settings.seed)
+            space.learnt_order = shuffled(space.architectures, space.lineage, config.settings.seed)
         sample, space.structure = space.learnt_sample(), None
         has_truth = space.table or plan.reference
-        if has_truth and len(sample) >= 2 * TRAININGS and not study.settings.budget:
+        if has_truth and len(sample) >= 2 * TRAININGS and not config.settings.budget:
             space.structure = ProxyPlan.of(identify(STRUCTURE, structure), structure)
-            plugins = (name, study.spaces[name]), (STRUCTURE, structure)
+            plugins = (name, config.spaces[name]), (STRUCTURE, structure)
             requests.append(Request(*plugins, sample, plan.seeds))
     return requests
 
@@ -46,12 +45,10 @@ def add_to_plan(plan: Plan, study: Config[RunSettings], identify: Identify) -> l
 def rows(plan: Plan, store: Store, evidence: Evidence) -> pd.DataFrame:
     """The contents of `learnt.csv`. An unfinished study has no rows."""
     found = []
-    for name, space in plan.spaces.items():
-        if space.structure is None:
-            continue
-        references = collect.reference_rows(plan, store, space)
-        for heading, truth in ground_truth(plan, name, references).items():
-            if figures := _figures(plan, store, evidence, space, heading, truth):
+    for space in plan.spaces.values():
+        stored = StoredSpace(plan, store, space)
+        for heading in stored.tables if space.structure else ():
+            if figures := _figures(stored, evidence, heading):
                 found.append({"space": heading} | figures)
     return pd.DataFrame(found)
 
@@ -87,18 +84,15 @@ def _training_cost(trainings: int, seconds: float | None) -> str:
     return runs if pd.isna(seconds) else f"{runs}, {text.duration(seconds)}"
 
 
-def _figures(
-    plan: Plan, store: Store, evidence: Evidence, space: SpacePlan, heading: str, table: Table
-) -> dict[str, object]:
+def _figures(stored: StoredSpace, evidence: Evidence, heading: str) -> dict[str, object]:
+    plan, space, table = stored.plan, stored.space, stored.tables[heading]
     sample = [each for each in space.learnt_sample() if each in table.accuracy]
     order = families(shuffled(sample, space.lineage, evidence.seed), space.lineage)
     splits = [split(order, TRAININGS, turn / SPLITS) for turn in range(SPLITS)]
     if space.structure is None or any(len(unseen) < TRAININGS / 2 for _, unseen in splits):
         return {}
-    data, seeds = plan.data.fingerprint, plan.seeds
-    features = collect.score_rows(store, data, space.identity, space.structure, sample, seeds)
     own = evidence.scores[evidence.scores.space == heading]
-    wiring = collect.scores_frame(features, space, table).assign(space=heading)
+    wiring = stored.frame(stored.rows(space.structure, sample, plan.seeds), heading)
     scores = pd.concat([own, wiring], ignore_index=True)
     if (scores.status == "missing").any():
         return {}

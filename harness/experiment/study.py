@@ -1,17 +1,18 @@
 """A planned study: what it asks of the runner, and its stored results as evidence."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from harness import registry
-from harness.analyse.evidence import Evidence
-from harness.contracts import PopulationProxy, Proxy, Table
-from harness.evaluate import scores as collect
-from harness.evaluate.devices import distinct
+from harness.analyse.evidence import Evidence, cost_hardware
+from harness.contracts import Proxy, Table
+from harness.evaluate.scores import count_crashes
 from harness.evaluate.store import Store
 from harness.evaluate.tasks import Request
+from harness.experiment.stored import StoredSpace
 from harness.plan.model import R_SQUARED, Plan, SpacePlan
 from harness.plan.truth import trained_table_name
 from harness.registry import REFERENCE
@@ -20,7 +21,6 @@ from harness.reporting.advice import growth_of
 from harness.reporting.method import method_of
 from harness.settings.config import Config
 from harness.settings.models import SampleSettings, StudySettings
-from harness.settings.values import validate
 from harness.support.files import save_json
 
 
@@ -49,58 +49,27 @@ def gather_evidence(
     plan: Plan, store: Store, proxies: dict[str, Proxy] | None = None, out: Path | None = None
 ) -> Evidence:
     """Read everything that is stored for the plan. Trained tables are also saved in `out`."""
-    populations = population_proxies(plan, proxies or {})
     frames, measured, crashed = [], [], 0
     notes: list[str] = []
     spaces: dict[str, SpacePlan] = {}
     tables: dict[str, Table] = {}
     for name, space in plan.spaces.items():
-        references = collect.reference_rows(plan, store, space)
-        by_proxy = [
-            collect.proxy_rows(plan, store, space, label, populations.get(label))
-            for label in plan.proxies
-        ]
-        crashed += sum(map(collect.count_crashes, [references, *by_proxy]))
-        own_tables = ground_truth(plan, name, references)
-        headings = list(own_tables) or [name]
-        for heading in headings:
-            copies = [row | {"space": heading} for rows in by_proxy for row in rows]
-            frames.append(collect.scores_frame(copies, space, own_tables.get(heading)))
+        stored = StoredSpace(plan, store, space, proxies or {})
+        by_proxy = [stored.scores(label) for label in plan.proxies]
+        rows, headings = list(chain(*by_proxy)), list(stored.tables) or [name]
+        crashed += sum(map(count_crashes, [stored.references, *by_proxy]))
+        frames += [stored.frame(rows, heading) for heading in headings]
         measured.append(frames[-1])
         spaces |= dict.fromkeys(headings, space)
-        tables |= own_tables
+        tables |= stored.tables
         if plan.reference:
-            notes += caveats.on_references(name, pd.DataFrame(references))
+            notes += caveats.on_references(name, pd.DataFrame(stored.references))
             if out and tables[name].accuracy:
                 save_json(tables[name], out / trained_table_name(name))
-        notes += caveats.on_scores(name, [row for rows in by_proxy for row in rows])
+        notes += caveats.on_scores(name, rows)
         notes += caveats.on_space(plan, store, space, headings)
     notes = [*caveats.on_study(plan, pd.concat(measured)), *notes]
     return _evidence(plan, pd.concat(frames, ignore_index=True), spaces, tables, notes, crashed)
-
-
-def ground_truth(plan: Plan, space_name: str, references: list[collect.Row]) -> dict[str, Table]:
-    """A space's tables by their headings: the one that its references make, or those planned."""
-    space = plan.spaces[space_name]
-    table = collect.trained_table(plan, space, references) if plan.reference else space.table
-    return tables_by_heading(space) or ({space_name: table} if table else {})
-
-
-def tables_by_heading(space: SpacePlan) -> dict[str, Table]:
-    """With several tables, each is reported as a space of its own, such as `nb201/cifar100`."""
-    several = space.tables() if space.other_tables else []
-    return {f"{space.identity.name}/{table.data}": table for table in several}
-
-
-def population_proxies(plan: Plan, loaded: dict[str, Proxy]) -> dict[str, PopulationProxy]:
-    """The only plug-ins that a report needs, since their scores are made from the stored parts."""
-    found = {
-        label: loaded.get(label)
-        or validate(registry.proxies().load(proxy.identity.name), plan.settings_of(label))
-        for label, proxy in plan.proxies.items()
-        if proxy.population
-    }
-    return {name: proxy for name, proxy in found.items() if isinstance(proxy, PopulationProxy)}
 
 
 def _evidence(
@@ -126,7 +95,7 @@ def _evidence(
         metric={name: table.metric for name, table in tables.items()},
         setting=(
             f"Data: {plan.data.name}. Preset: {plan.settings['preset']}. "
-            f"Costs measured on: {'; '.join(distinct(scores.hardware)) or 'nothing yet'}."
+            f"Costs measured on: {cost_hardware(scores) or 'nothing yet'}."
         ),
         notes=notes,
         method=method_of(plan, scores, spaces, tables),

@@ -141,6 +141,11 @@ class SpacePlan(BaseModel):
         """Every table that the sample is reported against."""
         return [self.table, *self.other_tables] if self.table else []
 
+    def tables_by_heading(self) -> dict[str, Table]:
+        """With several tables, each is reported as a space of its own, such as `nb201/cifar100`."""
+        name, is_several = self.identity.name, bool(self.other_tables)
+        return {f"{name}/{each.data}" if is_several else name: each for each in self.tables()}
+
     def learnt_sample(self) -> list[str]:
         """The architectures that the learnt row is fitted and tested on."""
         order = self.learnt_order or self.architectures
