@@ -212,7 +212,8 @@ def test_checkpoints_of_one_architecture_do_not_leak_their_accuracies():
         model.weight.data *= 3**index
     truth = {name: 50 + index for index, name in enumerate(models)}
     result = harness.run(spaces=models, truth=truth, proxies=largest, data=(x, x[:, 0] > 0))
-    assert not (result.fidelity.spearman > 0.9).any()
+    assert result.scores.architecture.nunique() == 1 and result.fidelity.spearman.isna().all()
+    assert "fresh weights" in (result.out / "report.md").read_text()
 
 
 def huge(width=30_000):

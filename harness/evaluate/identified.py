@@ -34,7 +34,6 @@ class Networks:
         self.space, self.dataset, self.keeps_weights = space, dataset, keeps_weights
         self._code, self._heartbeat = cache(snapshot.digest), Heartbeat()
         self._known: dict[str, Fingerprint] = {}
-        self._has_redrawn = False
         with self._heartbeat.during(lambda: f"Reading the code of {name}."):
             self.identity = Identity.of(name, space, snapshot)
 
@@ -44,8 +43,8 @@ class Networks:
             with self._heartbeat.during(self._progress):
                 self._known[text] = found = self._take(text)
             self.identity.members[text] = found.digest
-            if found.redraws and not self._has_redrawn:
-                self._has_redrawn = True
+            if found.redraws and not self.identity.redrawn:
+                self.identity.redrawn = True
                 log(
                     f"Networks that come with their weights, as {text} does, are given fresh "
                     "ones. To keep the weights, add trained_weights=true."

@@ -27,6 +27,8 @@ class Identity(BaseModel):
     members: dict[str, str] = {}
     """For a space of the user's, the digest of each architecture's network, which stands for
     `source` in its keys. The runner adds each as it meets it."""
+    redrawn: bool = False
+    """Whether some of those networks came with weights, and were given fresh ones."""
     revision: int = 0
     """A proxy's corrections, with those of the proxies that it holds."""
     kernels: bool = True
@@ -71,7 +73,8 @@ class Identity(BaseModel):
     def summary(self) -> str:
         """The version, settings and any code of the user's, for people."""
         code = f" code={self.source}" if self.source else ""
-        details = f"{format_keys(self.settings)}{code}{self.switches}".strip()
+        weights = " (fresh weights replace the given ones)" * self.redrawn
+        details = f"{format_keys(self.settings)}{code}{self.switches}{weights}".strip()
         return f"version {self.version}: {details}" if details else f"version {self.version}"
 
 
