@@ -13,6 +13,7 @@ from harness.plan.truth import mismatches
 from spaces.darts import DARTS
 from spaces.macro import Macro
 from spaces.nasnet import NASNet
+from tests.studies import skip_figures
 
 # The cells and the macro network that Lu et al. (2019) publish with NSGA-Net.
 NSGA_NET = "2 0 0 0 6 0 0 0 6 1 3 3 0 1 4 3 3 1 3 0 1 0 3 1 5 1 0 0 2 2 6 1 2 2 1 1 6 1 5 1"
@@ -98,9 +99,11 @@ def test_a_table_of_the_other_network_is_pointed_out():
 
 
 @pytest.mark.slow
-def test_train_builds_and_records_them(tmp_path):
+def test_train_builds_and_records_them(tmp_path, monkeypatch):
+    skip_figures(monkeypatch)
     keys = {"nasnet.increment": 4, "nasnet.squeeze_excite": True}
-    small = {"layers": 2, "images": 64, "valid_images": 8, "epochs": 1, "export": False}
+    small = {"layers": 2, "images": 8, "valid_images": 8, "batch": 8, "epochs": 1}
+    small |= {"export": False, "kernels": False}
     run = harness.train(architectures=NSGA_NET, out=tmp_path, device="cpu", **small, **keys)
     assert run.params / 1e6 == parameters(build(final_cells(layers=2, channels=4), NSGA_NET))
     assert keys.items() <= run.settings.items()

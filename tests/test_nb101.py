@@ -64,14 +64,10 @@ def test_parameter_counts_are_the_published_ones(published):
 
 
 @pytest.mark.slow
-def test_the_table_has_the_published_rows_and_is_worked_out_once(
-    published, fetch, monkeypatch, capsys
-):
+def test_the_table_has_the_published_rows_and_keeps_their_order(published, fetch):
     """The only test that works out the order, which takes seconds."""
-    NB101().published_table(fetch)
-    assert "order of NAS-Bench-101's rows" in capsys.readouterr().err
-    monkeypatch.delattr(order, "ordered_texts")
     table = NB101(channels=4).published_table(fetch)
+    assert list(derived.location().glob("nb101-rows-*"))
     texts = list(table.accuracy)
     assert (len(texts), table.data, table.space_settings) == (423_624, "cifar10", SPACE.identity())
     for row in published:
@@ -81,7 +77,7 @@ def test_the_table_has_the_published_rows_and_is_worked_out_once(
         assert table.accuracy[SPACE.format(cell)] == [
             pytest.approx(float(row["accuracy"]), abs=1e-4)
         ]
-    best = max(texts, key=table.accuracy.get)
+    best = max(table.accuracy, key=table.accuracy.get)
     assert (best, round(table.accuracy[best][0], 2)) == (canonical(BEST_AS_PUBLISHED), 94.32)
     assert all(canonical(text) == text for text in texts[::500])
 

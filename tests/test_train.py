@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shlex
 import shutil
@@ -258,27 +259,28 @@ def test_the_export_stands_alone_and_scores_as_reported(finished, folder, tmp_pa
     assert any("auxiliary" in key for key in state(finished.out)["network"])
 
 
-KILL = """
-import os, signal, sys, torch
-from harness.cli import main
+def die_while_saving_the_second_epoch(settings):
+    def save(state, file, whole=torch.save):
+        if len(state["curve"]) == 2:
+            file.write(b"half a checkpoint")
+            file.flush()
+            os.kill(os.getpid(), signal.SIGKILL)
+        whole(state, file)
 
-def save(state, file, whole=torch.save):
-    if len(state["curve"]) == 2:
-        file.write(b"half a checkpoint")
-        file.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
-    whole(state, file)
-
-torch.save = save
-main(sys.argv[1:])
-"""
+    torch.save = save
+    train(**settings)
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL and fork")
 def test_a_run_killed_while_saving_resumes_to_the_same_bits(finished, folder, tmp_path):
-    done = python("-c", KILL, "train", *words(small(folder, out=tmp_path)))
-    assert done.returncode == -signal.SIGKILL, done.stderr
+    # A fork saves importing torch again, but autograd refuses one where there is a GPU.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
+    settings = small(folder, out=tmp_path)
+    child = context.Process(target=die_while_saving_the_second_epoch, args=[settings], daemon=True)
+    child.start()
+    child.join(timeout=600)
+    assert child.exitcode == -signal.SIGKILL
     assert len(state(tmp_path)["curve"]) == 1
     train(**small(folder, out=tmp_path))
     assert_identical(tmp_path, finished.out)
@@ -359,7 +361,7 @@ def test_given_weights_are_kept_only_when_asked(folder, tmp_path):
 
     assert not is_kept("fresh")
     assert is_kept("kept", trained_weights=True)
-    with pytest.raises(InputError, match="trained_weights="):
+    with pytest.raises(InputError, match="started from other weights"):
         is_kept("kept")
 
 
