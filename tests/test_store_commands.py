@@ -171,16 +171,16 @@ def test_a_released_store_is_upgraded_once_and_loses_nothing(released):
     before = set(query(released, "SELECT * FROM results"))
     for _ in range(2):
         with closing(Store(released)) as opened:
-            assert sum(len(group.keys) for group in opened.groups()) >= len(before) - 7
+            assert sum(len(group.keys) for group in opened.groups()) >= len(before) - 10
     kept, aside = (set(query(released, f"SELECT * FROM {t}")) for t in ("results", "withdrawn"))
     assert kept | aside == before
-    assert aside == {row for row in before if "rounding error" in row[6]}
+    assert aside == {row for row in before if row[3] == "jacov"}
 
 
 def test_listing_and_merging_leave_a_released_store_as_it_is(released, store, tmp_path):
     before = released.read_bytes()
     added = harness.merge(released, store=tmp_path / "new.sqlite")
-    assert added in (205, 390 - 7)
+    assert added in (205, 390 - 10)
     assert f"{added} results in all" in store(f"list store={released}")
     assert released.read_bytes() == before
 

@@ -350,7 +350,7 @@ def test_an_edited_space_does_not_inherit_the_old_result(folder, tmp_path):
 
 
 def test_given_weights_are_kept_only_when_asked(folder, tmp_path):
-    torch.manual_seed(0)
+    torch.manual_seed(1)
     given = nn.Sequential(nn.Flatten(), nn.Linear(3 * 12 * 12, CLASSES))
     keys = {"data": str(folder), "spaces": {"mine": given}, "epochs": 1, "batch": 16, "rate": 1e-9}
 
@@ -537,13 +537,15 @@ def test_copies_of_an_image_count_once_and_independent_images_in_full():
     assert independent_images(rng.random(6000) < 0.7, sources) > 5000
 
 
-def test_the_interval_of_r_squared_covers():
+@pytest.mark.parametrize(("rows", "freedom"), [(200, 1000), (40, 5)])
+def test_the_interval_of_r_squared_covers_with_normal_and_heavy_tailed_errors(rows, freedom):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(1000):
-        outputs = rng.normal(size=(200, 2))
-        low, high = r2_interval(outputs, outputs + rng.normal(size=(200, 2)) * [0.5, 1])
+        outputs = rng.normal(size=(rows, 2))
+        errors = rng.standard_t(freedom, size=(rows, 2)) * (1 - 2 / freedom) ** 0.5
+        low, high = r2_interval(outputs, outputs + errors * [0.5, 1])
         covered += low < 100 * (0.8 + 0.5) / 2 < high
-    assert 925 < covered < 975
+    assert 930 < covered < 975
 
 
 def test_the_interval_on_digits_allows_for_test_images_of_one_digit(tmp_path):

@@ -21,6 +21,7 @@ CORRECTED = ", pooling checked"
 WITHOUT_GRADIENTS = {"params", "flops", "structure", "latency", "proxies.latency:Latency", "rwe"}
 WITHOUT_GRADIENTS |= {"l2_norm", "nwot", "swap", "zen", "meco", "near"}
 WITHOUT_PADDED_POOLS = {"macro", "deepneat", "nbmacro", "nb101", "mnasnet"}
+OF_THE_JACOBIAN = {"jacov", "epe_nas"}
 
 FROM_FORMAT_1 = (
     """CREATE TABLE IF NOT EXISTS setups
@@ -50,11 +51,6 @@ def upgrade_store(database: sqlite3.Connection) -> None:
         )
 
 
-def is_exposed(space: str, proxy: str) -> bool:
-    """Whether the proxy may take the gradient of a padded average pool on this space."""
-    return proxy not in WITHOUT_GRADIENTS and space not in WITHOUT_PADDED_POOLS
-
-
 def may_be_wrong(hardware: str, software: str) -> bool:
     """Whether a gradient that was computed there may have had the fault."""
     is_cpu = not hardware or re.search(r", \d+ threads?\b", hardware)
@@ -71,15 +67,17 @@ def may_be_wrong(hardware: str, software: str) -> bool:
 def _is_withdrawn(space: str, proxy: str, text: str) -> bool:
     try:
         outcome = json.loads(text)
-        place = outcome.get("hardware", ""), outcome.get("software", "")
-        has_pooling_fault = is_exposed(space, proxy) and may_be_wrong(*place)
-        return has_pooling_fault or _may_be_rounding_error(proxy, outcome["measurements"][-1])
+        if proxy in OF_THE_JACOBIAN and _may_be_rounding_error(space, outcome["measurements"][-1]):
+            return True
+        if proxy in WITHOUT_GRADIENTS or space in WITHOUT_PADDED_POOLS:
+            return False
+        return may_be_wrong(outcome.get("hardware", ""), outcome.get("software", ""))
     except (ValueError, AttributeError, TypeError, LookupError):
         return False  # a damaged result stays, for `store remove`
 
 
-def _may_be_rounding_error(proxy: str, measurement: dict[str, Any]) -> bool:
-    """Whether it scored a gradient that cancels. The first release didn't say which did."""
-    if "warning" not in measurement:
-        return proxy in ("jacov", "epe_nas")
+def _may_be_rounding_error(space: str, measurement: dict[str, Any]) -> bool:
+    """The first release didn't test for a gradient that cancels, and the next missed deep cells."""
+    if "warning" not in measurement or space in ("nasnet", "darts"):
+        return True
     return "their gradient is rounding error" in measurement["warning"]

@@ -235,9 +235,9 @@ class Loop:
         if self.recipe.flip and self.examples.withholds_mirror:
             identity["mirror"] = False
         if self.fingerprint:
-            identity[NETWORK] = self.fingerprint.network
             if self.fingerprint.redraws:
                 identity["trained_weights"] = False
+            identity[NETWORK] = self.fingerprint.network
         return identity
 
     def _fingerprint(self) -> Fingerprint | None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
-from scipy.stats import binomtest, t
+from scipy.stats import binomtest, kurtosis, t
 
 from harness.render.document import (
     Block,
@@ -99,7 +99,9 @@ def r2_interval(outputs: NDArray[Any], targets: NDArray[Any]) -> tuple[float, fl
         return 100, 100
     influence = (errors - errors.mean(0) * spreads).mean(1) / unexplained
     rows = len(targets)
-    margin = t.ppf(0.975, rows - 1) * influence.std(ddof=1) / np.sqrt(rows)
+    # Heavy-tailed errors make the spread itself unsure, which fewer degrees of freedom allow for.
+    freedom = rows / kurtosis(influence, fisher=False) if influence.any() else rows
+    margin = t.ppf(0.975, freedom) * influence.std(ddof=1) / np.sqrt(rows)
     low, high = 100 * (1 - unexplained * np.exp([margin, -margin]))
     return float(low), float(high)
 

@@ -99,7 +99,7 @@ class ScaledNetwork(nn.Module):
 def _checked_state(path: Path, loop: Loop) -> dict[str, Any]:
     """`ValueError` gives the reason if the loop can't go on from it."""
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, OSError, LookupError, ValueError, pickle.UnpicklingError):
         raise ValueError("is damaged, or is not a checkpoint") from None
     if isinstance(state, dict) and state.get("format", FORMAT) not in range(1, FORMAT + 1):
@@ -108,7 +108,8 @@ def _checked_state(path: Path, loop: Loop) -> dict[str, Any]:
         raise ValueError("is not a checkpoint of this program")
     if state["format"] < FORMAT:
         state = upgrade_checkpoint(state, loop)
-    for key in (*loop.identity, *state["identity"]):
+    # Other settings give another network too, so they are named first.
+    for key in sorted(loop.identity | state["identity"], key=lambda key: key == NETWORK):
         if (before := state["identity"].get(key)) != (now := loop.identity.get(key)):
             change = f"has {key}={format_value(before)}, and this run has {format_value(now)}"
             raise ValueError(REASONS.get(key, change))
