@@ -25,7 +25,7 @@ from harness.contracts import InputError
 from harness.data.arrays import NAMES, from_arrays
 from harness.data.dataset import check_memory
 from harness.data.downloads import cache_folder
-from harness.data.recent import Stamps, stamps
+from harness.support.files import Stamps, stamps
 from harness.support.generators import borrowed_generators
 from harness.support.text import listed
 
@@ -39,13 +39,13 @@ Arrays = Sequence[NDArray[Any]]
 
 _last: tuple[Arrays, str] = ((), "")
 """A copy of the last data, and its file's name. Comparing is several times faster than hashing."""
-_read: dict[int, "Reading"] = {}
+_read: dict[int, "FilesRead"] = {}
 """By the id of each living `Dataset`."""
 _opened = ContextVar[set[str] | None]("opened", default=None)
 
 
 @dataclass(frozen=True)
-class Reading:
+class FilesRead:
     """A `Dataset`'s contents, with all that tells whether they still hold."""
 
     contents: Arrays
@@ -184,7 +184,7 @@ def _contents(dataset: Any) -> Sequence[Any]:
             contents = _stack(dataset[index] for index in range(size))
         finally:
             _opened.reset(token)
-        known = Reading(contents, None, stamps(files), probes)
+        known = FilesRead(contents, None, stamps(files), probes)
         weakref.finalize(dataset, _read.pop, id(dataset), None)
     # Taken last, since reading an item may fill a cache or raise a count.
     _read[id(dataset)] = replace(known, state=_state(dataset))

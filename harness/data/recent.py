@@ -1,16 +1,13 @@
 """The data that was last asked for, kept on its device until its files change."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
 from harness.data.catalogue import DESCRIPTIONS, load_dataset
 from harness.data.dataset import ScratchCopy
-
-Stamps = dict[str, tuple[int, ...]]
-"""By path, what changes whenever a file is replaced or written to."""
+from harness.support.files import stamps
 
 
 class Loaded:
@@ -39,11 +36,6 @@ def recent(name: str, image_size: int | None, device: torch.device, mirror: bool
     return _last
 
 
-def stamps(paths: Iterable[str]) -> Stamps:
-    """The stamps of these files. A folder's changes when it gains or loses an entry."""
-    return {path: _stamp(path) for path in paths}
-
-
 def _below(path: Path) -> list[str]:
     """The path, and every folder and file below it."""
     paths, visited = [str(path)], set()
@@ -54,11 +46,3 @@ def _below(path: Path) -> list[str]:
         visited.add(place)
         paths += [folder, *(f"{folder}{os.sep}{name}" for name in names)]
     return paths
-
-
-def _stamp(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)  # noqa: PTH116, as pathlib takes several times as long
-    except OSError:
-        return ()
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

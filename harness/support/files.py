@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,6 +12,8 @@ from harness.contracts import InputError
 
 M = TypeVar("M", bound=BaseModel)
 
+Stamps = dict[str, tuple[int, ...]]
+"""By path, what changes whenever a file is replaced or written to."""
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 MAX_BYTES = 200_000_000
@@ -77,3 +79,16 @@ def relative(path: Path, folder: Path) -> str:
     """The way from a folder to a file, which still leads there after both have moved."""
     path, folder = path.resolve(), folder.resolve()
     return os.path.relpath(path, folder) if path.drive == folder.drive else str(path)
+
+
+def stamps(paths: Iterable[str]) -> Stamps:
+    """The stamps of these files. A folder's changes when it gains or loses an entry."""
+    return {path: _stamp(path) for path in paths}
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)  # noqa: PTH116, as pathlib takes several times as long
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -23,7 +23,7 @@ EDGES = complete_graph(4)
 """Each one's source and target node, in the order of an architecture's operations."""
 
 
-class Cell(nn.Module):
+class NB201Cell(nn.Module):
     """Each of three nodes sums one operation on every earlier node."""
 
     def __init__(self, operations: Sequence[str], channels: int) -> None:
@@ -79,6 +79,6 @@ def network(operations: Sequence[str], blueprint: Blueprint) -> SequentialNetwor
         if stage > 0:
             stages.append(_reduction(width))
             width *= 2
-        stages += [Cell(operations, width) for _ in range(cells)]
+        stages += [NB201Cell(operations, width) for _ in range(cells)]
     tail = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU())
     return SequentialNetwork(first, stages, tail, width, blueprint.classes)
