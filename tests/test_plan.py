@@ -1,11 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
 from benchmarks.extend_table import extended
-from harness import InputError, registry
+from harness import InputError, Proxy, registry
 from harness.contracts import Table
 from harness.data import digits
 from harness.data.downloads import Unavailable
@@ -124,3 +125,42 @@ def test_a_table_is_extended_in_the_samples_order_and_stops_at_a_gap():
     assert list(extended(table, new, NASNet(), "a CPU").accuracy) == [*table.accuracy, first]
     with pytest.raises(InputError, match="another recipe"):
         extended(table, new.model_copy(update={"recipe": "Longer"}), NASNet(), "a CPU")
+
+
+def fitted_on(architectures):
+    class Fitted(Proxy):
+        def evaluate(self, build, data, seed):
+            return 0
+
+        def fitted_on(self):
+            return architectures
+
+    return Fitted
+
+
+@pytest.mark.parametrize("budget", [None, "1min"])
+def test_a_predictor_gets_new_architectures_in_place_of_those_that_it_learnt_from(budget):
+    order = plan(architectures=74).spaces["nasnet"].architectures
+    config = resolve(RunSettings, None, {"proxies": fitted_on(order[:50]), "budget": budget})
+    counts = {"nasnet": dict.fromkeys(config.proxies, 24)} if budget else None
+    space = make_plan(config, DataFacts.of(DIGITS), {}, counts=counts)[0].spaces["nasnet"]
+    assert space.scored_by(config.requested[0]) == order[50:]
+    assert space.scored_by("params") == order
+
+
+def test_a_predictor_is_not_judged_on_a_network_that_it_learnt_under_another_name():
+    first, second = plan(architectures=2).spaces["nasnet"].architectures
+    config = resolve(RunSettings, None, {"proxies": fitted_on(["twin"]), "architectures": 2})
+    made, _ = make_plan(
+        config, DataFacts.of(DIGITS), {}, network=lambda _, text: text.replace("twin", first)
+    )
+    assert made.spaces["nasnet"].scored_by(config.requested[0]) == [second]
+
+
+def test_frames_of_truth_that_differ_in_one_row_get_different_folders():
+    def folder(middle):
+        frame = pd.DataFrame({"architecture": range(101), "accuracy": 80.0})
+        frame.loc[50, "accuracy"] = middle
+        return resolve(RunSettings, None, {"truth": frame, "proxies": "params"}).out()
+
+    assert folder(70) == folder(70) != folder(90)

@@ -375,3 +375,31 @@ def test_a_colleague_carries_on_from_an_export_and_cannot_lose_its_results(selec
     assert cli.main(again) == 0
     assert pd.read_csv("theirs/picks.csv").truth.count() == 5
     assert Path("theirs/next.txt").read_text().split() == waiting
+
+
+@pytest.mark.parametrize("runs_in_between", [0, 1])
+def test_the_users_own_results_outlast_their_file_in_every_later_round(select, runs_in_between):
+    own = ["1x1", "2x2", "3x3", "5x5", "6x6", "7x7"]
+    keys = {"truth": "results.csv", "trainings": 8}
+    add_results(own)
+    asked = select(**keys).waiting
+    add_results(asked)
+    for _ in range(runs_in_between):
+        select(**keys)
+    Path("results.csv").unlink()
+    add_results(asked)
+    for _ in range(2):
+        assert select(**keys).picks.dropna(subset="truth").architecture.tolist() == own + asked
+
+
+def test_validation_figures_must_be_complete_and_stay_as_they_were(select):
+    def replay(validation):
+        table = Table(accuracy={text: [80] for text in STACKS}, validation=validation)
+        Path("table.json").write_text(table.model_dump_json())
+        select(truth="table.json", trainings=1)
+
+    with pytest.raises(InputError, match="no validation figure for 1x2"):
+        replay({"1x1": [70]})
+    replay({text: [70] for text in STACKS})
+    with pytest.raises(InputError, match="ground truth has changed"):
+        replay({text: [value] for text, value in STACKS.items()})

@@ -1,11 +1,13 @@
 import re
 import time
+from collections import OrderedDict
 from pathlib import Path
 
 import optuna
 import pandas as pd
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from torch import nn
 
 import harness
 from harness import InputError, Proxy, Range, registry
@@ -164,7 +166,8 @@ def test_a_resumed_tuning_has_the_values_of_today(tune, monkeypatch, change):
 def test_the_saved_settings_name_the_held_out_side_though_networks_repeat(tune):
     class Twins(Widths):
         def build(self, genome, blueprint):
-            return super().build(1 + genome // 3, blueprint)
+            layers = enumerate(super().build(1 + genome // 3, blueprint))
+            return nn.Sequential(OrderedDict((f"w{genome}_{at}", each) for at, each in layers))
 
     result = tune(spaces=Twins, trials=1, tuning=6)
     again = harness.run(result.out / "best.toml", spaces=Twins)

@@ -112,7 +112,7 @@ class SelectSettings(SampleSettings):
 
     @model_validator(mode="after")
     def _has_a_trainer(self) -> Self:
-        if self.truth == "none":
+        if TruthSource.parse(self.truth).kind == "none":
             raise ValueError("select learns from trainings, so truth=none won't do")
         return self
 

@@ -92,7 +92,8 @@ class HeldOutStudy:
         shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
         shared |= {"kernels", "mirror", "trained_weights"} - Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
-        networks = self.sample.identity.members.values()
+        space = self.space_name, self.config.spaces[self.space_name]
+        networks = [self.runner.network(space, text) for text in self.sample.identity.members]
         has_gaps = len(set(networks)) < len(networks) or any(self.sample.fitted.values())
         if has_gaps or is_file(settings.architectures):
             (stage / HELD_OUT).write_text("".join(f"{text}\n" for text in unseen), encoding="utf-8")
@@ -101,11 +102,11 @@ class HeldOutStudy:
             used = max(map(whole.index, seen)) + 1
             keys |= {"architectures": len(whole) - used, "skip": settings.skip + used}
         own = self.config.asked.get(self.space_name, {})
-        space = self.config.spaces[self.space_name].model_dump(mode="json", include=set(own))
+        chosen = space[1].model_dump(mode="json", include=set(own))
         if self.config.truth.trains:
             keys["truth_repeats"] = settings.truth_repeats
             keys["reference"] = self.config.reference.model_dump(mode="json")
-        return keys | ({self.space_name: space} if space else {})
+        return keys | ({self.space_name: chosen} if chosen else {})
 
     def _evidence(self, config: Config[StudySettings], architectures: Sequence[str]) -> Evidence:
         sample = self.sample.model_copy(update={"architectures": list(architectures)})

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from harness.contracts import Table
+from harness.contracts import InputError, Table
 from harness.evaluate.runner import Runner
 from harness.evaluate.scores import Row, accuracies, count_crashes
 from harness.evaluate.tasks import Request
@@ -73,6 +73,12 @@ class TableTruth(Truth):
         super().__init__(table.metric, notes)
         self.table, self.source, self.ceiling = table, source_of(table), table.ceiling
         self.has_validation = bool(table.validation)
+        lacking = (text for text in table.accuracy if not table.validation.get(text))
+        if self.has_validation and (text := next(lacking, None)):
+            raise InputError(
+                f"the table has no validation figure for {text}. Give one for every "
+                "architecture, or for none."
+            )
 
     def validation(self, architectures: Sequence[str]) -> Figures:
         return _means(self.table.validation or self.table.accuracy, architectures)

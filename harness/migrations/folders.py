@@ -76,7 +76,8 @@ def upgrade_selection(out: Path, record: Record) -> Record:
         text = row["architecture"].removeprefix("'")
         if text not in awaited:
             results[text] = row["truth"] or None
-    return record | {"format": 2, "on_validation": False if picks else None, "results": results}
+    record |= {"format": 2, "on_validation": False if picks else None}
+    return record | {"results": results, "in_file": list(results)}
 
 
 def _definition(saved: Record) -> Record:

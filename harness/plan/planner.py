@@ -16,7 +16,7 @@ from harness.plan.checks import check_evaluations, has_budget
 from harness.plan.keys import Identify, Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
 from harness.plan.notes import on_calibration, on_proxies, on_space
-from harness.plan.sizes import Counts, default_counts
+from harness.plan.sizes import Counts, default_counts, past_fitted
 from harness.registry import REFERENCE
 from harness.settings.config import Config, NamedSpace
 from harness.settings.models import RunSettings, StudySettings
@@ -26,13 +26,17 @@ S = TypeVar("S", bound=StudySettings)
 Network = Callable[[NamedSpace, str], str]
 
 
+def _by_text(space: NamedSpace, architecture: str) -> str:
+    return architecture
+
+
 def make_plan(
     config: Config[S],
     data: DataFacts,
     pinned: dict[str, SpacePlan],
     identify: Identify = Identity.of,
     counts: Mapping[str, Counts] | None = None,
-    network: Network = lambda space, text: text,
+    network: Network = _by_text,
 ) -> tuple[Plan, Config[S]]:
     """The plan, and the study with each space at its references' size.
 
@@ -41,6 +45,9 @@ def make_plan(
     `network` gives the same text for architectures that build one network.
     """
     settings = config.settings
+    # A budget's largest plan is never run, so its networks are not built.
+    is_largest = has_budget(settings) and not (counts or pinned)
+    network = _by_text if is_largest else network
     spaces, plans, notes = {}, {}, []
     for name, space in config.spaces.items():
         try:
@@ -57,12 +64,12 @@ def make_plan(
             notes.append(f"{name} was left out. {error}")
     if not plans:
         raise InputError(" ".join(notes))
-    if counts or not has_budget(settings):  # a budget's largest plan is never run
+    if not is_largest:
         check_evaluations(config, sum(len(plan.architectures) for plan in plans.values()))
     for (label, proxy), (name, own) in product(config.proxies.items(), plans.items()):
         notes += on_calibration(label, proxy, name, data)
         if own.table or config.truth.trains:
-            notes += _leave_out_fitted(label, proxy, own)
+            notes += _leave_out_fitted(label, proxy, own, partial(network, (name, spaces[name])))
     notes += on_proxies(config.proxies)
     for name, own in plans.items():
         notes += on_space(spaces[name], own.identity, config.proxies)
@@ -92,11 +99,14 @@ def proxy_plans(config: Config[S], identify: Identify) -> dict[str, ProxyPlan]:
     }
 
 
-def _leave_out_fitted(label: str, proxy: Proxy, space: SpacePlan) -> Iterator[str]:
-    if not (known := set(proxy.fitted_on())):
+def _leave_out_fitted(
+    label: str, proxy: Proxy, space: SpacePlan, network: Callable[[str], str]
+) -> Iterator[str]:
+    if not proxy.fitted_on():
         return
-    sample = space.architectures[: space.counts.get(label)]
-    space.fitted = space.fitted | {label: [text for text in sample if text in known]}
+    sample = {text: network(text) for text in space.architectures[: space.counts.get(label)]}
+    known = set(map(network, proxy.fitted_on()))
+    space.fitted = space.fitted | {label: [text for text in sample if sample[text] in known]}
     if not space.scored_by(label):
         raise InputError(
             f"{label} has learnt from all {len(sample):,} of these architectures, so none can "
@@ -140,12 +150,17 @@ def _plan_space(
     found, notes = truth.find_tables(config.truth, name, space, data)
     table, other_tables = next(iter(found), None), found[1:]
     space = truth.at_table_size(space, table, config.asked.get(name, {}))
+    fitted = {label: set(proxy.fitted_on()) for label, proxy in config.proxies.items()}
+    if counts and any(fitted.values()) and (table or config.truth.trains):
+        most = max(counts[label] + len(fitted[label]) for label in counts)
+        counts = past_fitted(
+            counts, fitted, _sample(settings, name, space, table, most).architectures
+        )
     chosen = _sample(settings, name, space, table, max(counts.values(), default=None))
     available = len(table.accuracy) - settings.skip if table else None
     if table and not (config.truth.kind == "table" and table.space_settings == space.identity()):
         _check_table_fits(name, space, chosen.architectures)  # seconds for a budget's 100,000 rows
-    if counts or not has_budget(settings):  # a budget's largest plan is never run
-        chosen, table = sample.distinct(chosen, table, partial(network, (name, space)))
+    chosen, table = sample.distinct(chosen, table, partial(network, (name, space)))
     texts, notes = chosen.architectures, [*notes, *chosen.notes]
     if table:
         table = _restricted(table, texts)

@@ -1,7 +1,7 @@
 """How many architectures each proxy scores. It follows from cost, and never from a result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from harness.contracts import Proxy
 from harness.registry import BASELINES
@@ -69,6 +69,18 @@ def total_seconds(
         + sum(n * costs[space][label] for label, n in own.items())
         for space, own in counts.items()
     )
+
+
+def past_fitted(
+    counts: Counts, fitted: Mapping[str, Container[str]], order: Sequence[str]
+) -> Counts:
+    """The counts at which each proxy gets as many architectures that it has not learnt from."""
+
+    def reach(label: str) -> int:
+        new = [place for place, text in enumerate(order, 1) if text not in fitted[label]]
+        return max(new[: counts[label]], default=counts[label])
+
+    return _with_baselines({label: reach(label) for label in counts})
 
 
 def _with_baselines(counts: Counts) -> Counts:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -80,13 +81,12 @@ class Config(Generic[S]):
 
     def as_keys(self, wanted: set[str] = COMMAND_KEYS) -> dict[str, str]:
         """The keys to type, without defaults. There are none if only Python can give some part."""
-        if self._needs_python():
+        if self.truth.kind == "given" or not all(starmap(_has_name, self._plugins().items())):
             return {}
         keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
         keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
         saved = self.as_settings()
-        plugins = {self.names[label]: proxy for label, proxy in self.proxies.items()}
-        for name, plugin in (*plugins.items(), *self.spaces.items(), (REFERENCE, self.reference)):
+        for name, plugin in self._plugins().items():
             changed = plugin.model_dump(exclude_defaults=True).keys() | plugin.paper.keys()
             chosen = [key for key in self.asked.get(name, {}) if key in changed]
             keys |= {f"{name}.{key}": saved[name][key] for key in chosen}
@@ -96,10 +96,10 @@ class Config(Generic[S]):
                 keys[f"{VARY}.{name}.{key}"] = list(dict.fromkeys(values))
         return {key: format_value(value) for key, value in keys.items()}
 
-    def _needs_python(self) -> bool:
-        proxies = [(self.names[label], proxy) for label, proxy in self.proxies.items()]
-        named = (_has_name(*each) for each in (*proxies, *self.spaces.items()))
-        return self.truth.kind == "given" or not all(named)
+    def _plugins(self) -> dict[str, Plugin]:
+        """By name. A proxy's last variant stands for all of them."""
+        proxies = {self.names[label]: proxy for label, proxy in self.proxies.items()}
+        return {**proxies, **self.spaces, REFERENCE: self.reference}
 
     def with_proxy(self, label: str, name: str, proxy: Proxy) -> "Config[S]":
         """The study with one more variant, or another under this label."""
@@ -150,16 +150,16 @@ class Config(Generic[S]):
         command, ignoring = self.settings.command, self.settings.flexible_keys()
         settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
         # As in a key, a setting that was added later doesn't count while it changes nothing.
-        proxies = {self.names[label]: proxy for label, proxy in self.proxies.items()}
-        for name, plugin in (*proxies.items(), *self.spaces.items(), (REFERENCE, self.reference)):
-            if name in settings:
-                neutral = Neutral.settings_of(plugin)
-                settings[name] = {k: v for k, v in settings[name].items() if k not in neutral}
+        for name, plugin in self._plugins().items():
+            neutral = Neutral.settings_of(plugin)
+            settings[name] = {k: v for k, v in settings[name].items() if k not in neutral}
         definition = json.dumps(settings, sort_keys=True)
         if models := self.listed_models():
             definition += repr(sorted(models))
-        if self.truth.given is not None:
-            definition += repr(sorted(map(repr, self.truth.given.items())))
+        if (given := self.truth.given) is not None:
+            # A DataFrame's items are its columns, whose reprs leave out most rows.
+            rows = given.to_dict() if hasattr(given, "columns") else given
+            definition += repr(sorted(map(repr, rows.items())))
         return self.settings.out or default_folder(command, definition, *self.spaces)
 
 

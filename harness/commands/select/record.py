@@ -42,6 +42,8 @@ class Record(BaseModel):
     """Whether the picks are made on validation data. It is settled before the first."""
     results: dict[str, float | None] = {}
     """Those that the user's file has had, with None for a failure."""
+    in_file: list[str] = []
+    """Those of the results that the file had when it was last read."""
     metric: str | None = None
 
     @classmethod
@@ -54,7 +56,11 @@ class Record(BaseModel):
 
     def go_on_with(self, truth: Truth, space: Space[Any], out: Path) -> None:
         """Refuse picks that were made from other accuracies, or from other models."""
+        if self.on_validation is None:
+            self.on_validation = truth.has_validation
         rows = sorted(truth.table.accuracy.items()) if truth.table else []
+        if truth.table and self.on_validation:
+            rows += sorted(truth.table.validation.items())
         digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:16] if rows else ""
         problem = "its ground truth has changed since" if self.table not in ("", digest) else ""
         for pick in self.picks:
@@ -68,8 +74,6 @@ class Record(BaseModel):
                 "Choose another out=, or delete that folder."
             )
         self.table = digest
-        if self.on_validation is None:
-            self.on_validation = truth.has_validation
 
     def add_batch(self, predicted: Mapping[str, float | None]) -> None:
         """Append the next architectures, with their predictions."""
@@ -82,13 +86,14 @@ class Record(BaseModel):
     def take_results(self, given: Figures) -> None:
         """Add what the user's file has now. A result that has left the file is kept.
 
-        The exception is a file that has lost only some of the user's own choices, which were
-        removed on purpose. One that is emptied or overwritten has lost more.
+        The exception is a file that has just lost a few of the user's own choices, which were
+        removed on purpose. One that is emptied or overwritten has lost most of its rows.
         """
-        gone = self.results.keys() - given.keys()
+        gone = {*self.in_file} - given.keys()
         asked = {pick.architecture for pick in self.picks if pick.batch}
-        if gone.isdisjoint(asked) and len(gone) < len(self.results):
-            self.results = {}
+        if gone.isdisjoint(asked) and len(gone) <= len(self.in_file) / 2:
+            self.results = {text: value for text, value in self.results.items() if text not in gone}
+        self.in_file = list(given)
         self.results |= {
             text: None if math.isnan(value) else value for text, value in given.items()
         }
