@@ -150,14 +150,24 @@ class Runner:
         """A task for each of the request's architectures and seeds."""
         name, whole = request.space
         networks, proxy = self._networks_of(name, whole), self.identify(*request.proxy)
-        kind = request.label or proxy.name, request.is_reference
+        label = request.label or proxy.name
         code = self.snapshot.code_of(whole) | self.snapshot.code_of(request.proxy[1])
         for text in request.architectures:
             own = whole.only(text) if isinstance(whole, Models) else whole
-            users = code, proxy.source, networks.fingerprint(text)
+            fingerprint = networks.fingerprint(text)
             for seed in request.seeds:
                 key = result_key(networks.identity, text, proxy, self.dataset.fingerprint, seed)
-                yield Task(key, name, own, text, *request.proxy, seed, *kind, *users)
+                plugins = name, own, text, *request.proxy
+                yield Task(
+                    key,
+                    *plugins,
+                    seed,
+                    label,
+                    request.is_reference,
+                    code,
+                    proxy.source,
+                    fingerprint,
+                )
 
     def _networks_of(self, name: str, space: Space[Any]) -> Networks:
         if (key := (type(space), f"{name} {space!r}")) not in self._networks:

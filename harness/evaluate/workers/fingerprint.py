@@ -198,7 +198,7 @@ def _seeding_each_parameter() -> Iterator[None]:
 
 
 def _python_generators() -> object:
-    return random.getstate(), np.random.get_state(legacy=True)[2]  # noqa: NPY002
+    return random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]  # noqa: NPY002
 
 
 def _tensors(network: nn.Module) -> dict[str, Tensor]:

@@ -177,7 +177,7 @@ class Describer:
         for index, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
                 level, names = (each.argval for each in steps[index - 2 : index])
-                yield from self._imported("." * level + step.argval, names, namespace)
+                yield from self._imported("." * level + step.argval, names or (), namespace)
             elif step.opname not in ("LOAD_GLOBAL", "LOAD_NAME"):
                 continue
             elif step.argval in namespace:
@@ -196,7 +196,7 @@ class Describer:
         return start
 
     def _imported(
-        self, name: str, names: tuple[str, ...] | None, namespace: dict[str, Any]
+        self, name: str, names: tuple[str, ...], namespace: dict[str, Any]
     ) -> Iterator[Any]:
         """The user's modules are imported now, since their variables count. A library is not."""
         with suppress(Exception, SystemExit):  # running the function reports that, if it gets there
@@ -204,9 +204,11 @@ class Describer:
             if not self.is_own(name):
                 self.libraries.add(name.partition(".")[0])
                 return
-            __import__(name, fromlist=names or ())
-            self.imports |= {name, *({f"{name}.{each}" for each in names or ()} & {*sys.modules})}
-            yield from [Variable(name, "", each) for each in names or ()] or [sys.modules[name]]
+            __import__(name, fromlist=names)
+            self.imports |= {name, *({f"{name}.{each}" for each in names} & {*sys.modules})}
+            yield from (Variable(name, "", each) for each in names)
+            if not names:
+                yield sys.modules[name]
 
 
 def digest_of(*parts: object) -> str:
