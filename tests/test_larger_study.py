@@ -37,9 +37,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def planned(command):
-    study = resolve(RunSettings, *split_arguments(shlex.split(command.removeprefix(RUN))))
-    check_early(study)
-    return make_plan(study, DIGITS, {})[0]
+    config = resolve(RunSettings, *split_arguments(shlex.split(command.removeprefix(RUN))))
+    check_early(config)
+    return make_plan(config, DIGITS, {})[0]
 
 
 @pytest.fixture

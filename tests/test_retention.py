@@ -88,5 +88,3 @@ def test_the_report_has_the_papers_views_without_ground_truth(tmp_path):
         assert f"figures/{figure}.svg" in report
     assert "| sgd | – | 2 s | 8 s |" in report
     assert len(pd.read_csv(tmp_path / "retention.csv")) == 12
-    publish(evidence_of(np.arange(5), {"nwot": np.arange(5)}), tmp_path)
-    assert not (tmp_path / "retention.csv").exists()

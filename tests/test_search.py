@@ -194,8 +194,11 @@ def test_latency_is_replayed_or_announced_and_never_mixed(run, pool, tmp_path):
     again = run(objective="latency", store=tmp_path / "new.sqlite")
     assert "Generation 1 differs" in report(again)
     pool.hardware = "another processor"
-    with pytest.raises(InputError, match="different hardware"):
-        run(objective="latency", generations=5)
+    pool.ran.clear()
+    elsewhere = run(objective="latency")
+    assert {text for name, text in pool.ran if name == "latency"} == {
+        *elsewhere.history.architecture
+    }
 
 
 def test_latencies_stored_without_an_instruction_set_resume_on_one_but_not_on_two(run, pool):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from harness.analyse import resampling, statistics
 from harness.analyse.fidelity import analyse
-from harness.analyse.intervals import Correlation, Sample
+from harness.analyse.intervals import Correlation, SampleSize
 from harness.calibration.learning import telling_features
 from harness.calibration.model import Saved
 from harness.migrations.predictor import upgrade_predictor
@@ -178,7 +178,7 @@ def test_versus_is_paired_on_what_both_scored(rng):
 
 def test_a_difference_just_reaches_zero_at_its_p_value(rng):
     truth, *noise = rng.normal(size=(3, 60))
-    weights, sample = resampling.draw_weights(np.arange(60), 0), Sample.of(np.arange(60))
+    weights, sample = resampling.draw_weights(np.arange(60), 0), SampleSize.of(np.arange(60))
     good, fair = (
         Correlation(resampling.spearman_draws(score, truth, weights), sample)
         for score in (truth + noise[0] / 1.5, truth + noise[1] * 1.5)

@@ -14,9 +14,9 @@ NOISY = "tests.plugins:Noisy"
 
 
 def variants(file=None, **keys):
-    study = resolve(RunSettings, file, keys)
-    assert resolve(RunSettings, None, study.as_settings()).proxies == study.proxies
-    return dict(list(study.proxies.items())[2:])
+    config = resolve(RunSettings, file, keys)
+    assert resolve(RunSettings, None, config.as_settings()).proxies == config.proxies
+    return dict(list(config.proxies.items())[2:])
 
 
 def typed(line):

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.protocol.searches import Findings
-from harness.analyse.intervals import ALPHA, Correlation, Estimate, Sample
+from harness.analyse.intervals import ALPHA, Correlation, Estimate, SampleSize
 from harness.analyse.resampling import draw_weights, spearman_draws
 from harness.analyse.statistics import spearman
 from harness.commands.search.objectives import SCORED_MACS
@@ -82,4 +82,4 @@ def _correlations(frame: pd.DataFrame) -> dict[str, Correlation]:
     groups = np.arange(len(frame))
     weights, truth = draw_weights(groups, seed=0), frame.truth.to_numpy()
     draws = {proxy: spearman_draws(frame[proxy].to_numpy(), truth, weights) for proxy in PROXIES}
-    return {proxy: Correlation(own, Sample.of(groups)) for proxy, own in draws.items()}
+    return {proxy: Correlation(own, SampleSize.of(groups)) for proxy, own in draws.items()}

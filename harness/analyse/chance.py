@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from harness.analyse.intervals import Sample
+from harness.analyse.intervals import SampleSize
 from harness.analyse.population import Mask
 from harness.analyse.resampling import CHUNK_CELLS, Floats, Integers
 
@@ -24,13 +24,13 @@ def adjusted_p_values(
     correlation. One whose architectures come from too few lineages gets no p-value.
     """
     scored = {name: np.isfinite(repeats).any(axis=0) for name, repeats in scores.items()}
-    names = [name for name in scores if Sample.of(groups[scored[name]]).gives_interval]
+    names = [name for name in scores if SampleSize.of(groups[scored[name]]).gives_interval]
     if not names:
         return {}
     # A mean of Spearman correlations is linear in the repeats' standardised ranks.
     ranks = np.array([np.mean([_ranks(row) for row in scores[name]], axis=0) for name in names])
     masks, rng = np.array([scored[name] for name in names]), np.random.default_rng(seed)
-    if Sample.of(groups).related:
+    if SampleSize.of(groups).related:
         draws = _flip_lineages(ranks, masks, truth, groups, rng)
     else:
         draws = _shuffle_truth(ranks, masks, truth, rng)
@@ -64,7 +64,7 @@ def _flip_lineages(
     sums = np.column_stack([np.bincount(groups, each) for each in products]).astype(float)
     shares = _ratio(sums, np.square(sums).sum(axis=0))
     # Ranking centres both variables, which hides one lineage's worth of the sum's variance.
-    units = np.array([Sample.of(groups[mask]).units for mask in masks])
+    units = np.array([SampleSize.of(groups[mask]).units for mask in masks])
     yield shares.sum(axis=0, keepdims=True) * np.sqrt(1 - 1 / units)
     for count in _batches(len(shares)):
         yield rng.choice([-1.0, 1.0], (count, len(shares))) @ shares

@@ -10,7 +10,14 @@ import pandas as pd
 from harness.analyse import chance, intervals, resampling, statistics, verdict
 from harness.analyse import truth as ground_truth
 from harness.analyse.evidence import OTHER, Evidence, cost_hardware, on_one_hardware
-from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Sample, with_interval
+from harness.analyse.intervals import (
+    ALPHA,
+    Correlation,
+    Estimate,
+    Method,
+    SampleSize,
+    with_interval,
+)
 from harness.analyse.population import Mask, Population, usable_scores
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import beyond_size
@@ -293,6 +300,6 @@ class _SpaceStudy:
         )
         return next(filter(None, reasons), "")
 
-    def _sample(self, masks: Mask) -> Sample:
+    def _sample(self, masks: Mask) -> SampleSize:
         """The smallest of the repeats' samples."""
-        return Sample.of(self.population.groups[min(masks, key=np.count_nonzero)])
+        return SampleSize.of(self.population.groups[min(masks, key=np.count_nonzero)])

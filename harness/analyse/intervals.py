@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleSize:
     """How much independent evidence lies behind a statistic."""
 
     n: int
@@ -42,7 +42,7 @@ class Sample:
     """Kish's effective number of groups, which is lower where their sizes differ."""
 
     @classmethod
-    def of(cls, groups: Integers) -> Sample:
+    def of(cls, groups: Integers) -> SampleSize:
         """Describe architectures by the number of the group that each is in."""
         sizes = np.unique(groups, return_counts=True)[1]
         return cls(len(groups), len(sizes), len(groups) ** 2 / max(float(sizes @ sizes), 1))
@@ -63,7 +63,7 @@ class Correlation:
     """A rank correlation, followed in `draws` by its value in each resample."""
 
     draws: Floats
-    sample: Sample
+    sample: SampleSize
     method: Method = "spearman"
     controls: int = 0
 
@@ -162,7 +162,7 @@ def critical_z(compared: int) -> float:
     return float(-special.ndtri(ALPHA / compared / 2))
 
 
-def percentile(draws: Floats, sample: Sample, counted: int) -> Estimate:
+def percentile(draws: Floats, sample: SampleSize, counted: int) -> Estimate:
     """The percentile interval, or none where the resamples fail or do not vary.
 
     It is expanded as Student's is (Hesterberg, 2015), where few architectures are `counted`.
@@ -177,7 +177,7 @@ def percentile(draws: Floats, sample: Sample, counted: int) -> Estimate:
     return Estimate(value, min(low, value), max(high, value))
 
 
-def proportion(draws: Floats, sample: Sample, trials: int) -> Estimate:
+def proportion(draws: Floats, sample: SampleSize, trials: int) -> Estimate:
     """The percentile interval, widened to Wilson's for a share of so many trials."""
     value, low, high = percentile(draws, sample, sample.n)
     if not sample.gives_interval:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from harness.analyse import resampling, statistics
 from harness.analyse.evidence import on_one_hardware
-from harness.analyse.intervals import ALPHA, Correlation, Sample
+from harness.analyse.intervals import ALPHA, Correlation, SampleSize
 from harness.analyse.population import usable_scores
 
 ALL, LATER = "all", "later half"
@@ -110,7 +110,7 @@ def _compare(
     pair: resampling.Floats, groups: resampling.Integers, weights: resampling.Weights, alpha: float
 ) -> dict[str, float]:
     known = np.isfinite(pair).all(axis=1)
-    (first, second), sample = pair[known].T, Sample.of(groups[known])
+    (first, second), sample = pair[known].T, SampleSize.of(groups[known])
     row = {"n": sample.n, "lineages": sample.groups if sample.related else 0, "p": math.nan}
     if statistics.why_undefined(first, second):
         return row

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
 from harness.analyse import resampling
-from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Sample
+from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, SampleSize
 from harness.analyse.resampling import Floats, Integers
 
 MIN_ARCHITECTURES = 3
@@ -57,7 +57,7 @@ def rank_correlation(
         return Estimate()
     draw = {"spearman": resampling.spearman_draws, "kendall": resampling.kendall_draws}[method]
     draws = draw(a, b, resampling.draw_weights(codes, seed))
-    return Correlation(draws, Sample.of(codes), method).estimate(alpha)
+    return Correlation(draws, SampleSize.of(codes), method).estimate(alpha)
 
 
 def p_value(a: ArrayLike, b: ArrayLike, method: Method = "spearman") -> float:

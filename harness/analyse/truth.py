@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.analyse import resampling, statistics
-from harness.analyse.intervals import Correlation, Estimate, Sample
+from harness.analyse.intervals import Correlation, Estimate, SampleSize
 from harness.analyse.population import Population, by_repeat
 
 MAX_REFERENCE_SEEDS = 5
@@ -85,4 +85,4 @@ def _agreement(
     if any(statistics.why_undefined(a[known], b[known]) for a, b in pairs):
         return None
     draws = [resampling.spearman_draws(a[known], b[known], weights[known]) for a, b in pairs]
-    return Correlation(np.mean(draws, axis=0), Sample.of(population.groups[known]))
+    return Correlation(np.mean(draws, axis=0), SampleSize.of(population.groups[known]))

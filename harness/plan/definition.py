@@ -88,6 +88,6 @@ def _includes(key: str, now: Any, before: Any) -> bool:
             return set(now) >= set(before)
         case str(), "none" if key == "truth":
             return True
-        case str(), str() if key in ("data", "truth", "architectures", "study"):
+        case str(), str() if key in ("data", "truth", "architectures"):
             return Path(now).expanduser().resolve() == Path(before).expanduser().resolve()
     return bool(now == before)

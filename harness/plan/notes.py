@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.contracts import Proxy, Space
-from harness.plan.keys import Identity
 from harness.plan.model import DataFacts
 from harness.support.text import listed
 
@@ -30,7 +29,7 @@ def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:
         yield f"Lower is better for {listed(lower)}, so those scores are shown with a changed sign."
 
 
-def on_space(space: Space[Any], identity: Identity, proxies: Mapping[str, Proxy]) -> Iterator[str]:
+def on_space(name: str, space: Space[Any], proxies: Mapping[str, Proxy]) -> Iterator[str]:
     """The space's own notes, and whether it can be shrunk."""
     yield from space.report_notes
     shrinking = [
@@ -40,6 +39,6 @@ def on_space(space: Space[Any], identity: Identity, proxies: Mapping[str, Proxy]
     ]
     if shrinking and not space.resizable:
         yield (
-            f"{identity.name} has no depth or width to shrink, so the layers and channels of "
+            f"{name} has no depth or width to shrink, so the layers and channels of "
             f"{listed(shrinking)} have no effect: every network is scored at its full size."
         )

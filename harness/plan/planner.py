@@ -71,8 +71,8 @@ def make_plan(
         if own.table or config.truth.trains:
             notes += _leave_out_fitted(label, proxy, own, partial(network, (name, spaces[name])))
     notes += on_proxies(config.proxies)
-    for name, own in plans.items():
-        notes += on_space(spaces[name], own.identity, config.proxies)
+    for name, space in spaces.items():
+        notes += on_space(name, space, config.proxies)
     config, trains = replace(config, spaces=spaces), config.truth.trains
     reference = ProxyPlan.of(identify(REFERENCE, config.reference), config.reference)
     plan = Plan(
@@ -153,9 +153,8 @@ def _plan_space(
     fitted = {label: set(proxy.fitted_on()) for label, proxy in config.proxies.items()}
     if counts and any(fitted.values()) and (table or config.truth.trains):
         most = max(counts[label] + len(fitted[label]) for label in counts)
-        counts = past_fitted(
-            counts, fitted, _sample(settings, name, space, table, most).architectures
-        )
+        order = _sample(settings, name, space, table, most).architectures
+        counts = past_fitted(counts, fitted, order)
     chosen = _sample(settings, name, space, table, max(counts.values(), default=None))
     available = len(table.accuracy) - settings.skip if table else None
     if table and not (config.truth.kind == "table" and table.space_settings == space.identity()):

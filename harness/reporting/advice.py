@@ -18,7 +18,7 @@ from harness.support import text
 Words = Iterator[str | Code]
 
 
-class Step(NamedTuple):
+class NextStudy(NamedTuple):
     """A study to run next, with what it adds to the store."""
 
     command: str
@@ -42,7 +42,7 @@ def growth_of(plan: Plan, space: SpacePlan, table: Table | None) -> Growth:
     )
 
 
-def next_step(found: Judgement, growth: Growth | None, needed: int) -> Step | None:
+def next_step(found: Judgement, growth: Growth | None, needed: int) -> NextStudy | None:
     """The study of so many architectures, if a command can run it and its time is known."""
     if growth is None or growth.keys is None or needed > growth.most:
         return None
@@ -58,7 +58,7 @@ def next_step(found: Judgement, growth: Growth | None, needed: int) -> Step | No
     networks = max(needed - int(runs["stored"].max()) // repeats, 0)
     trainings = networks * growth.training["truth_repeats"] if trains else 0
     seconds = float(scoring + trainings * growth.training_seconds)
-    return Step(format_command(RUN, keys, growth.file), trainings, seconds)
+    return NextStudy(format_command(RUN, keys, growth.file), trainings, seconds)
 
 
 def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> Words:
@@ -81,7 +81,7 @@ def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> 
         yield f"{claim} Run the study again with more in architectures=."
 
 
-def _run(claim: str, step: Step) -> Words:
+def _run(claim: str, step: NextStudy) -> Words:
     trainings = f", with {text.count(step.trainings, 'full training')}" if step.trainings else ""
     yield f"{claim} That takes about {text.duration(step.seconds)} on one worker{trainings}. Run:"
     yield Code(step.command)

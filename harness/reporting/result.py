@@ -101,7 +101,6 @@ def _retention(evidence: Evidence, out: Path) -> Retained:
             pairs = retention(runs, evidence.seed)
             retained[str(space)] = runs, pairs
             frames.append(pairs.assign(space=space)[["space", *pairs.columns]])
-    (out / "retention.csv").unlink(missing_ok=True)
     if frames:
         write_csv(pd.concat(frames), out / "retention.csv")
     return retained

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
@@ -140,10 +139,6 @@ class Config(Generic[S]):
     def named(self, label: str) -> NamedProxy:
         """The proxy under this label, with its name."""
         return self.names[label], self.proxies[label]
-
-    def within(self, spaces: Container[str]) -> "Config[S]":
-        """The study on those of its spaces that are among these."""
-        return replace(self, spaces={n: space for n, space in self.spaces.items() if n in spaces})
 
     def out(self) -> Path:
         """The output folder. By default, studies that differ only in flexible keys share one."""

@@ -52,15 +52,14 @@ def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResu
         experiment.runner.stop()
         fit, curve = learner.fit(seen), _curve(holdout, learner, count, settings.splits)
         evidence = _held_out(holdout, learner, fit, unseen, out)
-        training, telling = holdout.training_seconds(seen), _telling(holdout, learner, fit)
-        summary = views.Calibration(fit.parts, len(seen), training, curve, telling)
+        lead = views.lead(evidence, len(seen), holdout.training_seconds(seen))
+        blocks = list(views.blocks(fit.parts, len(seen), _telling(holdout, learner, fit), curve))
 
         with experiment.publishing() as stage:
             save_json(_saved(holdout, learner, fit, seen), stage / FILE_NAME)
             keys = holdout.unseen_settings(seen, unseen, out, stage)
             write_study({"proxies": [str(out / FILE_NAME)], **keys}, stage / STUDY_FILE)
             write_csv(curve, stage / "curve.csv")
-            blocks, lead = list(views.blocks(summary)), views.lead(summary, evidence)
             result = replace(publish(evidence, stage, blocks, lead), out=out)
     return CalibrationResult(**vars(result), curve=curve, file=out / FILE_NAME)
 

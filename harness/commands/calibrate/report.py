@@ -1,7 +1,6 @@
 """What a calibration adds to the report of its held-out study."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import pandas as pd
 from matplotlib.ticker import NullLocator
@@ -16,24 +15,13 @@ from harness.reporting.tables import what_matters
 from harness.support import text
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """The saved combination, and the learning curve."""
-
-    parts: list[str]
-    architectures: int
-    training_seconds: float | None
-    curve: pd.DataFrame
-    telling: list[TellingFeature]
-
-
-def lead(calibration: Calibration, evidence: Evidence) -> list[str]:
-    """How good the combination is, and what it took."""
+def lead(evidence: Evidence, trained: int, seconds: float | None) -> list[str]:
+    """How good the combination is, and what its trainings took if they were run here."""
     rows = analyse(evidence).set_index("proxy")
     own, singles = rows.to_dict("index")[COMBINED], rows.spearman.drop(COMBINED).dropna()
     rho = Cell.estimate(own, "spearman")
     lines = [
-        f"Calibrated on {calibration.architectures:,} architectures, the combination reaches "
+        f"Calibrated on {trained:,} architectures, the combination reaches "
         f"Spearman {rho} on {own['n']:,} others, at {text.duration(own['seconds'])} each."
     ]
     if len(singles):
@@ -42,25 +30,26 @@ def lead(calibration: Calibration, evidence: Evidence) -> list[str]:
         lines.append(
             f"Its paired difference from {best}, the best single proxy in hindsight, is {gain}."
         )
-    seconds = calibration.training_seconds
     took = "taken from the table" if seconds is None else f"which took {text.duration(seconds)}"
     lines.append(
-        f"It also needed {calibration.architectures:,} fully trained architectures, {took}. "
+        f"It also needed {trained:,} fully trained architectures, {took}. "
         "The costs below leave those out."
     )
     return lines
 
 
-def blocks(calibration: Calibration) -> Iterator[Block]:
+def blocks(
+    parts: list[str], trained: int, telling: list[TellingFeature], curve: pd.DataFrame
+) -> Iterator[Block]:
     """The parts and the learning curve."""
     yield Heading("The combination")
     yield Paragraph(
-        f"It keeps {', '.join(calibration.parts)}. Any other candidate changed the predictions "
+        f"It keeps {', '.join(parts)}. Any other candidate changed the predictions "
         "too little for its cost. The model is kernel ridge regression from the ranks of the "
         "parts' features to the rank of the ground truth."
     )
-    yield from what_matters(calibration.telling, calibration.architectures)
-    yield from (Heading("Learning curve"), _plot(calibration.curve), _table(calibration.curve))
+    yield from what_matters(telling, trained)
+    yield from (Heading("Learning curve"), _plot(curve), _table(curve))
 
 
 def _table(curve: pd.DataFrame) -> Table:

@@ -1,7 +1,7 @@
 """`check`: recompute a baseline study, and fail if a proxy's fidelity has dropped."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ def check(folder: str | Path, /, **keys: Any) -> CheckResult:
             raise InputError(f"the baseline has no space {min(new)}")
         if settings.out:
             _check_destination(settings.out / REPORT)
-        experiment.config = config.within(pinned)
+        spaces = {name: space for name, space in config.spaces.items() if name in pinned}
+        experiment.config = replace(config, spaces=spaces)
         plan = experiment.plan()
         pairs = _pairs(baseline, plan)
         experiment.runner.evaluate(requests_of(plan, experiment.config))

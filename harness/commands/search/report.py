@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from harness.commands.search import figures
 from harness.commands.search.nsga2 import Box
-from harness.commands.search.objectives import LATENCY, SearchResult, front_of
-from harness.contracts import Space
+from harness.commands.search.objectives import LATENCY, SCORED_MACS, SearchResult, front_of
+from harness.commands.search.session import FILE_NAME, Search
 from harness.render.document import (
     Block,
     Cell,
@@ -26,6 +26,7 @@ from harness.render.document import (
     write_csv,
     write_report,
 )
+from harness.settings.values import format_command, format_keys
 from harness.support.text import count, duration
 
 MAX_DRAWN_EDGES = 400
@@ -37,41 +38,28 @@ UNITS = {
 }
 
 
-@dataclass(frozen=True)
-class Context:
-    """The words that a search's numbers need."""
-
-    space_name: str
-    space: Space[Any]
-    proxy: str
-    cost: str
-    """The column that the search minimised."""
-    metric: str
-    setting: str
-    method: dict[str, str]
-    command: str
-
-
-def publish(result: SearchResult, context: Context) -> None:
+def publish(result: SearchResult, search: Search, stage: Path) -> None:
     """Write the tables and both reports."""
     for name in ("history", "front", "random", "hypervolume", "fidelity"):
-        rows, path = getattr(result, name), result.out / f"{name}.csv"
-        if len(rows) or name in ("history", "front"):
-            write_csv(rows.drop(columns="cost", errors="ignore"), path)
+        if len(rows := getattr(result, name)) or name in ("history", "front"):
+            write_csv(rows.drop(columns="cost", errors="ignore"), stage / f"{name}.csv")
     listing = "".join(f"{text}\n" for text in result.front.architecture)
-    (result.out / "front.txt").write_text(listing, encoding="utf-8")
-    title = f"Search of {context.space_name} with {context.proxy}"
-    write_report(Document(title, list(_blocks(result, context)), context.setting), result.out)
+    (stage / "front.txt").write_text(listing, encoding="utf-8")
+    title = f"Search of {search.space_name} with {search.label}"
+    setting = (
+        f"Data: {search.experiment.data.name}. Preset: {search.settings.preset}. "
+        f"Costs measured on: {_hardware(search)}."
+    )
+    write_report(Document(title, list(_blocks(result, search)), setting), stage)
 
 
-def verdict(result: SearchResult, context: Context) -> list[str]:
+def verdict(result: SearchResult, search: Search) -> list[str]:
     """The conclusions, most important first."""
     history, front = result.history, result.front
     if front.empty:
         return [f"There is no front: {count(len(history), 'architecture')} gave no score."]
     ends = [
-        f"{row.score:.4g} at {_cost(row.cost, context)}"
-        for _, row in front.iloc[[0, -1]].iterrows()
+        f"{row.score:.4g} at {_cost(row.cost, search)}" for _, row in front.iloc[[0, -1]].iterrows()
     ]
     lines = [
         f"After {count(len(history), 'evaluation')} ({duration(history.seconds.sum())} in the "
@@ -86,7 +74,7 @@ def verdict(result: SearchResult, context: Context) -> list[str]:
             f"{theirs:.3f} at {count(len(result.random), 'evaluation')}. This is one seed."
         )
     lines += [
-        f"True {context.metric} of the {row.method} front: {row.pick:.2f} for its top-scoring "
+        f"True {search.truth.metric} of the {row.method} front: {row.pick:.2f} for its top-scoring "
         f"architecture, and {row.best:.2f} at best."
         for _, row in methods.dropna(subset="best").iterrows()
     ]
@@ -112,25 +100,52 @@ def picks(front: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
     return {name: front.iloc[place] for name, place in places.items()}
 
 
-def _blocks(result: SearchResult, context: Context) -> Iterator[Block]:
-    yield Verdict(verdict(result, context))
+def _blocks(result: SearchResult, search: Search) -> Iterator[Block]:
+    yield Verdict(verdict(result, search))
     yield Notes(result.notes)
     if len(result.front):
-        yield from _front(result, context)
-        yield from _picks(result, context)
+        yield from _front(result, search)
+        yield from _picks(result, search)
         yield from _hypervolume(result)
-        yield from _truth(result, context)
+        yield from _truth(result, search)
     yield Heading("Method")
-    yield Facts(context.method)
+    yield _method(search)
     yield Paragraph("To resume or repeat this search:")
-    yield Code(context.command)
+    again = {"out": search.out, "store": search.settings.store}
+    yield Code(format_command("python -m harness search", again, search.out / FILE_NAME))
 
 
-def _front(result: SearchResult, context: Context) -> Iterator[Block]:
+def _method(search: Search) -> Facts:
+    settings, objectives, data = search.settings, search.objectives, search.experiment.data
+    proxy, space = search.proxy, search.space
+    network = "scored" if objectives.cost == SCORED_MACS else "full-size"
+    method = {
+        "Search": (
+            f"NSGA-II, population {settings.population}, {settings.generations} generations, "
+            f"seed {settings.seed}; each architecture is evaluated once"
+        ),
+        "Proxy": f"{search.label}, version {proxy.version}: {format_keys(proxy.identity())}",
+        "Space": f"{search.space_name}, version {space.version}: {format_keys(space.identity())}",
+        "Cost": f"{objectives.cost} of the {network} network",
+        "Data": f"{data.description} (fingerprint {data.fingerprint})",
+        "Ground truth": search.truth.source,
+        "Hardware": _hardware(search),
+        "Software": "; ".join(sorted(set(objectives.scorer.so_far().software) - {""})),
+    }
+    if places := objectives.hardware(LATENCY):
+        method["Latency"] = f"median forward pass at batch {settings.latency_batch}, on {places[0]}"
+    return Facts(method)
+
+
+def _hardware(search: Search) -> str:
+    return "; ".join(search.objectives.hardware("score")) or "nothing yet"
+
+
+def _front(result: SearchResult, search: Search) -> Iterator[Block]:
     yield Heading("The front")
     yield Figure(
         "front",
-        figures.fronts(result.history, context.proxy, context.cost),
+        figures.fronts(result.history, search.label, search.objectives.cost),
         "Grey points are all that was evaluated. Each line is the best found by that generation.",
     )
     formats = {"generation": "d", "score": ".4g", "macs": ",.0f", "params": ",.0f"}
@@ -145,16 +160,16 @@ def _front(result: SearchResult, context: Context) -> Iterator[Block]:
     yield Table([*shown, "architecture"], rows, caption)
 
 
-def _picks(result: SearchResult, context: Context) -> Iterator[Block]:
+def _picks(result: SearchResult, search: Search) -> Iterator[Block]:
     yield Heading("Picks")
     yield Paragraph(
         "Picked by cost, without the truth. The other commands accept this text, and "
         "architectures=front.txt gives run the whole front."
     )
     for name, row in picks(result.front).items():
-        yield Heading(f"{name}: score {row.score:.4g} at {_cost(row.cost, context)}", 3)
+        yield Heading(f"{name}: score {row.score:.4g} at {_cost(row.cost, search)}", 3)
         yield Code(row.architecture)
-        graphs = context.space.diagram(context.space.parse(row.architecture))
+        graphs = search.space.diagram(search.space.parse(row.architecture))
         graphs = {title: edges for title, edges in graphs.items() if edges}
         if (size := sum(map(len, graphs.values()))) > MAX_DRAWN_EDGES:
             yield Paragraph(f"With {size:,} edges, it is too large to draw.")
@@ -182,13 +197,13 @@ def _hypervolume(result: SearchResult) -> Iterator[Block]:
     )
 
 
-def _truth(result: SearchResult, context: Context) -> Iterator[Block]:
+def _truth(result: SearchResult, search: Search) -> Iterator[Block]:
     found = {name: rows for name, rows in _fronts(result).items() if rows.truth.notna().all()}
     if not found and result.fidelity.empty:
         return
     yield Heading("Against the truth")
     if found:
-        plot = figures.true_fronts(found, context.cost, context.metric)
+        plot = figures.true_fronts(found, search.objectives.cost, search.truth.metric)
         yield Figure("true-front", plot, "The fronts that the proxy chose, by their ground truth.")
     if result.fidelity.empty:
         return
@@ -200,7 +215,7 @@ def _truth(result: SearchResult, context: Context) -> Iterator[Block]:
         truth = samples[name].truth
         span = f"{truth.min():.4g} to {truth.max():.4g}"
         rows.append([name, Cell(str(row.n), row.n), rho, Cell.number(row.kendall), span])
-    yield Figure("fidelity", figures.fidelity(panels, context.proxy, context.metric))
+    yield Figure("fidelity", figures.fidelity(panels, search.label, search.truth.metric))
     yield Table(
         ["sample", "n", "Spearman [95%]", "Kendall", "range of the truth"],
         rows,
@@ -231,6 +246,6 @@ def _comparison(result: SearchResult) -> pd.DataFrame:
     )
 
 
-def _cost(value: float, context: Context) -> str:
-    spec = ".3g" if context.cost == LATENCY else ",.0f"
-    return f"{value:{spec}} {UNITS[context.cost]}"
+def _cost(value: float, search: Search) -> str:
+    spec = ".3g" if search.objectives.cost == LATENCY else ",.0f"
+    return f"{value:{spec}} {UNITS[search.objectives.cost]}"

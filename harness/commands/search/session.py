@@ -28,6 +28,7 @@ from harness.experiment.truth import Truth
 from harness.migrations.folders import upgrade_search
 from harness.plan import notes
 from harness.plan.definition import Definition
+from harness.plan.model import row_labels
 from harness.plan.sample import table_order
 from harness.plan.truth import NoTable, mismatches
 from harness.support.console import log
@@ -39,7 +40,7 @@ JUDGING_KEYS = ("truth", "truth_repeats", "baseline", "reference")
 """They decide how a search is judged, and not what it finds."""
 
 
-class Record(BaseModel):
+class SearchRecord(BaseModel):
     """The contents of `search.json`. `search` accepts the file in place of the settings."""
 
     format: Literal[2] = 2
@@ -52,7 +53,7 @@ class Record(BaseModel):
         """Take over the course of an earlier run, if it was the same search."""
         if not file.exists():
             return
-        earlier = load_json(Record, file, "a record that `search` wrote", upgrade_search)
+        earlier = load_json(SearchRecord, file, "a record that `search` wrote", upgrade_search)
         now, then = (
             Definition.of(each.settings, {}, "", {*JUDGING_KEYS, "generations"})
             for each in (self, earlier)
@@ -96,10 +97,11 @@ class Search:
         self.network = partial(experiment.runner.network, experiment.space)
         self.objectives = objectives_of(experiment)
         self.proxy_name, self.proxy = self.objectives.scorer.proxies["score"]
+        self.label = row_labels(self.proxy_name, self.proxy.checkpoints())[-1]
         self.fitted = set(self.proxy.fitted_on())
         self.truth = _truth_if_any(experiment)
         """It only judges the search, which doesn't even take the size of a table's networks."""
-        self.record = Record(settings=experiment.config.as_settings())
+        self.record = SearchRecord(settings=experiment.config.as_settings())
         self.generations: list[tuple[list[str], list[str]]] = []
         """The children of each generation, and the population after it."""
         self.random: list[str] = []
@@ -107,7 +109,7 @@ class Search:
         own = {self.proxy_name: self.proxy}
         self.notes = [
             *notes.on_proxies(own),
-            *notes.on_space(self.space, experiment.runner.identify(*experiment.space), own),
+            *notes.on_space(self.space_name, self.space, own),
             *notes.on_calibration(self.proxy_name, self.proxy, self.space_name, experiment.data),
         ]
 

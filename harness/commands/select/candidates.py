@@ -22,6 +22,8 @@ from harness.support.text import count, unknown
 from harness.tables.architectures import read_architectures
 
 PARAMS, MACS, LATENCY = "params", "flops", "latency"
+MUTATIONS = 40
+"""Tries for each parent."""
 
 
 class Features:
@@ -94,10 +96,6 @@ def _published_latency(name: str, space: Space[Any], device: str | None) -> dict
     return devices[device.lower()]
 
 
-MUTATIONS = 40
-"""Tries for each parent."""
-
-
 class Limit(NamedTuple):
     """The most that an architecture may have of something."""
 
@@ -117,12 +115,8 @@ class Candidates:
     def __init__(
         self, experiment: Experiment[SelectSettings], space: Space[Any], table: Table | None
     ) -> None:
-        self.features, self.table, self.settings = (
-            Features(experiment, space),
-            table,
-            experiment.settings,
-        )
-        self.space = space
+        self.settings, self.space, self.table = experiment.settings, space, table
+        self.features = Features(experiment, space)
         self._distinct = partial(experiment.runner.distinct, (experiment.space[0], space))
         self.limits = [
             Limit(key, label, most, unit)

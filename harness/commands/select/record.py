@@ -31,7 +31,7 @@ class Pick(BaseModel):
     """Its ground truth as predicted when it was picked, once there was a model."""
 
 
-class Record(BaseModel):
+class SelectionRecord(BaseModel):
     """The file's contents."""
 
     format: Literal[2] = 2
@@ -47,7 +47,7 @@ class Record(BaseModel):
     metric: str | None = None
 
     @classmethod
-    def of(cls, out: Path) -> "Record":
+    def of(cls, out: Path) -> "SelectionRecord":
         """The folder's, or an empty one."""
         file = out / FILE_NAME
         if not file.exists():
@@ -116,7 +116,7 @@ class Record(BaseModel):
 class UsersResults(Truth):
     """A file to which the user adds a row for each training, with the record as its backup."""
 
-    def __init__(self, path: Path, space: Space[Any], record: Record) -> None:
+    def __init__(self, path: Path, space: Space[Any], record: SelectionRecord) -> None:
         given, metric, notes = read_results(path, space)
         if len(given) > MAX_TRAININGS:
             raise InputError(

@@ -13,7 +13,7 @@ from harness.analyse.intervals import Estimate
 from harness.analyse.resampling import Floats
 from harness.commands.select import strategy
 from harness.commands.select.candidates import LATENCY, MACS, PARAMS, Candidates
-from harness.commands.select.record import Pick, Record, UsersResults
+from harness.commands.select.record import Pick, SelectionRecord, UsersResults
 from harness.commands.settings import SelectSettings
 from harness.contracts import InputError
 from harness.experiment.lifecycle import Experiment
@@ -22,6 +22,8 @@ from harness.plan.notes import on_calibration
 from harness.plan.truth import at_table_size, mismatches
 from harness.support.console import log
 from harness.support.text import count, duration
+
+USERS_BATCH = 5
 
 
 @dataclass(frozen=True)
@@ -66,19 +68,13 @@ def expected_best(chosen_on: Sequence[float], reported: Sequence[float], trainin
     return np.array([np.diff(chances) @ values for chances in below])
 
 
-USERS_BATCH = 5
-
-
 class Selector:
     """Alternates between the strategy, which picks, and the ground truth, which answers."""
 
     def __init__(self, experiment: Experiment[SelectSettings], out: Path) -> None:
         self.experiment, self.settings, self.out = experiment, experiment.settings, out
-        config, (self.name, space), self.record = (
-            experiment.config,
-            experiment.space,
-            Record.of(out),
-        )
+        config, (self.name, space) = experiment.config, experiment.space
+        self.record = SelectionRecord.of(out)
         self.truth: Truth
         if config.truth.can_grow:
             self.truth = UsersResults(config.truth.path, space, self.record)

@@ -47,12 +47,12 @@ def tune(file: str | Path | None = None, /, **keys: Any) -> TuneResult:
         log(f"Tuning {name} on {len(seen)} architectures, with {len(unseen)} held out.")
 
         trials.run(settings.trials)
-        both = holdout.config.with_proxy(_tuned(name), name, trials.best())
+        both = holdout.config.with_proxy(_tuned(name), name, trials.best)
         evidence = holdout.held_out(both, unseen, out / BEST)
 
         with experiment.publishing() as stage:
             keys = {"proxies": [name], **holdout.unseen_settings(seen, unseen, out, stage)}
-            write_study(keys | {name: trials.best().model_dump(mode="json")}, stage / BEST)
+            write_study(keys | {name: trials.best.model_dump(mode="json")}, stage / BEST)
             evidence = replace(evidence, title=f"Tuning {name} on {holdout.space_name}")
             return replace(_publish(trials, evidence, stage), out=out)
 
@@ -69,23 +69,14 @@ def _tuned(name: str) -> str:
 
 
 def _publish(trials: Trials, evidence: Evidence, out: Path) -> TuneResult:
-    name, best, frame, importance = trials.name, trials.best(), trials.frame(), trials.importance()
+    name, best, frame = trials.name, trials.best, trials.rows
     write_csv(frame, out / "trials.csv")
-    tuning = views.Tuning(
-        trials.default,
-        best,
-        trials.ranges,
-        frame,
-        importance,
-        len(trials.architectures),
-        trials.limit,
-    )
     if others := int((frame.spearman.notna() & frame.seconds.isna()).sum()):
         note = f"The front leaves out {count(others, 'trial')} that other hardware timed."
         evidence = replace(evidence, notes=[note, *evidence.notes])
     tuned = row_labels(_tuned(name), best.checkpoints())[-1]
     default = row_labels(name, trials.default.checkpoints())[-1]
     result = publish(
-        evidence, out, list(views.blocks(tuning)), views.lead(evidence, tuned, default)
+        evidence, out, list(views.blocks(trials)), views.lead(evidence, tuned, default)
     )
-    return TuneResult(**vars(result), best=best, trials=frame, importance=importance)
+    return TuneResult(**vars(result), best=best, trials=frame, importance=trials.importance)

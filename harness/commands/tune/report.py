@@ -1,7 +1,6 @@
 """What a tuning adds to the report of its held-out study."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -9,27 +8,14 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
-from harness.commands.tune.trials import setting_column
-from harness.contracts import Proxy, Range
+from harness.commands.tune.trials import Trials, setting_column
+from harness.contracts import Range
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
 from harness.settings.values import format_keys, format_value
 from harness.support import text
 
 MAX_ALONE = 4
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The trials, and what they started from and found."""
-
-    default: Proxy
-    best: Proxy
-    ranges: Mapping[str, Range | Sequence[Any]]
-    trials: pd.DataFrame
-    importance: pd.DataFrame
-    architectures: int
-    limit: float | None
 
 
 def lead(evidence: Evidence, tuned: str, default: str) -> list[str]:
@@ -51,21 +37,21 @@ def lead(evidence: Evidence, tuned: str, default: str) -> list[str]:
     ]
 
 
-def blocks(tuning: Tuning) -> Iterator[Block]:
+def blocks(tuning: Trials) -> Iterator[Block]:
     """The settings found, and the trials behind them."""
     yield from (Heading("Tuned settings"), _settings(tuning), Heading("Trials"))
     goal = "fidelity and cost"
     if tuning.limit:
         goal = f"the best fidelity within {text.duration(tuning.limit)} an architecture"
     yield Paragraph(
-        f"Optuna ran {text.count(len(tuning.trials), 'trial')} for {goal}, on "
-        f"{tuning.architectures:,} architectures. The trials' correlations were selected on, and "
-        "so are too high: quote the held-out figure."
+        f"Optuna ran {text.count(len(tuning.rows), 'trial')} for {goal}, on "
+        f"{len(tuning.architectures):,} architectures. The trials' correlations were selected on, "
+        "and so are too high: quote the held-out figure."
     )
     yield from (_plot(tuning), _front(tuning))
 
 
-def _settings(tuning: Tuning) -> Table:
+def _settings(tuning: Trials) -> Table:
     shares = dict(zip(tuning.importance.setting, tuning.importance.importance, strict=True))
     rows: list[list[str | Cell]] = [
         [
@@ -82,14 +68,14 @@ def _settings(tuning: Tuning) -> Table:
     ]
     caption = (
         "Alone is the change in Spearman from the default when only that setting changes, on the "
-        f"tuning architectures (n = {tuning.architectures:,}). Importance is fANOVA's share of the "
-        "variance between trials. It takes 8 trials, and with few it is a rough guide."
+        f"tuning architectures (n = {len(tuning.architectures):,}). Importance is fANOVA's share "
+        "of the variance between trials. It takes 8 trials, and with few it is a rough guide."
     )
     return Table(["Setting", "Tried", "Default", "Tuned", "Alone", "Importance"], rows, caption)
 
 
-def _alone(tuning: Tuning, key: str) -> str:
-    trials = tuning.trials.dropna(subset="spearman")
+def _alone(tuning: Trials, key: str) -> str:
+    trials = tuning.rows.dropna(subset="spearman")
     columns = {each: trials[setting_column(each)] for each in tuning.ranges}
     differs = {each: columns[each] != getattr(tuning.default, each) for each in columns}
     changes = pd.DataFrame(differs).sum(axis=1)
@@ -99,9 +85,9 @@ def _alone(tuning: Tuning, key: str) -> str:
     return ", ".join(listed) or text.DASH
 
 
-def _front(tuning: Tuning) -> Table:
+def _front(tuning: Trials) -> Table:
     rows: list[list[str | Cell]] = []
-    for trial in tuning.trials[tuning.trials.front].sort_values("seconds").to_dict("records"):
+    for trial in tuning.rows[tuning.rows.front].sort_values("seconds").to_dict("records"):
         values = {key: trial[setting_column(key)] for key in tuning.ranges}
         rows.append(
             [
@@ -111,13 +97,13 @@ def _front(tuning: Tuning) -> Table:
                 format_keys({key: _short(value) for key, value in values.items()}),
             ]
         )
-    caption = f"The Pareto front, on the tuning architectures (n = {tuning.architectures:,})."
+    caption = f"The Pareto front, on the tuning architectures (n = {len(tuning.architectures):,})."
     return Table(["Trial", "Spearman", "Cost", "Settings"], rows, caption)
 
 
 @styled()
-def _plot(tuning: Tuning) -> Figure:
-    plot, trials = canvas(3.0), tuning.trials
+def _plot(tuning: Trials) -> Figure:
+    plot, trials = canvas(3.0), tuning.rows
     axes = plot.subplots()
     front, best = trials[trials.front].sort_values("seconds"), trials[trials.best]
     axes.scatter(trials.seconds, trials.spearman, s=16, color=GREY, alpha=0.6, label="Trial")

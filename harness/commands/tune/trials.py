@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -65,7 +66,10 @@ class Measured:
 
 
 class Trials:
-    """An Optuna study in the folder's journal, whose values always follow from the store."""
+    """An Optuna study in the folder's journal, whose values always follow from the store.
+
+    Read its properties only after `run`.
+    """
 
     def __init__(
         self, experiment: Experiment[TuneSettings], truth: Truth, architectures: list[str]
@@ -103,12 +107,12 @@ class Trials:
             shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
             log(f"Trial {done + 1}/{total}: {line} ({format_keys(shown)})")
 
-    def frame(self) -> pd.DataFrame:
+    @cached_property
+    def rows(self) -> pd.DataFrame:
         """`trials.csv`. Its correlations are on the tuning architectures, and so flatter."""
         rows = pd.DataFrame(
             [
-                {"trial": number, "spearman": math.nan, "seconds": math.nan, "cause": ""}
-                | {"hardware": ""}
+                {"trial": number, **asdict(Measured())}
                 | trial.user_attrs
                 | {setting_column(key): value for key, value in trial.params.items()}
                 for number, trial in enumerate(self._finished(), 1)
@@ -121,9 +125,10 @@ class Trials:
         best = cheapest_first.idxmax() if len(cheapest_first) else None
         return rows.assign(front=front, best=rows.index == best)
 
+    @cached_property
     def best(self) -> Proxy:
         """The proxy with the highest fidelity among the trials within the limit."""
-        rows = self.frame()
+        rows = self.rows
         if not rows.best.any():
             causes = rows.cause[rows.cause != ""]
             cause = causes.iloc[0] if len(causes) else OVER_LIMIT
@@ -133,6 +138,7 @@ class Trials:
             )
         return self._proxy(self._finished()[int(rows.best.argmax())].params)
 
+    @cached_property
     def importance(self) -> pd.DataFrame:
         """Each setting's share in fidelity, by fANOVA. Empty if too few trials differ."""
         trials, shares = self._measured(), {}
