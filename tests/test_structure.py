@@ -213,7 +213,7 @@ def test_relatives_widen_a_features_interval_and_a_constant_truth_has_no_feature
 @pytest.mark.slow
 def test_the_row_takes_a_random_part_of_a_sorted_list(widths, pool, monkeypatch):
     monkeypatch.setattr(learnt, "TRAININGS", 5)
-    for module in ("study.learnt", "plan.model"):
+    for module in ("experiment.learnt", "plan.model"):
         monkeypatch.setattr(f"harness.{module}.MAX_LEARNT", 10)
     Path("sorted.txt").write_text("".join(f"w{width}\n" for width in range(1, 31)))
     result = harness.run(**widths, proxies="params", architectures="sorted.txt")

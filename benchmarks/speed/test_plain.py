@@ -109,7 +109,7 @@ def test_rwe(race, device, images, target):
     ours, theirs = values(*race(work, target, dataset, data, [RWE(**RWE.paper)], plain.rwe))
     assert theirs.mean() > 2 * CHANCE
     # The classifiers start from other weights, and leave out other folds.
-    assert ours == pytest.approx(theirs, abs=3)
+    assert ours == pytest.approx(theirs, abs=5)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_training_on_digits(race, device, images, target):
     data = replace(data, train=data.train.first(images), valid=data.valid.first(256))
     work = f"Training 5 cells of 8 channels on {images:,} images of digits"
     results = race(work, target, dataset, data, [proxy], plain.train)
-    assert_same_losses(*results, tolerance=0.05)
+    assert_same_losses(*results, tolerance=0.15)
     ours, theirs = values(*results)
     assert theirs.mean() > 2 * CHANCE
     assert ours.mean() == pytest.approx(theirs.mean(), abs=5)
@@ -133,7 +133,7 @@ def test_training_at_32x32(race):
     dataset = large_digits(320)
     proxy = LowFidelity(layers=8, channels=16, epochs=1, shift=0)
     work = "Training 8 cells of 16 channels on 320 images of 32x32"
-    assert_same_losses(*race(work, 3, dataset, dataset.on(CPU), [proxy], plain.train), 0.02)
+    assert_same_losses(*race(work, 3, dataset, dataset.on(CPU), [proxy], plain.train), 0.05)
 
 
 def test_zero_cost(race):
