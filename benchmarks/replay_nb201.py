@@ -22,7 +22,7 @@ from harness.render.document import (
     Figure,
     Heading,
     Notes,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -99,7 +99,7 @@ def modelled(results: pd.DataFrame) -> pd.DataFrame:
     return results[results["forecast"].notna() & (results["proxy"] != "accuracy")]
 
 
-def orderings(results: pd.DataFrame) -> Table:
+def orderings(results: pd.DataFrame) -> TableBlock:
     """How well the forecast orders the proxies' outcomes, at equal generations."""
 
     def agreement(first: "pd.Series[float]", second: "pd.Series[float]") -> Cell:
@@ -116,7 +116,7 @@ def orderings(results: pd.DataFrame) -> Table:
         ]
         for _, part in modelled(results).groupby("generations")
     ]
-    return Table(
+    return TableBlock(
         ["Generations", "Proxies", "Forecast, real", "Tau alone, real", "Forecast, uniform noise"],
         rows,
         "Spearman's correlation across proxies, with its 95% interval. The interval treats the "
@@ -182,7 +182,7 @@ def plot(results: pd.DataFrame) -> matplotlib.figure.Figure:
     return figure
 
 
-def outcomes(results: pd.DataFrame, name: str) -> Table:
+def outcomes(results: pd.DataFrame, name: str) -> TableBlock:
     """One of `SEARCHES`, with proxies down and generations across."""
     spec = ".3f" if name == "forecast" else ".2f"
     rows: list[list[str | Cell]] = []
@@ -192,7 +192,7 @@ def outcomes(results: pd.DataFrame, name: str) -> Table:
         rows.append([str(proxy), Cell(text.number(tau, "z.3f"), tau), *cells])
     columns = [f"{generations:,} generations" for generations in results["generations"].unique()]
     unit = "share of the maximum" if name == "forecast" else "test accuracy (%)"
-    return Table(
+    return TableBlock(
         ["Proxy", "Tau", *columns], rows, f"{SEARCHES[name]}: mean {unit} ± standard error."
     )
 

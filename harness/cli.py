@@ -74,6 +74,7 @@ COMMANDS = {
         "DIR [key=value ...]",
         "Write a study's reports again from stored results",
         "runs/my-study",
+        "present_report",
     ),
     "correlate": Command(
         "correlate:correlate",

@@ -76,6 +76,10 @@ def test_a_report_is_never_replaced_by_a_poorer_one(command, pool):
     assert files("out") | files("searched") == before
     partial = harness.report("out", store="runs/store.sqlite", out="elsewhere")
     assert (partial.scores.status == "missing").sum() == 12
+    pool.crashes = lambda task: True
+    with pytest.raises(InputError, match="12 scores can't be computed again"):
+        harness.report("out", store="runs/store.sqlite")
+    assert files("out") | files("searched") == before
     pool.crashes = lambda task: False
     assert harness.report("out", store="runs/store.sqlite").scores.score.count() == 18
 

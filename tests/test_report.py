@@ -20,7 +20,7 @@ from harness.render.document import (
     Fold,
     Notes,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     write_latex,
     write_report,
@@ -269,7 +269,7 @@ def test_columns_sort_by_value_with_gaps_last(browser, result):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_the_papers_table_compiles_and_graphicx_fits_it_to_the_page(tmp_path, packages):
-    write_latex([Table(["Proxy", "wide " * 30], [["a_1", "b"]])] * 2, tmp_path / "table.tex")
+    write_latex([TableBlock(["Proxy", "wide " * 30], [["a_1", "b"]])] * 2, tmp_path / "table.tex")
     paper = rf"\documentclass{{article}}\usepackage{{{packages}}}"
     paper += r"\begin{document}\input{table}\end{document}"
     command = ["pdflatex", "-interaction=nonstopmode", paper]

@@ -14,7 +14,7 @@ from benchmarks.select_quality import LEAD, RIVALS
 from harness.analyse.fidelity import difference
 from harness.analyse.intervals import Estimate, with_interval
 from harness.registry import BASELINES
-from harness.render.document import Cell, Table
+from harness.render.document import Cell, TableBlock
 from harness.support.text import DASH, estimate, listed
 
 SPEARMAN = list(with_interval("spearman"))
@@ -103,7 +103,7 @@ def _selecting(seeds: pd.DataFrame) -> str:
     )
 
 
-def glance(atlas: Atlas) -> Table:
+def glance(atlas: Atlas) -> TableBlock:
     """The first two answers, for each table of ground truth."""
     first, curve = by_mean(atlas)[0], learning.means(atlas.curve)
     rows: list[list[str | Cell]] = []
@@ -126,7 +126,7 @@ def glance(atlas: Atlas) -> Table:
             ]
         )
     trained = (f"{trainings} trainings" for trainings in learning.TRAININGS)
-    return Table(
+    return TableBlock(
         ["Table", "n", "Network size", first, "Best in hindsight", *trained],
         rows,
         "Spearman correlations with published accuracy, with 95% intervals. A perfect ranking gets "

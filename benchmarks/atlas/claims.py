@@ -11,7 +11,7 @@ from benchmarks.replay_nb201 import trades
 from harness.analyse.retention import ALL, LATER
 from harness.analyse.verdict import USEFUL
 from harness.commands.simulate.paper import TOLERANCE
-from harness.render.document import Cell, Table
+from harness.render.document import Cell, TableBlock
 from harness.support.text import DASH, duration, listed
 from proxies.rwe import RWE
 
@@ -24,7 +24,7 @@ SAMPLES = {
 }
 
 
-def claims(atlas: Atlas) -> Table:
+def claims(atlas: Atlas) -> TableBlock:
     """One row for each claim."""
     protocol = pd.read_csv(REPORTS / "protocol" / "statistics.csv")
     rows = [*_against_training(protocol), *_random_weights(atlas.fidelity)]
@@ -35,7 +35,7 @@ def claims(atlas: Atlas) -> Table:
         "Intervals are 95%. The reports protocol, optimizers, simulation and replay-nb201 give the "
         "data and the methods."
     )
-    return Table(["Claim", "Our measurement", "Our scale", "Outcome"], rows, caption)
+    return TableBlock(["Claim", "Our measurement", "Our scale", "Outcome"], rows, caption)
 
 
 def _against_training(protocol: pd.DataFrame) -> Iterator[Claim]:

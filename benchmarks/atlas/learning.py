@@ -14,7 +14,7 @@ from harness.commands.settings import CalibrateSettings
 from harness.experiment.held_out import HeldOutStudy
 from harness.experiment.lifecycle import Experiment
 from harness.registry import STRUCTURE
-from harness.render.document import Block, Cell, Paragraph, Table
+from harness.render.document import Block, Cell, Paragraph, TableBlock
 
 TRAININGS = (20, 50, 100)
 SPLITS = 10
@@ -64,7 +64,7 @@ def blocks(curve: pd.DataFrame) -> Iterator[Block]:
         "network's wiring, which needs no images, and by default the zero-cost scores too. Here it "
         "learns from a part of each sample above, and is tested on the rest."
     )
-    yield Table(
+    yield TableBlock(
         ["Table", "Learns from", *(f"{n} trainings" for n in TRAININGS), "Held out", "Cost"],
         rows,
         f"Spearman on the held-out architectures, as the mean of {curve.split.max()} splits. Its "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from benchmarks.atlas.results import HERE, Atlas
-from harness.render.document import Block, Cell, Facts, Fold, Paragraph, Table
+from harness.render.document import Block, Cell, Facts, Fold, Paragraph, TableBlock
 from harness.support.text import count
 
 
@@ -53,7 +53,7 @@ def blocks(atlas: Atlas) -> Iterator[Block]:
     yield Facts({row.source: f"{row.remark}." for _, row in sources.iterrows()})
 
 
-def _table(rows: pd.DataFrame) -> Table:
+def _table(rows: pd.DataFrame) -> TableBlock:
     cells: list[list[str | Cell]] = [
         [
             row.proxy,
@@ -67,4 +67,4 @@ def _table(rows: pd.DataFrame) -> Table:
     ]
     columns = ["Proxy", "Ours", "Our n", "Published", "Their n", "Source"]
     caption = "Spearman correlations, ours with 95% intervals. ± means that the sign is unknown."
-    return Table(columns, cells, caption)
+    return TableBlock(columns, cells, caption)

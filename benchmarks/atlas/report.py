@@ -23,7 +23,7 @@ from harness.render.document import (
     Notes,
     Overview,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -113,7 +113,7 @@ def _space(study: SpaceStudy, atlas: Atlas) -> Iterator[Block]:
         yield Fold("Evaluations that gave no score", [tables.failures(scores)])
 
 
-def _tuning(atlas: Atlas) -> Table:
+def _tuning(atlas: Atlas) -> TableBlock:
     rows: list[list[str | Cell]] = []
     for table, scores in pd.concat(own.scores for own in atlas.studies).groupby("space"):
         pair = [atlas.row(str(table), proxy) for proxy in ("rwe", TUNED)]
@@ -127,7 +127,7 @@ def _tuning(atlas: Atlas) -> Table:
             gain = difference(scores, TUNED, "rwe", SEED).columns("gain")
             n = Cell.number(scores.architecture.nunique(), ",")
             rows.append([str(table), n, *cells, Cell.estimate(gain, "gain", "+z.2f")])
-    return Table(
+    return TableBlock(
         ["Table", "n", "The paper's method", "Its cost", "Tuned", "Its cost", "Difference"],
         rows,
         "Spearman correlations and their paired difference, with 95% intervals. The tuning is that "

@@ -9,7 +9,7 @@ from benchmarks.atlas.results import SEED
 from benchmarks.search_quality import over_seeds
 from benchmarks.select_quality import LEAD, RIVALS, WITHIN, selections
 from harness.commands.select.strategy import OUTLOOK
-from harness.render.document import Block, Cell, Paragraph, Table
+from harness.render.document import Block, Cell, Paragraph, TableBlock
 
 SHARED: dict[str, Any] = {"seed": SEED, "seeds": 10, "trainings": 30, "pool": 1000}
 CASES: dict[str, dict[str, Any]] = {
@@ -38,7 +38,7 @@ def blocks(seeds: pd.DataFrame) -> Iterator[Block]:
         f"networks first, or random ones. All three start from the same {SHARED['pool']:,} "
         "candidates, to which only select adds mutations of its best."
     )
-    yield Table(
+    yield TableBlock(
         ["Table", *(figure.capitalize() for figure in (*RIVALS, LEAD))],
         rows,
         f"The winner's test accuracy (%) after {SHARED['trainings']} trainings. It is chosen on "

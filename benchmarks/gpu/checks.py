@@ -19,7 +19,7 @@ ALL_DESELECTED = 5
 def run_tests(work: Work) -> None:
     """Raises if one fails, since the later steps' results could then be wrong."""
     device, log = devices.matching(work.keys.device)[0], work.keys.out / LOG
-    place = f"{devices.hardware(device)} ({devices.software(device)})"
+    place = f"{devices.hardware(device)} ({devices.software()})"
     if work.progress.tests.endswith(place):
         return
     work.progress.tests = ""

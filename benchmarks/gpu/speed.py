@@ -65,7 +65,7 @@ def time_everything(work: Work) -> None:
                 seconds=seconds,
                 mean_score=fmean(scores) if len(race.proxies) == 1 else None,
                 hardware=devices.hardware(device),
-                software=devices.software(device),
+                software=devices.software(),
             )
             work.progress.timings.append(timing)
             work.save()

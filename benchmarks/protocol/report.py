@@ -21,7 +21,7 @@ from harness.render.document import (
     Heading,
     Notes,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -130,9 +130,9 @@ def _blocks(findings: Sequence[Findings], statistics: pd.DataFrame) -> Iterator[
     yield from _method(findings)
 
 
-def _table(lines: Sequence[Sequence[str | Cell]], caption: str) -> Table:
+def _table(lines: Sequence[Sequence[str | Cell]], caption: str) -> TableBlock:
     leads = [f"rwe minus {rival}" for rival in RIVALS]
-    return Table(["space", "sample", "n", *PROXIES, *leads], lines, caption)
+    return TableBlock(["space", "sample", "n", *PROXIES, *leads], lines, caption)
 
 
 def _papers_line() -> list[str | Cell]:
@@ -159,7 +159,7 @@ def _lines(statistics: pd.DataFrame) -> Iterator[list[str | Cell]]:
         ]
 
 
-def _truth(findings: Sequence[Findings], statistics: pd.DataFrame) -> Table:
+def _truth(findings: Sequence[Findings], statistics: pd.DataFrame) -> TableBlock:
     facts, lines = statistics[statistics.proxy == "rwe"].set_index(["space", "sample"]), []
     for each in findings:
         for name in (FINAL, RANDOM):
@@ -182,7 +182,7 @@ def _truth(findings: Sequence[Findings], statistics: pd.DataFrame) -> Table:
         "reliability",
         "rwe with cost",
     ]
-    return Table(
+    return TableBlock(
         ["space", "sample", *columns],
         lines,
         "Reliability is a rough estimate of the share of the truth's variance that is not the "

@@ -15,7 +15,7 @@ from harness.render.document import (
     Document,
     Heading,
     Paragraph,
-    Table,
+    TableBlock,
     write_csv,
     write_report,
 )
@@ -58,7 +58,7 @@ def write(readings: Sequence[Reading], out: Path) -> Path:
     write_csv(pd.DataFrame(readings), out / "speed.csv")
     setting = (
         f"Measured on {cpu_count()} cores, each of which is an {hardware('cpu')}, with "
-        f"{software('cpu')}. Each figure is one run, and so has no interval."
+        f"{software()}. Each figure is one run, and so has no interval."
     )
     return write_report(Document("Speed", list(_blocks(readings)), setting), out)
 
@@ -68,4 +68,4 @@ def _blocks(readings: Sequence[Reading]) -> Iterator[Block]:
     for section, own in groupby(ordered, lambda each: each.section):
         columns = ["Work", "Measured", "Target", "Outcome", "Detail"]
         yield from (Heading(section), Paragraph(INTRODUCTIONS[section]))
-        yield Table(columns, [each.row() for each in own])
+        yield TableBlock(columns, [each.row() for each in own])

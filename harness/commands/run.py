@@ -6,12 +6,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import pandas as pd
 
 from harness.analyse.evidence import on_one_hardware
 from harness.analyse.statistics import spearman
 from harness.commands.settings import ReportSettings
-from harness.contracts import Proxy
+from harness.contracts import InputError, Proxy
 from harness.evaluate.store import Store
 from harness.experiment import learnt
 from harness.experiment.budget import fit_to_budget
@@ -73,6 +76,11 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
             with suppress(WouldLoseResults), target.claimed(Definition.of_plan(plan)):
                 return _save(target, plan, store, {}, missing)
     log(f"{store_file} lacks {count(missing, 'result')} of this study, so it is run again.")
+    if (earlier := out / "scores.csv").exists():
+        with TemporaryDirectory() as scratch:
+            scores = run(file, out=scratch, store=store_file).scores.score
+        if (lost := pd.read_csv(earlier).score.count() - scores.count()) > 0:
+            raise InputError(f"{count(lost, 'score')} can't be computed again, so {out} is kept")
     return run(file, out=out, store=store_file)
 
 
@@ -80,6 +88,12 @@ def present(result: Result) -> int:
     """Print the result, and return the exit status."""
     show(result, Console())
     return int(result.crashed > 0)
+
+
+def present_report(result: Result) -> int:
+    """Print the result. Crashes are the study's, and no failure of this command."""
+    present(result)
+    return 0
 
 
 def _save(

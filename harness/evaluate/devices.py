@@ -56,7 +56,7 @@ def this_process() -> str:
     return f"{process.pid} {process.create_time()}"
 
 
-def software(device: str) -> str:
+def software() -> str:
     """The versions that a result depends on."""
     import numpy as np
     import torch

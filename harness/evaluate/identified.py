@@ -17,7 +17,7 @@ from harness.support.console import log
 from harness.support.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
-    from harness.evaluate.workers.fingerprint import Tracer
+    from harness.evaluate.workers.fingerprint import Fingerprinter
 
 
 class Networks:
@@ -52,15 +52,15 @@ class Networks:
         return self._known.get(text)
 
     @cached_property
-    def _tracer(self) -> "Tracer":
-        from harness.evaluate.workers.fingerprint import Tracer
+    def _fingerprinter(self) -> "Fingerprinter":
+        from harness.evaluate.workers.fingerprint import Fingerprinter
 
-        return Tracer.on(self.dataset)
+        return Fingerprinter.on(self.dataset)
 
     def _take(self, text: str) -> Fingerprint:
-        space, tracer = self.space, self._tracer
+        space, fingerprinter = self.space, self._fingerprinter
         try:
-            found = tracer.fingerprint(space, text, self.keeps_weights, self._code)
+            found = fingerprinter.fingerprint(space, text, self.keeps_weights, self._code)
         except (Exception, SystemExit):  # which its evaluations will report, or may not meet
             if not self._known:
                 size = space.layers, space.channels

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from harness.contracts import Proxy, Space
-from harness.plan.code.snapshot import Code, with_parts
+from harness.plan.code.snapshot import UserCode, with_parts
 
 Group = tuple[str, str]
 """A space, and a proxy's label. The tasks of one group take about equally long."""
@@ -71,7 +71,7 @@ class Task:
     seed: int
     label: str
     is_reference: bool
-    code: Code
+    code: UserCode
     """The user's code in both plug-ins."""
     proxy_code: str
     """The digest of the proxy's part of that."""

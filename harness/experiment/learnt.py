@@ -68,7 +68,7 @@ def blocks(found: pd.DataFrame) -> Iterator[Block]:
         for row in found.to_dict("records")
     ]
     yield Heading(f"What {TRAININGS} trained architectures would buy")
-    yield document.Table(
+    yield document.TableBlock(
         ["Space", "Spearman", "n", "Cost", "Trained first"],
         cells,
         "A predictor learns from the networks' wiring and the scores of the proxies that cover "

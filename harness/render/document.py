@@ -106,7 +106,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     """A sortable table. Strings are text, and cells are numbers."""
 
     columns: Sequence[str]
@@ -114,7 +114,7 @@ class Table:
     caption: str = ""
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, caption: str = "", spec: str = ".4g") -> Table:
+    def of(cls, frame: pd.DataFrame, caption: str = "", spec: str = ".4g") -> TableBlock:
         """Show a frame's columns, with floats in the format `spec`."""
 
         def cell(value: object) -> str | Cell:
@@ -156,7 +156,7 @@ class Overview:
     blocks: Sequence[Block]
 
 
-Block = Heading | Paragraph | Verdict | Notes | Facts | Code | Table | Figure | Fold | Overview
+Block = Heading | Paragraph | Verdict | Notes | Facts | Code | TableBlock | Figure | Fold | Overview
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ def html_fragment(blocks: Sequence[Block]) -> str:
     )
 
 
-def write_latex(tables: Sequence[Table], path: Path) -> None:
+def write_latex(tables: Sequence[TableBlock], path: Path) -> None:
     """Write tables for a paper that loads the booktabs package."""
     path.write_text(_template("tables.tex", _latex).render(tables=tables), encoding="utf-8")
 

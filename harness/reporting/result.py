@@ -22,7 +22,7 @@ from harness.render.document import (
     Heading,
     Notes,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     figures_of,
     flatten,
@@ -123,7 +123,7 @@ def show(result: Result, console: Console) -> None:
         elif isinstance(block, Verdict):
             console.print()
             _verdict(block, console)
-        elif isinstance(block, Table):
+        elif isinstance(block, TableBlock):
             console.print()
             console.print(_table(block))
             _sentence(block.caption, "dim", console)
@@ -148,7 +148,7 @@ def _sentence(words: str, style: str, console: Console) -> None:
     console.print(Text(text.plain(words), style), soft_wrap=not console.is_terminal)
 
 
-def _table(source: Table) -> table.Table:
+def _table(source: TableBlock) -> table.Table:
     shown = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, numeric in zip(source.columns, source.numeric, strict=True):
         title = Text(text.shorten(name, 20))

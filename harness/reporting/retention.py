@@ -9,7 +9,7 @@ import pandas as pd
 
 from harness.analyse.intervals import ALPHA, MIN_LINEAGES
 from harness.analyse.retention import ALL, Runs
-from harness.render.document import Block, Cell, Figure, Notes, Table
+from harness.render.document import Block, Cell, Figure, Notes, TableBlock
 from harness.render.style import canvas, styled
 from harness.reporting.figures import draw_grid
 from harness.support import text
@@ -106,8 +106,8 @@ def _accuracy(runs: Runs, space: str) -> Figure:
     return Figure(f"Accuracy by epoch {space}", plot, caption)
 
 
-def _times(runs: Runs) -> Table:
-    return Table(
+def _times(runs: Runs) -> TableBlock:
+    return TableBlock(
         ["Run", *(text.count(int(epochs), "epoch") for epochs in runs.seconds.columns)],
         [[run, *map(Cell.duration, seconds)] for run, *seconds in runs.seconds.itertuples()],
         "Mean cost per architecture, from the start of training, with one validation.",
@@ -138,9 +138,9 @@ def _heat_map(pairs: pd.DataFrame, title: str, name: str) -> Figure:
     return Figure(name, plot, caption)
 
 
-def _best(runs: Runs, pairs: pd.DataFrame) -> Table:
+def _best(runs: Runs, pairs: pd.DataFrame) -> TableBlock:
     best = _shorter(pairs).groupby("subset").head(MAX_ROWS // 2)
-    return Table(
+    return TableBlock(
         ["Architectures", "Pair", "n", "Kendall", "p", "p, corrected"],
         [
             [

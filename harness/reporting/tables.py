@@ -11,7 +11,7 @@ from harness.analyse.population import usable_scores
 from harness.analyse.verdict import Judgement, backwards
 from harness.calibration.learning import TellingFeature
 from harness.registry import BASELINES
-from harness.render.document import Block, Cell, Heading, Paragraph, Table
+from harness.render.document import Block, Cell, Heading, Paragraph, TableBlock
 from harness.support import text
 
 MAX_ROWS = 100
@@ -24,7 +24,7 @@ PAPER_COLUMNS = 4
 Columns = Mapping[str, Sequence[str | Cell]]
 
 
-def leading(found: Judgement, versus: str) -> Table:
+def leading(found: Judgement, versus: str) -> TableBlock:
     """The best bet and those next in line, each family's best, a baseline and any named rival."""
     ranked = found.ranked
     shown = {versus, *ranked["proxy"].head(FEW_ROWS if len(ranked) <= FEW_ROWS else LEADING_ROWS)}
@@ -49,7 +49,7 @@ def leading(found: Judgement, versus: str) -> Table:
     return _table(rows["proxy"], {**columns, "Remark": _remarks(rows)}, caption)
 
 
-def ranking(rows: pd.DataFrame, caption: str) -> Table:
+def ranking(rows: pd.DataFrame, caption: str) -> TableBlock:
     """The headline figures."""
     columns: Columns = {
         "n": _numbers(rows["n"]),
@@ -62,7 +62,7 @@ def ranking(rows: pd.DataFrame, caption: str) -> Table:
     return _table(rows["proxy"], columns, caption)
 
 
-def details(rows: pd.DataFrame, metric: str) -> Table:
+def details(rows: pd.DataFrame, metric: str) -> TableBlock:
     """The statistics beyond the headline."""
     rows = rows.dropna(subset="spearman")
     return _table(
@@ -86,7 +86,7 @@ def details(rows: pd.DataFrame, metric: str) -> Table:
     )
 
 
-def against_rival(rows: pd.DataFrame, versus: str) -> Table:
+def against_rival(rows: pd.DataFrame, versus: str) -> TableBlock:
     """Each proxy's paired difference from the named rival."""
     rows = rows.dropna(subset="versus_difference")
     return _table(
@@ -101,7 +101,7 @@ def against_rival(rows: pd.DataFrame, versus: str) -> Table:
     )
 
 
-def for_paper(fidelity: pd.DataFrame, caption: str) -> list[Table]:
+def for_paper(fidelity: pd.DataFrame, caption: str) -> list[TableBlock]:
     """Proxies down and spaces across. This one takes the rows of all spaces."""
     means = fidelity.groupby("proxy")["spearman"].mean()
     proxies = list(means.sort_values(ascending=False, kind="stable").index)
@@ -125,11 +125,11 @@ def for_paper(fidelity: pd.DataFrame, caption: str) -> list[Table]:
     for start in range(0, len(titles), PAPER_COLUMNS):
         shown = titles[start : start + PAPER_COLUMNS]
         body = zip(proxies, *(columns[title] for title in shown), strict=True)
-        pages.append(Table(["Proxy", *shown], list(body), caption))
+        pages.append(TableBlock(["Proxy", *shown], list(body), caption))
     return pages
 
 
-def failures(scores: pd.DataFrame) -> Table:
+def failures(scores: pd.DataFrame) -> TableBlock:
     """Evaluations without a score, counted by cause."""
     lost = scores[usable_scores(scores).isna()]
     unmarked = lost["status"] == "ok"
@@ -142,14 +142,14 @@ def failures(scores: pd.DataFrame) -> Table:
     shown = counts.head(MAX_ROWS).reset_index(name="count")
     shown["cause"] = [text.shorten(str(cause), 300) for cause in shown["cause"]]
     more = f" These are the {MAX_ROWS} commonest of {len(counts):,}."
-    return Table.of(
+    return TableBlock.of(
         shown.rename(columns=str.capitalize),
         f"{len(lost):,} of {len(scores):,} evaluations gave no score, and are left out of their "
         f"proxy's statistics.{more if len(counts) > MAX_ROWS else ''}",
     )
 
 
-def score_ranges(scores: pd.DataFrame) -> Table:
+def score_ranges(scores: pd.DataFrame) -> TableBlock:
     """What can be said of scores without ground truth."""
     values = on_one_hardware(scores).assign(score=usable_scores(scores))
     values = values.sort_values("proxy", key=lambda names: names.map(text.natural), kind="stable")
@@ -194,7 +194,7 @@ def what_matters(
         if is_random
         else ". The picks are not a random sample, so there is no interval"
     )
-    yield Table(
+    yield TableBlock(
         ["Feature", "Better when", "Spearman"],
         rows,
         f"Each feature's own correlation with the ground truth{reach}. These features are the "
@@ -233,8 +233,10 @@ def _numbers(values: Iterable[float], spec: str = ",") -> list[Cell]:
     return [Cell.number(value, spec) for value in values]
 
 
-def _table(proxies: Iterable[str], columns: Columns, caption: str) -> Table:
+def _table(proxies: Iterable[str], columns: Columns, caption: str) -> TableBlock:
     """A row for each proxy, without the columns that nothing is known for."""
     blank = {"", text.DASH}
     filled = {name: cells for name, cells in columns.items() if set(map(str, cells)) - blank}
-    return Table(["Proxy", *filled], list(zip(proxies, *filled.values(), strict=True)), caption)
+    return TableBlock(
+        ["Proxy", *filled], list(zip(proxies, *filled.values(), strict=True)), caption
+    )

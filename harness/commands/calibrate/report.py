@@ -9,7 +9,7 @@ from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
 from harness.calibration.learning import TellingFeature, expected_spearman
 from harness.registry import COMBINED
-from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
+from harness.render.document import Block, Cell, Figure, Heading, Paragraph, TableBlock
 from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
 from harness.reporting.tables import what_matters
 from harness.support import text
@@ -52,7 +52,7 @@ def blocks(
     yield from (Heading("Learning curve"), _plot(curve), _table(curve))
 
 
-def _table(curve: pd.DataFrame) -> Table:
+def _table(curve: pd.DataFrame) -> TableBlock:
     def spread(values: "pd.Series[float]") -> Cell:
         mean = values.mean()
         return Cell(text.number(mean, "z.3f"), mean, text.span(values.min(), values.max(), "z.3f"))
@@ -75,7 +75,7 @@ def _table(curve: pd.DataFrame) -> Table:
         "parts. The mean's 95% interval includes the luck of the calibration architectures, and "
         "takes two splits. The top is the true top tenth, or the best ten."
     )
-    return Table(columns, rows, caption)
+    return TableBlock(columns, rows, caption)
 
 
 @styled()

@@ -21,7 +21,7 @@ from harness.render.document import (
     Heading,
     Notes,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -157,7 +157,7 @@ def _front(result: SearchResult, search: Search) -> Iterator[Block]:
         for _, row in result.front.iterrows()
     ]
     caption = "The search kept these for their scores, so a noisy proxy's scores here are too high."
-    yield Table([*shown, "architecture"], rows, caption)
+    yield TableBlock([*shown, "architecture"], rows, caption)
 
 
 def _picks(result: SearchResult, search: Search) -> Iterator[Block]:
@@ -190,7 +190,7 @@ def _hypervolume(result: SearchResult) -> Iterator[Block]:
         return
     methods = _comparison(result).dropna(axis="columns", how="all")
     names = {"pick": "truth of top score", "best": "best truth", "true": "true hypervolume"}
-    yield Table.of(
+    yield TableBlock.of(
         methods.rename(columns=names),
         "Both methods start from the same first generation, and choose their fronts by the proxy. "
         "One seed can't show which is better in general.",
@@ -216,7 +216,7 @@ def _truth(result: SearchResult, search: Search) -> Iterator[Block]:
         span = f"{truth.min():.4g} to {truth.max():.4g}"
         rows.append([name, Cell(str(row.n), row.n), rho, Cell.number(row.kendall), span])
     yield Figure("fidelity", figures.fidelity(panels, search.label, search.truth.metric))
-    yield Table(
+    yield TableBlock(
         ["sample", "n", "Spearman [95%]", "Kendall", "range of the truth"],
         rows,
         "A final generation is spread along the front, where score rises with size, so its "

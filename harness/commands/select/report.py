@@ -25,7 +25,7 @@ from harness.render.document import (
     Fold,
     Notes,
     Overview,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -178,7 +178,7 @@ def _progress(found: Selection, truth: Truth) -> Figure:
     return Figure("Best so far", plot, caption)
 
 
-def _picks(found: Selection) -> Table:
+def _picks(found: Selection) -> TableBlock:
     picks, own = found.picks, _spec(found)
     numbers = {"predicted": own, "valid": own, "truth": own, "params": ",.0f", "macs": ",.0f"}
     numbers = {column: spec for column, spec in numbers.items() if column in picks}
@@ -191,7 +191,7 @@ def _picks(found: Selection) -> Table:
         for row in picks.astype(dict.fromkeys(numbers, float)).to_dict("records")
     ]
     columns = ["Pick", "Architecture", *(_HEADINGS[column] for column in numbers)]
-    return Table(columns, rows, "A prediction was made before its architecture was trained.")
+    return TableBlock(columns, rows, "A prediction was made before its architecture was trained.")
 
 
 def _method(selector: Selector) -> Facts:

@@ -21,7 +21,7 @@ from harness.render.document import (
     Heading,
     Notes,
     Paragraph,
-    Table,
+    TableBlock,
     Verdict,
     write_csv,
     write_report,
@@ -141,14 +141,14 @@ def _quantiles(table: pd.DataFrame) -> Iterator[Block]:
 
 def _grid(
     table: pd.DataFrame, column: str, spec: str, details: "pd.Series[str]", caption: str
-) -> Table:
+) -> TableBlock:
     """Generations down and taus across, as in the paper."""
     rows = []
     for _, part in table.assign(detail=details).groupby("generations"):
         pairs = zip(part[column], part["detail"], strict=True)
         cells = [Cell(format(value, spec), value, detail) for value, detail in pairs]
         rows.append([Cell.number(int(part["generations"].iloc[0]), ","), *cells])
-    return Table(["Generations", *map(_tau_label, table["tau"].unique())], rows, caption)
+    return TableBlock(["Generations", *map(_tau_label, table["tau"].unique())], rows, caption)
 
 
 def _noise(simulation: Simulation, table: pd.DataFrame) -> Iterator[Block]:
@@ -159,7 +159,7 @@ def _noise(simulation: Simulation, table: pd.DataFrame) -> Iterator[Block]:
     yield Figure("surfaces", _surface_figure(simulation), caption)
     columns = {"tau": "Target tau", "achieved_tau": "Achieved", "noise_width": "Width of the noise"}
     points = min(simulation.values.size, CHECK_POINTS)
-    yield Table.of(
+    yield TableBlock.of(
         table.drop_duplicates("tau")[list(columns)].rename(columns=columns),
         f"{_tau_check(table)} It is tau-b on {points:,} points, with noise that played no part "
         "in solving for the width. The width is a share of the maximum.",

@@ -37,12 +37,12 @@ ALIASES = {"architecture": "architectures", "space": "spaces"}
 MEASURES = {"top1": "top-1", "top5": "top-5", "r2": "R²"}
 
 
-def train(study: str | Path | None = None, /, **settings: Any) -> Trained:
+def train(file: str | Path | None = None, /, **settings: Any) -> Trained:
     """Train an architecture, or resume its training. The keywords are the command's keys.
 
     Raises `FloatingPointError` if training diverges.
     """
-    job = make_job(study, settings)
+    job = make_job(file, settings)
     # Mistakes don't wait for torch.
     from harness.commands.train.loop import training
     from harness.commands.train.saving import export, resume, save_checkpoint
@@ -81,17 +81,17 @@ def present(run: Trained) -> int:
 def make_job(file: str | Path | None, overrides: Mapping[str, Any]) -> Job:
     """Check every setting."""
     raw = {ALIASES.get(key, key): value for key, value in gather(file, overrides).items()}
-    study = resolve(TrainSettings, None, with_named_data(raw))
-    settings = study.settings
-    name = study.only_space()
+    config = resolve(TrainSettings, None, with_named_data(raw))
+    settings = config.settings
+    name = config.only_space()
     if settings.timeout is not None:
         raise InputError("train has no timeout. Stop it at any time: the same command resumes.")
     if settings.recipe != "imagenet" and (stray := STREAMING_KEYS & settings.model_fields_set):
         raise InputError(f"{min(stray)} applies to recipe=imagenet only")
     if settings.out:
         Folder(settings.out, "train")  # refuses a taken folder before the images are loaded
-    space = study.spaces[name]
-    return Job(settings, name, space, _architecture(settings, space), recipe_of(study))
+    space = config.spaces[name]
+    return Job(settings, name, space, _architecture(settings, space), recipe_of(config))
 
 
 def _architecture(settings: JobSettings, space: Space[Any]) -> str:

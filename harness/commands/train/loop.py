@@ -22,7 +22,7 @@ from harness.contracts import Blueprint, Data, InputError, Unsupported
 from harness.evaluate import devices
 from harness.evaluate.tasks import Fingerprint
 from harness.evaluate.workers.evaluator import using_kernels
-from harness.evaluate.workers.fingerprint import Tracer
+from harness.evaluate.workers.fingerprint import Fingerprinter
 from harness.evaluate.workers.networks import redrawn, standardised, unshared
 from harness.evaluate.workers.size_limit import parameter_limit
 from harness.evaluate.workers.torch_faults import correct_pooling
@@ -187,7 +187,7 @@ class Loop:
                 "train_seconds": seconds,
                 "seconds": time.perf_counter() - start,
                 "hardware": self.ranks.hardware,
-                "software": devices.software(self.ranks.device.type),
+                "software": devices.software(),
             }
         )
 
@@ -246,8 +246,8 @@ class Loop:
         if not Identity.of(job.space_name, job.space, snapshot).source:
             return None
         space = job.space.model_copy(update=self.recipe.model_dump(include=set(SIZE)))
-        tracer = Tracer(examples.example(2), examples.outputs, examples.vocabulary)
-        return tracer.fingerprint(
+        fingerprinter = Fingerprinter(examples.example(2), examples.outputs, examples.vocabulary)
+        return fingerprinter.fingerprint(
             space, job.architecture, job.settings.trained_weights, snapshot.digest
         )
 

@@ -102,16 +102,16 @@ _recipe_fields: dict[str, Any] = {
 TrainSettings = create_model("TrainSettings", __base__=JobSettings, **_recipe_fields)
 
 
-def recipe_of(study: Config[TrainSettings]) -> Proxy:
+def recipe_of(config: Config[TrainSettings]) -> Proxy:
     """The named recipe under the preset, with the user's changes and the network's size."""
-    settings, ((name, space),) = study.settings, study.spaces.items()
+    settings, ((name, space),) = config.settings, config.spaces.items()
     defaults = {"precision": "bfloat16", **RECIPES[settings.recipe, settings.preset]}
     sized = {
         key: getattr(space, key)
         for key in SIZE
-        if key in study.asked.get(name, {}) or key not in defaults
+        if key in config.asked.get(name, {}) or key not in defaults
     }
-    given = study.asked.get(REFERENCE, {}) | {
+    given = config.asked.get(REFERENCE, {}) | {
         key: getattr(settings, key) for key in settings.model_fields_set & _recipe_fields.keys()
     }
     values = dict(validate(Reference, defaults | sized | given))

@@ -10,7 +10,7 @@ from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
 from harness.commands.tune.trials import Trials, setting_column
 from harness.contracts import Range
-from harness.render.document import Block, Cell, Figure, Heading, Paragraph, Table
+from harness.render.document import Block, Cell, Figure, Heading, Paragraph, TableBlock
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
 from harness.settings.values import format_keys, format_value
 from harness.support import text
@@ -51,7 +51,7 @@ def blocks(tuning: Trials) -> Iterator[Block]:
     yield from (_plot(tuning), _front(tuning))
 
 
-def _settings(tuning: Trials) -> Table:
+def _settings(tuning: Trials) -> TableBlock:
     shares = dict(zip(tuning.importance.setting, tuning.importance.importance, strict=True))
     rows: list[list[str | Cell]] = [
         [
@@ -71,7 +71,9 @@ def _settings(tuning: Trials) -> Table:
         f"tuning architectures (n = {len(tuning.architectures):,}). Importance is fANOVA's share "
         "of the variance between trials. It takes 8 trials, and with few it is a rough guide."
     )
-    return Table(["Setting", "Tried", "Default", "Tuned", "Alone", "Importance"], rows, caption)
+    return TableBlock(
+        ["Setting", "Tried", "Default", "Tuned", "Alone", "Importance"], rows, caption
+    )
 
 
 def _alone(tuning: Trials, key: str) -> str:
@@ -85,7 +87,7 @@ def _alone(tuning: Trials, key: str) -> str:
     return ", ".join(listed) or text.DASH
 
 
-def _front(tuning: Trials) -> Table:
+def _front(tuning: Trials) -> TableBlock:
     rows: list[list[str | Cell]] = []
     for trial in tuning.rows[tuning.rows.front].sort_values("seconds").to_dict("records"):
         values = {key: trial[setting_column(key)] for key in tuning.ranges}
@@ -98,7 +100,7 @@ def _front(tuning: Trials) -> Table:
             ]
         )
     caption = f"The Pareto front, on the tuning architectures (n = {len(tuning.architectures):,})."
-    return Table(["Trial", "Spearman", "Cost", "Settings"], rows, caption)
+    return TableBlock(["Trial", "Spearman", "Cost", "Settings"], rows, caption)
 
 
 @styled()

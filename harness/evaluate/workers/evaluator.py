@@ -28,7 +28,7 @@ from harness.evaluate.devices import (
 from harness.evaluate.tasks import Outcome, Task, crash, score_count
 from harness.evaluate.workers import inputs
 from harness.evaluate.workers.base import Workers
-from harness.evaluate.workers.fingerprint import Tracer
+from harness.evaluate.workers.fingerprint import Fingerprinter
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
 from harness.evaluate.workers.measure import describe, free_imports, measure
 from harness.evaluate.workers.networks import OutputCount, blank_data, builder
@@ -59,7 +59,7 @@ class Evaluator:
         self.warm: dict[tuple[str, str], list[Any]] = {}
         """Each proxy that has warmed up, with its cached functions until its first evaluation."""
         self.scratch = ScratchCopy()
-        self.software = software(device)
+        self.software = software()
         with self._standard():
             self.hardware = hardware(device)
             # Libraries load at their first call, which the first evaluation should not pay for.
@@ -75,7 +75,9 @@ class Evaluator:
         if not (task.fingerprint and (expected := task.fingerprint.trace)):
             return
         try:
-            trace = self._tracer.trace(task.space, task.architecture, task.fingerprint.redraws)
+            trace = self._fingerprinter.trace(
+                task.space, task.architecture, task.fingerprint.redraws
+            )
         except (Exception, SystemExit) as error:
             raise NotReproduced(f"building the network there raises {error!r}") from None
         if not trace.matches(expected):
@@ -114,8 +116,8 @@ class Evaluator:
         return outcome
 
     @cached_property
-    def _tracer(self) -> Tracer:
-        return Tracer.on(self.dataset)
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter.on(self.dataset)
 
     @contextmanager
     def _standard(self) -> Iterator[None]:

@@ -41,7 +41,7 @@ READS_VALUES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "_
 READS_VALUES |= {"__bool__", "__int__", "__float__", "__index__", "__array__"}
 
 
-class Tracer:
+class Fingerprinter:
     """Builds and runs networks on the CPU, and leaves the process as it was."""
 
     def __init__(self, example: Tensor, outputs: int, vocabulary: int | None) -> None:
@@ -49,7 +49,7 @@ class Tracer:
         self.example, self.outputs, self.vocabulary = example.cpu(), outputs, vocabulary
 
     @classmethod
-    def on(cls, dataset: Dataset) -> "Tracer":
+    def on(cls, dataset: Dataset) -> "Fingerprinter":
         """With the first inputs of this data."""
         few = replace(dataset, train=dataset.train[:8], test=dataset.test[:1])
         with standard_settings():

@@ -23,7 +23,7 @@ import cloudpickle
 from harness.evaluate.tasks import Task, score_count
 from harness.plan.code.describer import CachedFunction, Describer, Variable
 from harness.plan.code.modules import Source, Sources
-from harness.plan.code.snapshot import Code
+from harness.plan.code.snapshot import UserCode
 
 MAX_VARIABLE_BYTES = 2**24
 """A larger value, such as a data set, has to be what importing its module gives."""
@@ -39,11 +39,11 @@ class NotReproduced(Exception):
 class Modules:
     """The user's code, and the pickled value of each of its variables that has one."""
 
-    code: Code
+    code: UserCode
     values: dict[Variable, bytes]
 
     @classmethod
-    def of(cls, code: Code) -> "Modules":
+    def of(cls, code: UserCode) -> "Modules":
         """With the values that the variables have now."""
         values = {}
         for variable in code.variables:
@@ -68,7 +68,7 @@ class Payload:
     @classmethod
     def of(cls, task: Task, modules: Modules) -> "Payload":
         """Pickle the task, with any class that a script or a notebook defines."""
-        pickled = _dumps(replace(task, code=Code(task.code.digest)))
+        pickled = _dumps(replace(task, code=UserCode(task.code.digest)))
         network = task.fingerprint.digest if task.fingerprint else ""
         return cls(pickled, task.code.digest, task.label, network, score_count(task.proxy), modules)
 

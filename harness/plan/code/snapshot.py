@@ -23,7 +23,7 @@ _before_running: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class Code:
+class UserCode:
     """What plug-ins run beyond the harness. Built-in ones have none."""
 
     digest: str = ""
@@ -33,8 +33,8 @@ class Code:
     imports: frozenset[str] = frozenset()
     """The modules that it imports only when it runs."""
 
-    def __or__(self, other: "Code") -> "Code":
-        return Code(
+    def __or__(self, other: "UserCode") -> "UserCode":
+        return UserCode(
             self.digest + other.digest,
             self.sources | other.sources,
             self.variables | other.variables,
@@ -47,13 +47,13 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._is_users, self._version = cache(is_users), cache(library_version)
-        self._read: dict[tuple[type, ...], tuple[list[Plugin], Code]] = {}
+        self._read: dict[tuple[type, ...], tuple[list[Plugin], UserCode]] = {}
 
-    def code_of(self, plugin: Plugin) -> Code:
+    def code_of(self, plugin: Plugin) -> UserCode:
         """The code of a plug-in, and of those that it holds."""
         own = [each for each in with_parts(plugin) if not registry.is_built_in(type(each))]
         if (kinds := tuple(map(type, own))) not in self._read:
-            self._read[kinds] = own, self._code_of(own) if own else Code()
+            self._read[kinds] = own, self._code_of(own) if own else UserCode()
         return self._read[kinds][1]
 
     def digest(self, value: Any, describer: Describer | None = None) -> str:
@@ -68,7 +68,7 @@ class Snapshot:
             if plugins and not isinstance(plugins[0], Models):
                 _before_running[self._code_of(plugins).digest] = code.digest
 
-    def _code_of(self, plugins: list[Plugin]) -> Code:
+    def _code_of(self, plugins: list[Plugin]) -> UserCode:
         # An installed plug-in's package is its own code, though other libraries are not.
         homes = {name_of(_definition(each))[0].partition(".")[0] for each in plugins}
         homes -= {"__main__", "harness", *PLUG_IN_PACKAGES}
@@ -77,7 +77,7 @@ class Snapshot:
         digest = self.digest(roots, describer)
         sources = loaded_sources() if describer.variables or describer.imports else {}
         digest = _before_running.get(digest, digest)
-        return Code(digest, sources, describer.variables, frozenset(describer.imports))
+        return UserCode(digest, sources, describer.variables, frozenset(describer.imports))
 
 
 def caches_of(plugin: Plugin) -> list[Any]:
