@@ -21,7 +21,8 @@ CORRECTED = ", pooling checked"
 WITHOUT_GRADIENTS = {"params", "flops", "structure", "latency", "proxies.latency:Latency", "rwe"}
 WITHOUT_GRADIENTS |= {"l2_norm", "nwot", "swap", "zen", "meco", "near"}
 WITHOUT_PADDED_POOLS = {"macro", "deepneat", "nbmacro", "nb101", "mnasnet"}
-OF_THE_JACOBIAN = {"jacov", "epe_nas"}
+OF_THE_JACOBIAN = {"jacov", "epe_nas", "combined"}
+"""A learnt predictor may have either of the others as a part."""
 
 FROM_FORMAT_1 = (
     """CREATE TABLE IF NOT EXISTS setups
