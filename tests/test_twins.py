@@ -94,6 +94,14 @@ def test_a_branch_whose_gain_starts_at_zero_is_seen(name, start, tiny_data):
     assert_twins(faint, twin, UNTRAINED, tiny_data)
 
 
+def test_an_einsum_may_take_a_gain_without_axes(tiny_data):
+    def network(term, shape):
+        product = partial(torch.einsum, f"nchw,{term}->nchw")
+        return around(partial(scaled, lambda x, y, g: x + product(y, g), shape, 1))
+
+    assert_twins(network("", ()), network("i", (1,)), UNTRAINED, tiny_data)
+
+
 def test_timms_resnet_is_scored_as_without_its_zeros(tiny_data):
     def resnet(zeros):
         torch.manual_seed(0)

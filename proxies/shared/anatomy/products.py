@@ -75,7 +75,7 @@ def reading(call: Call, weight: Tensor, output: Tensor) -> Reading:
         summed = [axis for axis in range(len(term)) if axis not in kept]
         fan_in = math.prod(weight.shape[axis] for axis in summed)
         channel_axis = letters.index(term[kept[-1]]) if kept else last
-        return Reading(matrix.permute(*kept, *summed), fan_in, channel_axis)
+        return Reading(torch.atleast_1d(matrix.permute([*kept, *summed])), fan_in, channel_axis)
     if matrix.dim() == 1:
         return Reading(matrix, len(matrix), last)
     if call.name in MATRIX_PRODUCTS:
