@@ -105,12 +105,46 @@ def changed(change, *arguments):
     return network
 
 
+class Warming(Skipping):
+    """Drops nothing in its first steps."""
+
+    steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return nn.functional.dropout(x, self.rate, self.training) if self.steps > 9 else x
+
+
+class Drawing(Skipping):
+    def __init__(self, rate):
+        super().__init__(rate)
+        self.generator = np.random.default_rng(0)
+
+    def forward(self, x):
+        return x if self.generator.random() < self.rate else x.relu()
+
+
+def reseeded(deviation, own_generator=False, seed=0):
+    network = mlp(4)
+    generator = torch.Generator().manual_seed(seed) if own_generator else None
+    torch.manual_seed(seed)
+    nn.init.normal_(network[1].weight, std=deviation, generator=generator)
+    return network
+
+
+def randomly_wide(seed):
+    torch.manual_seed(seed)
+    first = nn.Linear(432, 4)
+    return nn.Sequential(nn.Flatten(), first, nn.Linear(4, int(torch.randint(1, 999, ()))))
+
+
 def test_networks_that_differ_in_any_way_are_told_apart():
     middles = [
         *(nn.Tanh(), nn.LeakyReLU(0.1), nn.LeakyReLU(0.2), nn.Dropout(0.1), nn.Dropout(0.2)),
         *(nn.BatchNorm1d(4), nn.BatchNorm1d(4, momentum=0.2), Skipping(0.01), Skipping(0.02)),
         *(Calling(lambda x: x.relu() + x), Calling(lambda x: (y := x.relu()) + y)),
         *(with_gradient(1), with_gradient(2)),
+        *(kind(rate) for kind in (Warming, Drawing) for rate in (0.01, 0.02)),
         *(Calling(torch.tensor([1, 1, 1, last]).mul) for last in (1.0, 1.0001)),
     ]
     makers = [partial(mlp, 4, middle) for middle in middles] + [partial(mlp, 4), partial(mlp, 5)]
@@ -119,6 +153,8 @@ def test_networks_that_differ_in_any_way_are_told_apart():
         partial(changed, prune.custom_from_mask, "bias", torch.tensor([1, 0, 1, 1])),
         partial(changed, prune.custom_from_mask, "bias", torch.tensor([1, 1, 0, 1])),
         partial(changed, parametrizations.weight_norm),
+        *(partial(reseeded, deviation, deviation > 2) for deviation in (1, 2, 3, 4)),
+        *(partial(randomly_wide, seed) for seed in (0, 1)),
         *(partial(nn.LazyLinear, 2), partial(nn.LazyLinear, 3), partial(nn.Linear, 1, 1)),
     ]
     models = {str(index): each for index, each in enumerate(makers)}
@@ -152,6 +188,20 @@ def test_architectures_that_build_one_network_count_once():
     assert held_out.architectures == kept.architectures[1:]
 
 
+def test_a_seed_or_an_idle_layer_makes_no_other_network():
+    def normed():
+        return mlp(4, parametrizations.spectral_norm(nn.Linear(4, 4)))
+
+    pairs = [
+        (mlp(4), mlp(4, nn.ReLU(), nn.Dropout(0))),
+        (partial(reseeded, 1), partial(reseeded, 1, seed=1)),
+        (normed(), normed()),
+    ]
+    for pair in pairs:
+        with runner() as each:
+            assert each.distinct(space_of(dict(zip("ab", pair, strict=True))), "ab") == ["a"]
+
+
 class Raw(nn.Module):
     """Has no `reset_parameters`."""
 
@@ -181,18 +231,36 @@ def test_trained_weights_are_replaced_unless_the_user_keeps_them(keeps):
         torch.manual_seed(0)
         return changed(lambda layer: nn.init.normal_(layer.weight, 100))
 
+    def with_large_head():
+        network = mlp(4, nn.Linear(4, 4), nn.Linear(4, 4))
+        for layer in network[2:4]:
+            layer.weight.data.copy_(trained[3].weight)
+        return network
+
+    def training():
+        network = mlp(4)
+        network[1].weight.grad = torch.ones(4, 432)
+        torch.optim.SGD(network.parameters(), lr=100).step()
+        return network
+
+    def with_table():
+        network = mlp(4)
+        network[2].positions = nn.Embedding.from_pretrained(torch.arange(800.0).view(-1, 4))
+        return network
+
     trained = make()
     for index in (1, 3):
         trained[index].weight.data += 100
     trained[2].running_mean += 100
     torch.save(trained.state_dict(), "trained.pt")
     given = {"given": trained, "loaded": loaded, "kept": lambda: trained, "drawn": self_seeded}
+    given |= {"backbone": with_large_head, "training": training, "table": with_table}
     proxy = "largest", registry.proxies().checked(largest)()
     with runner(trained_weights=keeps) as each:
         found = scores(each, space_of(given), proxy, list(given))
         shared = space_of(lambda trial: trial.suggest_int("a", 1, 1) and trained)
         found += scores(each, shared, proxy, ["a=1"])
-    assert [score > 50 for score in found] == [keeps, keeps, keeps, True, keeps]
+    assert [score > 50 for score in found] == [keeps, keeps, keeps, True, keeps, keeps, True, keeps]
     assert trained[1].weight.min() > 50 and trained[2].num_batches_tracked == 0
 
 

@@ -17,6 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.utils import parametrize
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -35,6 +37,12 @@ DISTINCT_IF_LEARNT = 256
 """Half-precision weights repeat, so this many different values in a sample are enough."""
 LEARNT_SHARE = 0.1
 """A network with less than this share of its weights given may just hold a table of constants."""
+WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+DRAWS_WEIGHTS = ("normal", "uniform", "randn")
+DRAWS_CHOICES = ("rand", "bernoulli", "multinomial")
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+OPAQUE = (torch.jit.ScriptModule, *GENERATORS)
+"""A trace misses what these do."""
 PLAIN = (bool, int, float, complex, str, slice, type(None), type(...))
 TORCH_NAMES = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 READS_VALUES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__contains__"}
@@ -69,18 +77,19 @@ class Fingerprinter:
             check_parameters(total := count_parameters(network))
             first, drawn, learnt = _checksums(network), _summary(network), _learnt(network)
             del network  # which may be large
-            with _seeding_each_parameter():
+            with (draws := _Draws()).applied():
                 network = self._built(space, genome)
             given = dict(first.items() & _checksums(network).items())
-            is_trained = sum(learnt.get(name, 0) for name in given) > LEARNT_SHARE * total
-            redraws = is_trained and not keeps_weights
+            is_trained = _are_trained([learnt[name] for name in given if name in learnt], total)
+            redraws = (is_trained or draws.trains) and not keeps_weights
             network = self._prepared(network, redraws)
             if redraws:
                 given, drawn = dict(first.items() & _checksums(network).items()), []
             named = network.named_modules()
-            layers = [(name, type(each), _attributes(each)) for name, each in named]
+            layers = [(name, _class_of(each), _attributes(each)) for name, each in named]
             trace, recorder = self._run(network)
-        constants = [given[name] for name in first if name in given] + recorder.constants
+            choices = self._choices(space, genome) if draws.makes_choices else []
+        constants = [given[name] for name in first if name in given] + recorder.constants + choices
         computed = digest_of(trace.operations, _rounded(trace.numbers), constants)
         outline = [
             (name, kind.__name__, [pair for pair in own.items() if isinstance(pair[1], PLAIN)])
@@ -96,9 +105,17 @@ class Fingerprinter:
         """The part of a fingerprint by which a worker knows that it builds the same network."""
         with _isolated():
             genome = space.parse(text)
-            with _seeding_each_parameter():
+            with _Draws().applied():
                 network = self._built(space, genome)
             return self._run(self._prepared(network, redraws))[0]
+
+    def _choices(self, space: Space[Any], genome: Any) -> list[str]:
+        """What the user's own seed makes of widths, wiring and masks."""
+        with borrowed_generators(0):
+            network = self._prepared(self._built(space, genome), redraws=False)
+        masks = [checksum(x) for x in network.buffers() if x.eq(x.long()).all()]
+        trace, recorder = self._run(network)
+        return [trace.operations, *masks, *recorder.constants]
 
     def _built(self, space: Space[Any], genome: Any, copied: bool = True) -> nn.Module:
         shape, size = tuple(self.example.shape[1:]), (space.layers, space.channels)
@@ -124,16 +141,16 @@ class Fingerprinter:
         for training in (False, True):
             example = self._example()
             with borrowed_generators(0), _uncompiled():
-                before = _python_generators()
+                before = _python_generators(), _counters(network)
                 try:
                     with recorder:
                         output = network.train(training)(example)
                     numbers += [] if training else _moments(output)
                 except (Exception, SystemExit):  # a size needs no pass, and other proxies say why
                     recorder.is_whole = False
-                recorder.is_whole &= before == _python_generators()
-        if any(isinstance(each, torch.jit.ScriptModule) for each in network.modules()):
-            recorder.is_whole = False
+                recorder.is_whole &= before == (_python_generators(), _counters(network))
+        parts = (x for each in network.modules() for x in (each, *vars(each).values()))
+        recorder.is_whole &= not any(isinstance(each, OPAQUE) for each in parts)
         return Trace(digest_of(shapes, recorder.steps), tuple(numbers)), recorder
 
 
@@ -159,6 +176,9 @@ class _Recorder(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in READS_VALUES or name == "register_hook" or not torch.is_grad_enabled():
             self.is_whole = False
+        if "dropout" in name and kwargs and kwargs.get("p") == 0:  # the same as none
+            self.known[id(result)] = self.known[id(args[0])][0], result
+            return result
         outputs = tree_leaves(result)
         if result is None or any(isinstance(each, Tensor) for each in outputs):
             self.steps.append((name, *(kwargs or ()), *map(self._label, inputs + outputs)))
@@ -185,16 +205,40 @@ def _isolated() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _seeding_each_parameter() -> Iterator[None]:
-    """So a layer's weights depend neither on spare layers nor on a seed that the user sets."""
+class _Draws(TorchFunctionMode):
+    """Makes a layer's weights depend neither on spare layers nor on a seed that the user sets."""
 
-    def seed(layer: object, name: str, parameter: Any) -> None:
+    def __init__(self) -> None:
+        self.seed = zlib.crc32(b"unlike a user's")
+        self.makes_choices = False
+        """Whether more than weights may have been drawn, such as widths or a wiring."""
+        self.trains = False
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """While a network is built."""
+        with (
+            borrowed_generators(1),
+            register_module_parameter_registration_hook(self._seed_by_shape),
+            register_optimizer_step_post_hook(lambda *_: setattr(self, "trains", True)),
+            self,
+        ):
+            yield
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if any(part in name for part in DRAWS_WEIGHTS):
+            kwargs.pop("generator", None)
+            if torch.initial_seed() != self.seed:
+                torch.default_generator.manual_seed(self.seed)
+        elif name.startswith(DRAWS_CHOICES):
+            self.makes_choices = True
+        return func(*args, **kwargs)
+
+    def _seed_by_shape(self, layer: object, name: str, parameter: Any) -> None:
         if parameter is not None and not nn.parameter.is_lazy(parameter):
-            torch.default_generator.manual_seed(zlib.crc32(repr(parameter.shape).encode()))
-
-    with borrowed_generators(1), register_module_parameter_registration_hook(seed):
-        yield
+            self.seed = zlib.crc32(repr(parameter.shape).encode())
+            torch.default_generator.manual_seed(self.seed)
 
 
 def _python_generators() -> object:
@@ -210,26 +254,49 @@ def _checksums(network: nn.Module) -> dict[str, str]:
     return {name: checksum(each) for name, each in _tensors(network).items()}
 
 
+def _class_of(layer: nn.Module) -> type:
+    """The class that a parametrisation makes refers to one layer, and so to its weights."""
+    return type(layer).__bases__[0] if parametrize.is_parametrized(layer) else type(layer)
+
+
 def _attributes(layer: nn.Module) -> dict[str, Any]:
     if isinstance(layer, torch.jit.ScriptModule):
         return {"code": getattr(layer, "code", "")}
     skipped = ("training", "_parameters", "_buffers", "_modules")
     own = {name: value for name, value in vars(layer).items() if name not in skipped}
+    own |= {name: "generator" for name, value in own.items() if isinstance(value, GENERATORS)}
     # Hooks are kept under numbers that count all of the process's hooks.
     hooks = [name for name, value in own.items() if "_hooks" in name and isinstance(value, dict)]
     return own | {name: list(own[name].values()) for name in hooks}
 
 
-def _learnt(network: nn.Module) -> dict[str, int]:
-    """The size of each matrix or kernel whose values are all different, unlike a designed one's."""
+def _learnt(network: nn.Module) -> dict[str, tuple[int, bool]]:
+    """Each matrix or kernel whose values are all different, unlike a designed one's.
+
+    It has its size, and whether it is a trainable weight of a linear layer or a convolution.
+    """
     parameters = dict(network.named_parameters())
-    return {
-        name: each.numel()
-        for name, each in _tensors(network).items()
-        if name in parameters
-        and each.dim() > 1
-        and len(_sample(each).unique()) > min(each.numel() / 4, DISTINCT_IF_LEARNT)
-    }
+    trains = any(each.requires_grad for each in parameters.values())
+    layers = {name for name, each in network.named_modules() if isinstance(each, WEIGHTED)}
+    found = {}
+    for name, each in _tensors(network).items():
+        in_layer = name.rpartition(".")[0] in layers
+        is_table = trains and not (each.requires_grad or in_layer)  # such as of positions
+        if name not in parameters or each.dim() < 2 or is_table:
+            continue
+        if len(_sample(each).unique()) > min(each.numel() / 4, DISTINCT_IF_LEARNT):
+            found[name] = each.numel(), in_layer and each.requires_grad
+    return found
+
+
+def _are_trained(given: list[tuple[int, bool]], total: int) -> bool:
+    """A few weights in one layer may be designed filters. In several, they are a backbone."""
+    return sum(size for size, _ in given) > LEARNT_SHARE * total or sum(x for _, x in given) > 1
+
+
+def _counters(network: nn.Module) -> list[int]:
+    """A layer that counts its steps may do something else later."""
+    return [x for each in network.modules() for x in vars(each).values() if type(x) is int]
 
 
 def _summary(network: nn.Module) -> list[float]:

@@ -29,6 +29,8 @@ from harness.support.context import holding
 MAIN_NAMES = ("logits", "out", "output")
 STATISTICS = {"running_mean": 0, "running_var": 1, "num_batches_tracked": 0}
 """Their values in a new normalisation layer. A scripted one can't reset itself."""
+SINGULAR_VECTORS = ("_u", "_v", "weight_u", "weight_v")
+"""Spectral normalisation keeps them of the weights that it has seen."""
 
 
 def returning_logits(network: nn.Module, classes: int, auxiliary: bool) -> nn.Module:
@@ -205,6 +207,8 @@ def _reset(layer: nn.Module) -> None:
     for name, buffer in layer.named_buffers(recurse=False):
         if name in STATISTICS and not nn.parameter.is_lazy(buffer):
             buffer.fill_(STATISTICS[name])
+        elif name in SINGULAR_VECTORS:
+            buffer.normal_().div_(buffer.norm())
 
 
 def builder(
