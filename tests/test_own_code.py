@@ -32,7 +32,7 @@ def helper():
     return 2
 """
 MODULE = """
-import functools, importlib, json, os, pathlib, torch
+import functools, importlib, json, os, pathlib, runpy, torch
 import own_config, own_library
 from own_config import RECORD, TABLE, Settings
 from torch import nn
@@ -60,6 +60,8 @@ SOURCES = {
     "imported": "IMPORTED",
     "checkpoint": "len(torch.load('own.pt'))",
     "computed": "importlib.import_module('own_' + 'computed').VALUE",
+    "executed": "runpy.run_path('own_computed.py')['VALUE']",
+    "listed": "len(list(pathlib.Path('listed').glob('*')))",
     "library": "own_library.value()",
 }
 """Ways in which a network's width or a proxy's score can get its value."""
@@ -98,6 +100,9 @@ def project(write, value, comment=""):
     write("site-packages/own_library.py", f"def value(): return {value}")
     for name in ("read.txt", "cached.txt", "imported.json"):
         write(name, str(value))
+    shutil.rmtree("listed", ignore_errors=True)
+    for index in range(value):
+        write(f"listed/{index}", "")
     torch.save(torch.zeros(value), "own.pt")
     functions = (
         f"def net_{name}(): return mlp({source})\n"
@@ -135,6 +140,7 @@ def test_a_change_is_computed_again_and_no_change_is_computed_twice(write, pool,
     for value, comment in ((2, ""), (3, ""), (2, unrelated)):
         pool.ran.clear()
         monkeypatch.setenv("OWN_VALUE", str(value))
+        write(f"unrelated-{value}-{len(comment)}", "")
         with runner() as each:
             assert values(project(write, value, comment), each) == dict.fromkeys(
                 SOURCES, (value, value)
@@ -205,6 +211,25 @@ def test_what_a_proxy_keeps_or_writes_is_no_edit(write, pool):
             assert scores(each, WIDTHS, function(import_module("own").logged), ["w1"]) == [1]
         write("log", "emptied")
     assert len(pool.ran) == 1
+
+
+def test_what_a_proxy_has_kept_of_a_file_is_not_served_once_it_is_forgotten(
+    write, pool, monkeypatch
+):
+    keeping = "def kept(network, data):\n    KEPT[:] = KEPT or [Path('value').read_text()]\n"
+    write("own.py", f"from pathlib import Path\nKEPT = []\n{keeping}    return int(KEPT[0])")
+
+    def score(value):
+        write("value", str(value))
+        with runner() as each:
+            return scores(each, WIDTHS, function(import_module("own").kept), ["w1"])
+
+    assert score(1) == [1]
+    with monkeypatch.context() as worker:  # which gets the variable, and has read nothing
+        worker.setattr("harness.evaluate.workers.inputs.read_here", lambda task: {})
+        assert score(2) == [1]
+    forget()
+    assert score(2) == [2]
 
 
 def test_one_off_work_is_no_cost(write, pool, monkeypatch):

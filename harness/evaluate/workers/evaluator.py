@@ -41,9 +41,6 @@ from harness.support.generators import borrowed_generators
 
 MAX_REPEATED_SECONDS = 60
 
-_inputs: dict[tuple[str, str], dict[str, str]] = {}
-"""What each of the user's proxies has read in this process. It may keep that for later ones."""
-
 
 def using_kernels(allowed: bool) -> AbstractContextManager[None]:
     """Tell the proxies whether they may use their CPU kernels."""
@@ -157,7 +154,7 @@ class Evaluator:
 @contextmanager
 def _watching(task: Task) -> Iterator[dict[str, str]]:
     """Gives the inputs of the task's proxy, which are complete once the `with` block has ended."""
-    read = _inputs.setdefault((task.proxy_code, repr(task.proxy)), {}) if task.proxy_code else {}
+    read = inputs.read_here(task)
     recording = inputs.recording(read) if task.proxy_code else nullcontext()
     with recording, free_imports(inputs.note_import):
         yield read

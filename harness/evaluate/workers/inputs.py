@@ -6,12 +6,15 @@ Only running it shows which they are, so they are stored with its result, and no
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from importlib.util import source_from_cache
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
+from harness.evaluate.tasks import Task
 from harness.plan.code.describer import digest_of
 from harness.plan.code.modules import file_hash, is_installed, is_users
 from harness.support.context import holding
@@ -19,9 +22,18 @@ from harness.support.context import holding
 VARIABLE = "$"
 """Starts the name of an environment variable among the inputs."""
 NO_INPUTS = ("/proc/", "/sys/", "/dev/")
+EVENTS = ("open", "os.listdir", "os.scandir")
+GO_BETWEENS = ("os", "collections.abc", "glob", "pathlib", "pathlib._local", "pathlib._abc")
+NOT_THE_USER = ("harness.", "importlib.", "_frozen_importlib")
 
 _reads: ContextVar[dict[str, bool] | None] = ContextVar("reads", default=None)
 """What has been opened, and whether only to be read."""
+_read_here: dict[tuple[str, str], dict[str, str]] = {}
+
+
+def read_here(task: Task) -> dict[str, str]:
+    """What its proxy has read in this process, and may have kept for later evaluations."""
+    return _read_here.setdefault((task.proxy_code, repr(task.proxy)), {}) if task.proxy_code else {}
 
 
 @contextmanager
@@ -84,28 +96,48 @@ def _note(name: str, only_read: bool = True) -> None:
 @cache
 def _watch_files() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _reads.get() is not None and not isinstance(arguments[0], int):
-            name, flags = os.fsdecode(arguments[0]), arguments[2]
-            is_code = name.endswith(".py") or "__pycache__" in name
-            if not (is_code or name.startswith(NO_INPUTS) or is_installed(name)):
-                _note(name, only_read=not flags & (os.O_WRONLY | os.O_RDWR))
+        if event not in EVENTS or _reads.get() is None or isinstance(arguments[0], int):
+            return
+        name = os.fsdecode(arguments[0] or ".")
+        if event == "open":
+            _note_file(name, only_read=not arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        elif _is_called_by_the_user():
+            _note(name)
 
     sys.addaudithook(hook)  # which can't be removed
 
 
+def _note_file(name: str, only_read: bool) -> None:
+    with suppress(ValueError):
+        name = source_from_cache(name)
+    if name.startswith(NO_INPUTS) or is_installed(name) or "__pycache__" in name:
+        return
+    if not (name.endswith(".py") and _is_imported_or_quoted()):
+        _note(name, only_read)
+
+
+def _is_imported_or_quoted() -> bool:
+    """Whether code is being read for an import, which a key covers, or for a message."""
+    callers = (frame.f_code.co_name for frame, _ in walk_stack(sys._getframe()))
+    return any(name in ("_find_and_load", "updatecache") for name in callers)
+
+
 def _is_called_by_the_user() -> bool:
-    """Libraries read many variables, such as PATH, that change no score."""
+    """Libraries read many variables, such as PATH, and list folders, which changes no score."""
     frame: Any = sys._getframe(2)
-    while frame.f_globals.get("__name__") in ("os", "collections.abc"):
+    while frame.f_globals.get("__name__") in GO_BETWEENS:
         frame = frame.f_back
-    return not is_installed(frame.f_globals.get("__file__") or "")
+    name, file = (frame.f_globals.get(key) or "" for key in ("__name__", "__file__"))
+    return not (name.startswith(NOT_THE_USER) or is_installed(file))
 
 
 def _state(name: str) -> str:
     if name.startswith(VARIABLE):
         return digest_of(os.environ.get(name.removeprefix(VARIABLE)))  # it may be a secret
     try:
-        status = Path(name).stat()
+        if (path := Path(name)).is_dir():
+            return digest_of(sorted(each.name for each in path.iterdir()))
+        status = path.stat()
     except OSError:
         return ""
     return _file_hash(name, status.st_ino, status.st_size, status.st_ctime_ns)
