@@ -503,3 +503,13 @@ def test_the_parameter_count_is_the_baseline_under_any_usual_name(read, name):
     evidence = read(pd.DataFrame({"accuracy": [80, 90], name: [5, 7], "mine": [1, 2]}))
     assert set(evidence.scores["proxy"]) == {"params", "mine"}
     assert column(evidence, "params") == [5, 7]
+
+
+def test_rows_without_a_name_repeat_a_network_if_their_sizes_and_scores_are_equal(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"params": np.arange(1000, 1010).repeat(3)})
+    table["accuracy"], table["mine"] = rng.uniform(60, 90, 30), rng.normal(size=10).repeat(3)
+    with refused("architecture=row"):
+        read(table)
+    table["mine"] += rng.normal(0, 0.01, 30)
+    assert len(column(read(table))) == 30

@@ -89,8 +89,8 @@ def _check_no_label_is_a_network(
     """Trials, runs or epochs that count as networks would make every interval too narrow."""
     sheet = measures.sheet
     is_named = identity is not None and key(sheet.header[identity]) not in ROW_NUMBERS
-    found = []
-    for labels, is_quantity in _possible_labels(sheet, others):
+    found, by_size = [], [([size], True) for size in sizes]
+    for labels, is_quantity in (*_possible_labels(sheet, others), *by_size):
         groups = measures.groups(labels)
         # A quantity such as the depth has some ties, whatever the networks.
         fewest_rows = 2 * groups.nunique() if is_quantity else groups.nunique() + 1
@@ -102,6 +102,9 @@ def _check_no_label_is_a_network(
             if column != measures.truth[0] and _is_whole(sheet, column):
                 continue
             spread, limit = measures.spread(column, groups), ALIKE
+            # Networks of one size are often alike, but only repeats have equal scores.
+            if labels[0] in sizes and (spread or column in sizes):
+                continue
             if is_quantity and len(labels) == 1:  # Only what its trend leaves has to be explained.
                 quantity = pd.Series(sheet.numbers(labels[0]), dtype=float).rank()
                 limit *= round(1 - quantity.corr(measures.ranks[column]) ** 2, 6)
@@ -109,7 +112,7 @@ def _check_no_label_is_a_network(
                 found.append((len(labels), spread, is_quantity, -groups.nunique(), labels, column))
     if found:
         *_, labels, column = min(found)
-        has_name = len(labels) == 1 and sheet.header[labels[0]]
+        has_name = len(labels) == 1 and labels[0] not in sizes and sheet.header[labels[0]]
         fix = f"add {sheet.setting('architecture', labels[0])}"
         raise sheet.error(
             f"the rows seem to repeat networks, since those with the same {sheet.names(labels)} "
