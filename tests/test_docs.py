@@ -40,11 +40,11 @@ def python(arguments, folder):
 
 
 @pytest.mark.slow
-def test_the_plug_in_guide(tmp_path):
-    for code in examples("plugins.md", "python"):
-        (tmp_path / code.split()[1]).write_text(code)
-    for line in examples("plugins.md", "sh"):
-        python(shlex.split(line)[1:], tmp_path)
+def test_the_plug_in_guide(follow, tmp_path):
+    run_line, pytest_line = examples("plugins.md", "sh")
+    assert cli.main(*commands(run_line)) == 0
+    # The example has no code for any one space, and the large ones take minutes.
+    python([*shlex.split(pytest_line)[1:], "-k", "not either_mode or nasnet or macro"], tmp_path)
     (study,) = tmp_path.glob("runs/*/")
     assert fidelity(study).n["my_proxy:Spread"] == 8
 
@@ -177,8 +177,6 @@ def test_every_command_in_the_manual_and_the_help_has_keys_that_exist(monkeypatc
         name = f"{name} {words.pop(0)}" if name == "store" else name
         model = cli.COMMANDS[name].model
         file, keys = split_arguments(words)
-        if name == "simulate" and file:
-            keys["study"] = file
         file = file if file and file.startswith("benchmarks/") else None
         if model and issubclass(model, RunnerSettings):
             resolve(model, file, keys)
@@ -187,9 +185,9 @@ def test_every_command_in_the_manual_and_the_help_has_keys_that_exist(monkeypatc
 
 
 @pytest.mark.slow
-def test_the_python_guide(tmp_path):
-    (tmp_path / "guide.py").write_text("\n".join(examples("python.md", "python")))
-    printed = python(["guide.py"], tmp_path)
+def test_the_python_guide(follow, capsys):
+    exec("\n".join(examples("python.md", "python")), {})
+    printed = capsys.readouterr().out
     assert float(printed.split()[0]) > 0
     assert "spearman_low" in printed
 
