@@ -98,7 +98,7 @@ def test_the_truth_of_a_regression_is_no_accuracy():
     assert result.scores.truth.max() == 0.58
     said = " ".join(result.verdict)
     assert "accuracy" not in said
-    assert "more models with ground truth, and this space has 8." in said
+    assert "can have at most 8." in said
 
 
 class Listed(Widths):
@@ -109,9 +109,9 @@ class Listed(Widths):
 @pytest.mark.parametrize(
     ("space", "given", "advice"),
     [
-        (Widths, False, "has only 8, so add rows to truth.csv"),
-        (Listed, False, "this space has 50."),
-        (Widths, True, "has only 8, so add to it"),
+        (Widths, False, "needs full training"),
+        (Listed, False, "at most 50."),
+        (Widths, True, "needs full training"),
     ],
 )
 def test_the_way_to_a_larger_study_is_one_that_works(tmp_path, space, given, advice):

@@ -92,7 +92,7 @@ def test_a_failed_test_stops_the_work_and_only_it_runs_again(keys, tmp_path, mon
     assert run_slice(**keys, steps="tests")
     assert (tmp_path / "ran").read_text() == "first "
     assert progress(keys)["tests"].startswith("2 passed and 0 skipped")
-    monkeypatch.setattr("harness.evaluate.devices.software", lambda _: "another torch")
+    monkeypatch.setattr("harness.evaluate.devices.software", lambda: "another torch")
     assert run_slice(**keys, steps="tests")
     assert (tmp_path / "ran").read_text() == "first first "
 

@@ -77,8 +77,9 @@ def test_a_report_is_never_replaced_by_a_poorer_one(command, pool):
     partial = harness.report("out", store="runs/store.sqlite", out="elsewhere")
     assert (partial.scores.status == "missing").sum() == 12
     pool.crashes = lambda task: True
-    with pytest.raises(InputError, match="12 scores can't be computed again"):
-        harness.report("out", store="runs/store.sqlite")
+    for _ in range(2):  # the second time, the store has the crashes
+        with pytest.raises(InputError, match="has a fuller report"):
+            harness.report("out", store="runs/store.sqlite")
     assert files("out") | files("searched") == before
     pool.crashes = lambda task: False
     assert harness.report("out", store="runs/store.sqlite").scores.score.count() == 18

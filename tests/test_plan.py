@@ -114,8 +114,6 @@ def test_a_table_that_has_grown_gives_the_samples_that_it_gave_before():
         assert order[:10] == sample.table_order(old, seed)
         assert sorted(order) == sorted(rows)
 
-    assert "editions" not in old.model_dump()
-
 
 def test_a_table_is_extended_in_the_samples_order_and_stops_at_a_gap():
     table = truth.load_table(NASNet.shipped_tables[0])

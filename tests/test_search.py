@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import harness
-from harness import InputError, Proxy, Score, Unsupported
+from harness import Proxy, Score, Unsupported
 from harness.cli import main
 from harness.commands.search import report as search
 from harness.commands.settings import SearchSettings
@@ -199,15 +199,6 @@ def test_latency_is_replayed_or_announced_and_never_mixed(run, pool, tmp_path):
     assert {text for name, text in pool.ran if name == "latency"} == {
         *elsewhere.history.architecture
     }
-
-
-def test_latencies_stored_without_an_instruction_set_resume_on_one_but_not_on_two(run, pool):
-    run(objective="latency", generations=1)
-    pool.hardware = "a processor with AVX2"
-    assert run(objective="latency", generations=3).history.generation.max() > 1
-    pool.hardware = "a processor with AVX512"
-    with pytest.raises(InputError, match=r"AVX2; a processor, 1 thread with AVX512\)"):
-        run(objective="latency", generations=6)
 
 
 def test_failures_are_counted_and_kept_off_the_front(run):

@@ -88,7 +88,7 @@ def test_saved_settings_resolve_to_the_same_study():
     again = resolve(RunSettings, None, first.as_settings())
     assert again.proxies == first.proxies
     assert again.proxies["tests.plugins:Slow"].seconds == 2
-    assert again.out("run") == first.out("run") != study().out("run")
+    assert again.out() == first.out() != study().out()
 
 
 def test_python_may_pass_instances():

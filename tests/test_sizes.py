@@ -102,7 +102,7 @@ def test_the_advised_command_is_the_same_study():
     study = resolve(RunSettings, *split_arguments(f"{line} vary.nwot.batch=8,16".split()))
     again = resolve(RunSettings, None, study.as_keys())
     assert again.as_settings() == study.as_settings()
-    assert plan().command == "python -m harness run proxies=all spaces=nasnet"
+    assert plan().keys == {"proxies": "all", "spaces": "nasnet"}
 
 
 def test_a_budget_takes_a_fair_sample_of_a_sorted_list(widths):

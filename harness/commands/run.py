@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -14,7 +13,7 @@ import pandas as pd
 from harness.analyse.evidence import on_one_hardware
 from harness.analyse.statistics import spearman
 from harness.commands.settings import ReportSettings
-from harness.contracts import InputError, Proxy
+from harness.contracts import Proxy
 from harness.evaluate.store import Store
 from harness.experiment import learnt
 from harness.experiment.budget import fit_to_budget
@@ -30,7 +29,7 @@ from harness.settings.models import RunSettings
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import Console, log
-from harness.support.text import count, duration
+from harness.support.text import duration
 
 SAMPLE_KEYS = {"architectures", "skip", "truth", "seed", "budget"}
 JOINING_KEYS = {"proxies", "spaces", "versus", "vary"}
@@ -43,26 +42,7 @@ def run(file: str | Path | None = None, /, **keys: Any) -> Result:
     may also be classes, instances or functions, and `spaces` and `truth` may be dictionaries of
     models and of their accuracies.
     """
-    with Experiment(RunSettings, file, keys, _pinned(file, keys)) as experiment:
-        plan, runner, folder = experiment.plan(), experiment.runner, experiment.folder
-        experiment.check_folder(plan)
-        if (budget := experiment.settings.budget) and not experiment.pinned:
-            plan = fit_to_budget(experiment, plan, budget)
-        config = experiment.config
-        requests = [*requests_of(plan, config), *learnt.add_to_plan(plan, config, runner.identify)]
-
-        def save(missing: int = 0) -> Result:
-            runner.stop()
-            experiment.partial_report = None
-            return _save(folder, plan, runner.store, config.proxies, missing)
-
-        experiment.partial_report = lambda: save(_missing(plan, runner.store))
-        runner.evaluate(
-            requests,
-            on_start=partial(_start, experiment, plan),
-            summary=partial(_first_look, experiment, plan),
-        )
-        return save()
+    return _run(file, keys)
 
 
 def report(folder: str | Path, /, **keys: Any) -> Result:
@@ -70,18 +50,14 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
     settings, file = validate(ReportSettings, gather(None, keys)), study_file(folder)
     plan = Plan.load(file)
     out, store_file = settings.out or file.parent, settings.store or plan.store(file.parent)
-    target = Folder(out, "run")
+    target, earlier = Folder(out, "run"), out / "scores.csv"
+    least = int(pd.read_csv(earlier).score.count()) if earlier.exists() else 0
     with closing(Store(store_file)) as store:
         if (missing := _missing(plan, store)) < len(list(plan.result_keys())):
             with suppress(WouldLoseResults), target.claimed(Definition.of_plan(plan)):
-                return _save(target, plan, store, {}, missing)
-    log(f"{store_file} lacks {count(missing, 'result')} of this study, so it is run again.")
-    if (earlier := out / "scores.csv").exists():
-        with TemporaryDirectory() as scratch:
-            scores = run(file, out=scratch, store=store_file).scores.score
-        if (lost := pd.read_csv(earlier).score.count() - scores.count()) > 0:
-            raise InputError(f"{count(lost, 'score')} can't be computed again, so {out} is kept")
-    return run(file, out=out, store=store_file)
+                return _save(target, plan, store, {}, missing, least)
+    log(f"{store_file} lacks results of this study, so it is run again.")
+    return _run(file, {"out": out, "store": store_file}, least)
 
 
 def present(result: Result) -> int:
@@ -96,13 +72,38 @@ def present_report(result: Result) -> int:
     return 0
 
 
+def _run(file: str | Path | None, keys: Mapping[str, Any], least: int = 0) -> Result:
+    with Experiment(RunSettings, file, keys, _pinned(file, keys)) as experiment:
+        plan, runner, folder = experiment.plan(), experiment.runner, experiment.folder
+        experiment.check_folder(plan)
+        if (budget := experiment.settings.budget) and not experiment.pinned:
+            plan = fit_to_budget(experiment, plan, budget)
+        config = experiment.config
+        requests = [*requests_of(plan, config), *learnt.add_to_plan(plan, config, runner.identify)]
+
+        def save(missing: int = 0) -> Result:
+            runner.stop()
+            experiment.partial_report = None
+            return _save(folder, plan, runner.store, config.proxies, missing, least)
+
+        experiment.partial_report = lambda: save(_missing(plan, runner.store))
+        runner.evaluate(
+            requests,
+            on_start=partial(_start, experiment, plan),
+            summary=partial(_first_look, experiment, plan),
+        )
+        return save()
+
+
 def _save(
-    folder: Folder, plan: Plan, store: Store, proxies: dict[str, Proxy], missing: int
+    folder: Folder, plan: Plan, store: Store, proxies: dict[str, Proxy], missing: int, least: int
 ) -> Result:
-    """Replace the folder's plan, tables and reports together."""
+    """Replace the plan, tables and reports together, if they have at least `least` scores."""
     with folder.replacing(missing) as stage:
         plan.save(folder.path, store.path, stage)
         evidence = gather_evidence(plan, store, proxies, stage)
+        if evidence.scores.score.count() < least:
+            raise WouldLoseResults(folder.path)
         if len(rows := learnt.rows(plan, store, evidence)):
             write_csv(rows, stage / "learnt.csv")
         result = publish(evidence, stage, closing=list(learnt.blocks(rows)))

@@ -25,12 +25,12 @@ def check_early(config: Config[SampleSettings]) -> None:
     settings, truth, spaces = config.settings, config.truth, config.spaces
     if len(truth.names) > 1 and not isinstance(settings, RunSettings):
         raise InputError(f"truth={truth.text} lists several tables, which only `run` takes")
-    if not (truth.can_grow and settings.awaits_results):
-        check_truth(truth, spaces.values())
     wanted = settings.architectures if isinstance(settings, StudySettings) else None
     if len(spaces) > 1 and (truth.kind == "file" or is_file(wanted)):
         file = truth.text if truth.kind == "file" else wanted
         raise InputError(f"{file} describes one space, but this study has {len(spaces)}")
+    if not (truth.can_grow and settings.awaits_results):
+        check_truth(truth, spaces.values())
     if isinstance(wanted, int) and not has_budget(settings):
         check_evaluations(config, wanted * len(spaces))
     elif is_file(wanted):

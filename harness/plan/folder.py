@@ -108,6 +108,9 @@ def read_contents(out: Path) -> Contents | None:
 class WouldLoseResults(InputError):
     """The folder's files have results that their replacements lack."""
 
+    def __init__(self, out: Path) -> None:
+        super().__init__(f"{out} has a fuller report, which is kept")
+
 
 class Folder:
     """Making one checks it and writes nothing. Work is done inside `claimed`."""
@@ -161,7 +164,7 @@ class Folder:
         """
         earlier = self._checked_contents()
         if earlier and earlier.files and missing > earlier.missing:
-            raise WouldLoseResults(f"{self.path} has a fuller report, which is kept")
+            raise WouldLoseResults(self.path)
         self.contents.missing = missing
         stage = self.path / STAGE
         shutil.rmtree(stage, ignore_errors=True)

@@ -14,6 +14,8 @@ from harness.settings.values import format_keys
 
 UNREVISED_SPACES = ("nasnet", "macro", "deepneat", "darts", "nb201", "nbmacro")
 """The built-in spaces that had stored results before any proxy had a `revision`."""
+LAST_REVISIONS = dict.fromkeys(UNREVISED_SPACES, 0) | {"nb101": 1, "mnasnet": 1}
+"""A later revision changes no score on these built-in spaces, and so stays out of their keys."""
 
 
 class Identity(BaseModel):
@@ -85,7 +87,8 @@ def result_key(space: Identity, architecture: str, proxy: Identity, data: str, s
     """The store's key. Its first 16 digits, which seed the evaluation, ignore code and revision."""
     what = json.dumps([space.text, architecture, proxy.text, data, seed])
     exact = what + space.members.get(architecture, space.source) + proxy.source + proxy.switches
-    if proxy.revision and (space.source or space.name not in UNREVISED_SPACES):
-        exact += f" revision={proxy.revision}"
+    last = proxy.revision if space.source else LAST_REVISIONS.get(space.name, proxy.revision)
+    if revision := min(proxy.revision, last):
+        exact += f" revision={revision}"
     key = "".join(hashlib.sha256(text.encode()).hexdigest()[:16] for text in (what, exact))
     return f"{key}-{proxy.editions[key]}" if key in proxy.editions else key

@@ -93,7 +93,7 @@ def _training_keys(plan: Plan, space: SpacePlan, table: Table) -> dict[str, Any]
         return {"truth_repeats": len(plan.reference_seeds)}
     # A table doesn't say how its relatives were drawn.
     is_alike = not (plan.truth.is_users or space.mismatches or space.lineage)
-    if not (is_alike and table.reference and table.seconds):
+    if not (is_alike and table.reference and table.seconds and space.available):
         return {}
     name, reference = space.identity.name, plan.settings[REFERENCE]
     return {

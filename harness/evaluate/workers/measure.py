@@ -21,6 +21,7 @@ import numpy as np
 import psutil
 import torch
 from numpy.typing import NDArray
+from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Builder, Data, Proxy, Score, Unsupported
 from harness.evaluate.tasks import Measurement, Outcome, score_count
@@ -160,6 +161,9 @@ def measure(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool = 
     """
     with torch.autocast(data.device.type, enabled=False):  # which a caller may have on
         outcome = _attempt(proxy, build, data, seed, gauged)
+        if "view size is not compatible" in outcome.measurements[-1].cause:
+            with _ViewAsReshape():
+                outcome = _attempt(proxy, build, data, seed, gauged)
     for each in outcome.measurements:
         if proxy.lower_is_better and each.score:
             each.score = -each.score  # from here on, higher is better
@@ -168,6 +172,15 @@ def measure(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool = 
 
 class _WrongAnswer(Exception):
     """The proxy returned something that is not a score."""
+
+
+class _ViewAsReshape(TorchFunctionMode):
+    """Many proxies flatten with `x.view(n, -1)`, which channels-last memory doesn't allow."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.view and not isinstance(args[-1], torch.dtype):
+            func = torch.Tensor.reshape
+        return func(*args, **(kwargs or {}))
 
 
 def _attempt(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool) -> Outcome:
