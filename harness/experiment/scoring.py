@@ -72,10 +72,11 @@ class Scorer:
             # The slowest first, so that the quick ones fill the workers at the end.
             self.runner.evaluate(requests, slowest_first=True)
             for request in requests:
-                rows = self.runner.evaluate([request], retry=self.retry)
+                if self.retry:
+                    self.runner.evaluate([request], retry=True)
                 self._rows[request.label] |= {
                     (row["architecture"], row["seed"]): row | {"proxy": request.label}
-                    for row in rows
+                    for row in self.runner.rows(request)
                 }
 
 
