@@ -53,7 +53,9 @@ OUTPUTS = {
         "calibration", (*_STUDY, "combined.json", "combined.toml", "curve.csv", "held-out.txt")
     ),
     "select": Outputs(
-        "selection", (*_REPORTS, "picks.csv", "curve.csv", "next.txt"), ("selection.json",)
+        "selection",
+        (*_REPORTS, "picks.csv", "curve.csv", "next.txt", "next.csv"),
+        ("selection.json",),
     ),
     "simulate": Outputs("simulation", (*_REPORTS, "simulation.csv")),
     "correlate": Outputs("study of a table", _STUDY),
