@@ -1,15 +1,19 @@
 """Plug-ins that wrap a function of the user's."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from pydantic import create_model
+from pydantic import create_model, model_validator
 
 from harness.contracts import Builder, Data, InputError, Plugin, Proxy
 
 SETTING_TYPES = (bool, int, float, str)
+EPOCHS = "(max_|n_?|num_|num_train_)?epochs"
+"""The length of a training, as plain loops, Lightning and Hugging Face name it."""
+MAX_CHECKPOINTS = 10_000
 
 
 class FromFunction(Plugin):
@@ -31,7 +35,7 @@ class FromFunction(Plugin):
                 f"{module}:{name} has to be callable as {form}. Give any other arguments "
                 "defaults, which makes them settings."
             )
-        inner = _unwrapped(function)
+        inner = own_function(function)
         made = create_model(name, __base__=cls, __doc__=inner.__doc__, **cls._settings(function))
         made.function = staticmethod(function)
         for holder in (inner, function):
@@ -60,7 +64,7 @@ class FromFunction(Plugin):
 
 def name_of(function: Callable[..., Any]) -> tuple[str, str]:
     """The module and the name of a function, a partial one or a callable object."""
-    inner = _unwrapped(function)
+    inner = own_function(function)
     name: str = getattr(inner, "__name__", type(inner).__name__)
     return getattr(inner, "__module__", None) or "__main__", name.strip("<>")
 
@@ -79,8 +83,15 @@ def is_network(value: object) -> bool:
     return any(cls.__module__ == "torch.nn.modules.module" for cls in type(value).__mro__)
 
 
-def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _unwrapped(function.func) if isinstance(function, partial) else function
+def own_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function inside any `partial`."""
+    return own_function(function.func) if isinstance(function, partial) else function
+
+
+def epochs_key(proxy: Proxy) -> str:
+    """The setting that holds the length of its training, if it has one."""
+    keys = (key for key, value in proxy if re.fullmatch(EPOCHS, key) and type(value) is int)
+    return next(keys, "")
 
 
 def _type_of(parameter: inspect.Parameter) -> type:
@@ -89,11 +100,47 @@ def _type_of(parameter: inspect.Parameter) -> type:
 
 
 class FunctionProxy(FromFunction, Proxy):
-    """Calls `function(network, data)` on a fresh network in training mode."""
+    """Calls `function(network, data)` on a fresh network in training mode.
+
+    One that yields has a checkpoint for each of its `epochs`, or without that setting one in all.
+    """
 
     arguments = ("network", "data")
     declarations = (*FromFunction.declarations, "lower_is_better", "tunable")
 
+    @model_validator(mode="after")
+    def _has_epochs_to_yield(self) -> Self:
+        key = self._yields_by()
+        if key and not 1 <= getattr(self, key) <= MAX_CHECKPOINTS:
+            raise ValueError(f"a function that yields takes 1 to {MAX_CHECKPOINTS:,} {key}")
+        return self
+
+    def checkpoints(self) -> Sequence[str]:
+        key = self._yields_by()
+        return [str(epoch + 1) for epoch in range(getattr(self, key) if key else 0)]
+
     def evaluate(self, build: Builder, data: Data, seed: int) -> Any:
         answer = self.call(build().train(), data)
-        return answer.detach() if hasattr(answer, "detach") else answer
+        if not isinstance(answer, Iterator):
+            return _detached(answer)
+        return (partial(_detached, figure) for figure in self._at_checkpoints(answer))
+
+    def _yields_by(self) -> str:
+        """The setting that says how often it yields, if it does."""
+        function = inspect.unwrap(own_function(type(self).function))
+        yields = any(map(inspect.isgeneratorfunction, (function, type(function).__call__)))
+        return epochs_key(self) if yields else ""
+
+    def _at_checkpoints(self, figures: Iterator[Any]) -> Iterator[Any]:
+        """A training that stops early keeps its last figure."""
+        epochs, done, figure = len(self.checkpoints()), 0, None
+        for done, figure in enumerate(figures, 1):
+            if 0 < epochs < done:
+                raise ValueError(f"it has {epochs} epochs, and must yield only once after each")
+            if epochs:
+                yield figure
+        yield from [figure] * (epochs - done if epochs else 1)
+
+
+def _detached(figure: Any) -> Any:
+    return figure.detach() if hasattr(figure, "detach") else figure

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from harness.adapters.training import is_negated, lacks_direction
 from harness.contracts import InputError, PopulationProxy, Proxy, Table
 from harness.data.dataset import Dataset
 from harness.migrations.studies import upgrade_study
@@ -93,16 +94,22 @@ class ProxyPlan(BaseModel):
     """The extras of a proxy that has no score of its own."""
     label: str = ""
     """The name of its rows, if that is not the proxy's own."""
+    negated: bool = False
+    """Whether its stored scores change sign when they are read."""
+    undirected: bool = False
+    """Whether it is a training function that is only assumed to give higher as better."""
 
     @classmethod
     def of(cls, identity: Identity, proxy: Proxy, label: str = "") -> "ProxyPlan":
         """The plan of a proxy that has this identity."""
         return cls(
             identity=identity,
-            checkpoints=list(proxy.checkpoints()),
+            checkpoints=list(map(str, proxy.checkpoints())),
             population=isinstance(proxy, PopulationProxy),
             features=list(proxy.features),
             label="" if label == identity.name else label,
+            negated=is_negated(proxy),
+            undirected=lacks_direction(proxy),
         )
 
     def labels(self) -> list[str]:
@@ -171,6 +178,8 @@ class Plan(BaseModel):
     seeds: list[int]
     reference: ProxyPlan | None = None
     reference_seeds: list[int] = []
+    reference_metric: str = ""
+    """What the reference measures, if it is the user's function."""
     notes: list[str] = []
     keys: dict[str, str] = {}
     """What to type for the same study at another size. Empty if no command can name it."""

@@ -1,0 +1,108 @@
+"""The user's own training function, as the ground truth or as a short run of it."""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
+
+from harness.adapters.functions import FunctionProxy, epochs_key, name_of, own_function
+from harness.contracts import Proxy
+
+P = TypeVar("P", bound=Proxy)
+
+
+class TrainingFunction(FunctionProxy):
+    """It gets the network as the space builds it, since a Trainer needs the loss in its output."""
+
+    _declares_direction: ClassVar[bool] = False
+    _is_negated: ClassVar[bool] = False
+
+    @classmethod
+    def directed(
+        cls, function: Callable[..., Any], lower_is_better: bool | None
+    ) -> type["TrainingFunction"]:
+        """The plug-in's class. `lower_is_better` overrules the function's own attribute."""
+        made = cls.of(function)
+        holders = function, own_function(function)
+        has_attribute = any(hasattr(each, "lower_is_better") for each in holders)
+        made._declares_direction = has_attribute or lower_is_better is not None
+        made._is_negated = lower_is_better not in (None, made.lower_is_better)
+        return made
+
+    def effort(self, train_images: int) -> float:
+        return 3 * train_images * (epochs_of(self) or 1)
+
+
+def is_negated(proxy: Proxy) -> bool:
+    """Whether its stored figures change sign when read, so that a correction trains nothing."""
+    return isinstance(proxy, TrainingFunction) and proxy._is_negated
+
+
+def lacks_direction(proxy: Proxy) -> bool:
+    """Whether it is a training function of which nobody has said that higher or lower is better."""
+    return isinstance(proxy, TrainingFunction) and not proxy._declares_direction
+
+
+def short_name(training: TrainingFunction) -> str:
+    """The function's name, without its module."""
+    return name_of(type(training).function)[1]
+
+
+def metric_of(training: Proxy) -> str:
+    """What a report calls the figure of a training function, or nothing for any other proxy."""
+    if not isinstance(training, TrainingFunction):
+        return ""
+    is_lower = training.lower_is_better != is_negated(training)
+    return f"{'minus ' * is_lower}{short_name(training)}'s result"
+
+
+def epochs_of(training: Proxy) -> int | None:
+    """The length of any training that has a setting for it."""
+    return getattr(training, key) if (key := epochs_key(training)) else None
+
+
+def at_epochs(training: P, epochs: int) -> P:
+    """The same training at another length."""
+    return training.model_copy(update={epochs_key(training): epochs})
+
+
+def names_of_figure(training: Proxy) -> Iterator[list[str]]:
+    """The names in what its source returns or yields, then in what those are made of, and so on.
+
+    An expression with a minus ends the trail, since that may have turned a loss round.
+    """
+    assert isinstance(training, TrainingFunction)
+    function = own_function(type(training).function)
+    try:
+        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(source))))
+    except (OSError, TypeError, SyntaxError):  # as for a function that was typed at a prompt
+        return
+    made_of: dict[str, list[ast.expr]] = {}
+    for node in nodes:
+        match node:
+            case ast.Assign([target, *_], value) | ast.AugAssign(target, _, value):
+                made_of.setdefault(ast.unparse(target), []).append(value)
+    ends = ast.Lambda if getattr(function, "__name__", "") == "<lambda>" else ast.Return | ast.Yield
+    level = [getattr(each, "value", None) or each for each in nodes if isinstance(each, ends)]
+    while parts := [part for expression in level for part in ast.walk(expression)]:
+        if any(isinstance(part, ast.USub | ast.Sub) for part in _outside_indices(parts)):
+            return
+        yield (names := list(filter(None, map(_name, parts))))
+        level = [value for name in names for value in made_of.pop(name, ())]
+
+
+def _outside_indices(parts: list[ast.AST]) -> Iterator[ast.AST]:
+    """Without the minus of `losses[-1]`."""
+    indices = [part.slice for part in parts if isinstance(part, ast.Subscript)]
+    inside = [node for index in indices for node in ast.walk(index)]
+    operations = (part for part in parts if isinstance(part, ast.UnaryOp | ast.BinOp))
+    return (part.op for part in operations if part not in inside)
+
+
+def _name(node: ast.AST) -> str:
+    match node:
+        case ast.Name(name) | ast.Attribute(_, name) | ast.Constant(str(name)):
+            return name
+    return ""
