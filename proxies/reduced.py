@@ -39,7 +39,7 @@ class Reduced(ShortTraining):
     )
     images: int | None = Field(1024, ge=2, description="Training images (none: all)")
     valid_images: int | None = Field(512, ge=1, description="Validation images (none: all)")
-    batch: int = Field(32, ge=2, description="Batch size")
+    batch: int = Field(16, ge=2, description="Batch size")
     schedule: Literal["constant"] = Field(
         "constant", description="Constant, so that each checkpoint equals a run of its length"
     )
@@ -76,7 +76,7 @@ def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_ra
     return variant
 
 
-# The paper states no rates, so `paper` takes torch's defaults. `quick` has under a hundred
+# The paper states no rates, so `paper` takes torch's defaults. `quick` has only 128
 # steps in which to learn, and needs larger ones, with clipping for networks without BatchNorm.
 Adadelta = _with_optimizer("Adadelta", "adadelta", 1.0, 1.0)
 Adam = _with_optimizer("Adam", "adam", 0.01, 0.001)

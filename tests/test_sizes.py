@@ -54,9 +54,22 @@ def test_a_count_applies_to_every_proxy_and_trained_truth_keeps_its_24():
     for keys, size in (({"architectures": 30}, 30), ({"truth": "train"}, 24)):
         space = plan(**keys).spaces["nasnet"]
         assert (len(space.architectures), space.counts) == (size, {})
-    slow = plan().spaces["nasnet"].counts
-    assert set(slow.values()) == {24}
-    assert {name.partition("-")[0] for name in slow} == {"rwe", "low", "reduced"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "shared", "slow"),
+    [
+        ({}, 100, {"reduced"}),
+        ({"proxies": "zero-cost"}, 150, set()),
+        ({"proxies": "nwot,reduced-adam"}, 100, set()),
+        ({"proxies": "nwot,low-fidelity", "low-fidelity.epochs": 3}, 150, {"low"}),
+    ],
+)
+def test_the_proxies_that_can_afford_it_share_one_sample(keys, shared, slow):
+    space = plan(**keys).spaces["nasnet"]
+    assert len(space.architectures) == shared
+    assert set(space.counts.values()) <= {24}
+    assert {name.partition("-")[0] for name in space.counts} == slow
 
 
 def test_a_budget_is_shared_by_the_square_root_of_the_cost():

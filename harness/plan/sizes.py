@@ -1,14 +1,16 @@
 """How many architectures each proxy scores. It follows from cost, and never from a result."""
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from harness.contracts import Proxy
 from harness.registry import BASELINES
 
-CHEAP_COUNT = 150
-CHEAP_EFFORT = 1000
-"""Forward passes of one image. Effort is declared, so the default is the same on every machine."""
+CHEAP_COUNT, CHEAP_EFFORT = 150, 1000
+"""Effort is in forward passes of one image. It is declared, so every machine has one default."""
+SHARED_COUNT, SHARED_EFFORT = 100, 15_000
+"""The sample that all affordable proxies share, where some of them are not cheap."""
 PILOT = 5
 """Architectures that every proxy scores first under a budget, to be timed."""
 MAX_UNDER_BUDGET = 2000
@@ -19,14 +21,24 @@ Counts = dict[str, int]
 
 
 def default_counts(proxies: Mapping[str, Proxy], train_images: int, least: int) -> Counts:
-    """Many for the cheap proxies, and `least` for the others."""
-
-    def is_cheap(proxy: Proxy) -> bool:
-        is_declared = type(proxy).effort is not Proxy.effort  # otherwise it might well train
-        return is_declared and proxy.effort(train_images) <= CHEAP_EFFORT
-
-    counts = {label: CHEAP_COUNT if is_cheap(proxy) else least for label, proxy in proxies.items()}
-    return _with_baselines(counts)
+    """One sample for the proxies that can afford it, and its first `least` for the others."""
+    efforts = {
+        # One that declares no effort might well train.
+        label: math.inf if type(proxy).effort is Proxy.effort else proxy.effort(train_images)
+        for label, proxy in proxies.items()
+    }
+    # Variants of one method, such as one for each optimizer, have one allowance between them.
+    totals: defaultdict[object, float] = defaultdict(float)
+    for label, proxy in proxies.items():
+        totals[type(proxy).evaluate] += efforts[label]
+    shared = [
+        label
+        for label, proxy in proxies.items()
+        if efforts[label] <= CHEAP_EFFORT or totals[type(proxy).evaluate] <= SHARED_EFFORT
+    ]
+    are_cheap = all(efforts[label] <= CHEAP_EFFORT for label in shared)
+    counts = dict.fromkeys(shared, CHEAP_COUNT if are_cheap else SHARED_COUNT)
+    return _with_baselines(dict.fromkeys(proxies, least) | counts)
 
 
 def counts_within(
