@@ -22,12 +22,13 @@ from harness.render.document import (
     Paragraph,
     TableBlock,
     Verdict,
+    flatten,
     write_latex,
     write_report,
 )
 from harness.reporting.figures import cost
 from harness.reporting.result import publish, show
-from harness.reporting.tables import for_paper
+from harness.reporting.tables import for_paper, leaders
 from harness.support.text import plain
 from tests.studies import evidence_of, few_resamples, noisy_study, without_figures  # noqa: F401
 
@@ -169,9 +170,31 @@ def test_no_report_ranks_costs_from_different_hardware(tmp_path, no_figures):
         assert "123 ms" not in (tmp_path / name).read_text(encoding="utf-8")
     found = judge(result.fidelity)
     assert [row.proxy for row in found.by_budget] == ["fair", "best"]
-    assert "good" not in {label.get_text() for label in cost(found, "toy").plot.axes[0].texts}
+    names = {label.get_text().strip() for label in cost(found, "toy").plot.axes[0].texts}
+    assert names == {"fair", "best"}
     assert "a GPU" in result.notes[0]
     assert pd.read_csv(tmp_path / "scores.csv").seconds.notna().all()
+
+
+def test_the_first_screen_answers_at_each_cost_beside_a_full_training(tmp_path, no_figures):
+    truth, *noise = np.random.default_rng(0).normal(size=(4, 100))
+    proxies = {"fast": truth + noise[0], "dear": truth + 2 * noise[1]}
+    proxies |= {"run@1": truth + noise[2] / 2, "run@2": truth + noise[2] / 9}
+    study = evidence_of(truth, proxies, {"fast": 0.05, "dear": 1, "run@1": 2, "run@2": 4})
+    growth = {"toy": Growth("toy", None, most=100, training_seconds=40)}
+    result = publish(replace(study, growth=growth), tmp_path)
+    (entry,) = json.loads((tmp_path / "verdict.json").read_text()).values()
+    steps = [(step["proxy"], step["seconds"], step["spearman"]) for step in entry["by_budget"]]
+    rho = result.fidelity.set_index("proxy").spearman
+    costs = {"fast": 0.05, "run@1": 2, "run@2": 4}
+    assert steps == [(proxy, pytest.approx(cost), rho[proxy]) for proxy, cost in costs.items()]
+    assert "For 4 s a network, or 10% of a full training, use run@2" in printed(result)
+    (table,) = (block for block in flatten(result.overview) if isinstance(block, TableBlock))
+    assert [row[0] for row in table.rows] == ["run@2", "run@1", "fast", "dear"]
+    lines = result.figures["fidelity-against-cost-toy"].axes[0].lines
+    drawn = [list(line.get_xdata()) for line in lines if line.get_linestyle() != "None"]
+    assert [2, 4] in drawn
+    assert [40, 40] in drawn
 
 
 def test_the_papers_table_of_one_space_names_its_statistic_and_suits_pdflatex(tmp_path):
@@ -192,9 +215,10 @@ def test_a_crowd_of_points_is_named_without_overlap_and_coloured_by_family():
     proxies = {name: truth + 3 * rng.normal(size=24) for name in names}
     study = evidence_of(truth, proxies, {name: 10 ** rng.uniform(-1, 1) for name in names})
     families = dict.fromkeys(names[:5], "size") | dict.fromkeys(names[5:9], "mine")
-    plot = cost(judge(analyse(replace(study, families=families))), "toy").plot
+    found = judge(analyse(replace(study, families=families)))
+    plot = cost(found, "toy").plot
     (axes,), (legend,) = plot.axes, plot.legends
-    assert set(names) <= {label.get_text().strip() for label in axes.texts}
+    assert set(leaders(found).proxy) == {label.get_text().strip() for label in axes.texts}
     boxes = [label.get_window_extent() for label in axes.texts]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert [label.get_text() for label in legend.texts] == ["size", "other", "mine"]
@@ -245,8 +269,10 @@ def test_page_is_offline_quiet_and_literal(browser, result, width):
     assert page.inner_text("td") == HOSTILE[0]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert page.locator("img:visible").count() == page.locator("table:visible").count() == 1
+    figure = page.locator("img").first.bounding_box()
+    assert figure["x"] + figure["width"] <= width
     if width > 1000:
-        for first_screen in (".verdict", "img", "table"):
+        for first_screen in (".verdict", "img", "td"):
             box = page.locator(first_screen).first.bounding_box()
             assert box["y"] + box["height"] < 800
     for fold in page.locator("summary").all():

@@ -90,9 +90,9 @@ def test_a_clear_winner_is_recommended_with_a_cheaper_choice(rng):
     study = evidence_of(truth, proxies, {"good": 60, "params": 0.01})
     items = said(study)
     assert items[0].startswith("Use good:")
-    assert items[2].startswith("good beats network size")
-    assert items[4].endswith("worse: wrong.")
-    assert "from 10 ms, params" in items[-1]
+    assert items[1].startswith("For 10 ms a network, use params")
+    assert items[3].startswith("good beats network size")
+    assert items[5].endswith("worse: wrong.")
     found = judge(analyse(study))
     assert (found.architectures_needed, found.architectures_to_separate) == (None, None)
 
@@ -110,7 +110,26 @@ def test_equal_proxies_have_no_clear_winner(rng):
     truth, *noise = rng.normal(size=(3, 24))
     items = said(evidence_of(truth, {"a": truth + noise[0] / 2, "b": truth + noise[1] / 2}))
     assert "not a clear winner" in items[0]
-    assert "would show whether" in items[-1]
+    assert "would show whether" in " ".join(items[:4])
+
+
+@pytest.mark.parametrize(
+    ("noise", "seconds", "n", "winner"),
+    [
+        (0.2, 4, 200, "run@4"),
+        (0.5, 4, 200, "run@8"),
+        (0.2, 7.9, 200, "run@8"),
+        (0.2, 4, 30, "run@8"),
+    ],
+)
+def test_the_cheapest_of_practically_equal_proxies_is_recommended(rng, noise, seconds, n, winner):
+    truth, error = rng.normal(size=(2, 200))
+    proxies = {"run@4": prefix((truth + noise * error)[:n], 200), "run@8": truth + 0.17 * error}
+    study = evidence_of(truth, proxies, {"run@4": seconds, "run@8": 8}, planned=True)
+    table = analyse(study)
+    assert list(table.checkpoint) == ["8", "4"]
+    assert judge(table).recommended == judge(table).by_budget[-1].proxy == winner
+    assert ("run@8 is practically equal" in " ".join(verdict(table))) == (winner == "run@4")
 
 
 @pytest.mark.slow

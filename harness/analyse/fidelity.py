@@ -29,7 +29,8 @@ MIN_TOP = 10
 MIN_PICKS = 3
 
 COLUMNS = (
-    *("space", "proxy", "family", "n", *with_interval("spearman"), *with_interval("kendall")),
+    *("space", "proxy", "checkpoint", "family", "n"),
+    *(*with_interval("spearman"), *with_interval("kendall")),
     *("seconds", "hardware", "spearman_p", "kendall_p", "spearman_sd"),
     *("spearman_joint_low", "spearman_joint_high", "beats_chance", "chance_p"),
     *("best_bet", "behind_best", *with_interval("best_gap"), "best_gap_se", "best_gap_n"),
@@ -72,6 +73,11 @@ def difference(scores: pd.DataFrame, first: str, second: str, seed: int) -> Esti
     return pair[0].minus(pair[1]) if pair else Estimate()
 
 
+def run_of(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's proxy without its checkpoint."""
+    return rows["proxy"].str.rsplit("@", n=1).str[0]
+
+
 def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Row]:
     population = Population.of(scores)
     study = _SpaceStudy(population, evidence.seed)
@@ -83,6 +89,7 @@ def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Ro
     for label, part in scores.groupby("proxy"):
         proxy = str(label)
         names = {"proxy": proxy, "family": evidence.families.get(proxy, OTHER)}
+        names["checkpoint"] = proxy.rpartition("@")[2] if "@" in proxy else ""
         rows[proxy] = shared | names | study.measure(proxy) | _outcomes(part)
     if ranked := {proxy: row for proxy, row in rows.items() if not row["undefined"]}:
         _add_chance(ranked, population, evidence.seed)

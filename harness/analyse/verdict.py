@@ -17,7 +17,10 @@ USEFUL = 0.5
 """A Spearman correlation below this is called weak."""
 RELIABLE = 0.7
 """Ground truth whose mean over seeds has a lower reliability is called noisy."""
-WORTHWHILE_GAIN = 0.05
+WORTHWHILE_GAIN = 0.02
+"""Proxies whose correlations differ by less are practically equal."""
+CHEAPER = 0.9
+"""A cost above this share of another is the same cost, since timings vary."""
 FAINTEST = 0.3
 """A weaker Spearman correlation is not worth detecting."""
 SMALLEST_GAP = 0.1
@@ -75,6 +78,12 @@ class Judgement:
         return rows[rows["spearman"].gt(best.spearman) & rows["n"].lt(best.n)]
 
     @property
+    def dearer_equals(self) -> pd.DataFrame:
+        """The rows that lead the best bet on as many architectures, by too little to pay for."""
+        rows, best = self.usable, self.best
+        return rows[rows["spearman"].gt(best.spearman) & rows["n"].eq(best.n)]
+
+    @property
     def right_pairs(self) -> float:
         """Of the pairs whose truth differs, about what share the best bet orders rightly.
 
@@ -87,6 +96,8 @@ class Judgement:
     @property
     def by_budget(self) -> list[Any]:
         """The best bet at each lower cost, without steps that gain little, then the best bet."""
+        if self.recommended is None or math.isnan(self.best.seconds):
+            return []
         best, usable = self.best, self.usable
         usable = usable[(usable["seconds"] < best.seconds) & (usable["spearman"] < best.spearman)]
         merit = cautious(self.ranked)[usable.index]
@@ -110,13 +121,22 @@ class Judgement:
         return max(needed, int(self.ranked["n"].max()))
 
     @property
-    def architectures_to_separate(self) -> int | None:
-        """About how many would separate the recommended proxy from its first rival."""
-        # A rival that often fails comes last, and no result could make it the choice.
-        if self.recommended is None or often_lost(self.rivals).all():
+    def open_rival(self) -> Any:
+        """The rival that more architectures would most usefully compare with the best bet."""
+        if self.recommended is None:
             return None
-        needed = to_separate(self.rivals.iloc[0], pair_alpha(len(self.ranked)))
-        return None if needed is None else max(needed, int(self.best.n))
+        # No result could make a rival that often fails the choice.
+        rivals = self.rivals[~often_lost(self.rivals)]
+        rivals = pd.concat([rivals[rivals["spearman"] > self.best.spearman], rivals])
+        alpha = pair_alpha(len(self.ranked))
+        return next((row for _, row in rivals.iterrows() if to_separate(row, alpha)), None)
+
+    @property
+    def architectures_to_separate(self) -> int | None:
+        """About how many would separate the recommended proxy from that rival."""
+        if (rival := self.open_rival) is None:
+            return None
+        return max(to_separate(rival, pair_alpha(len(self.ranked))) or 0, int(self.best.n))
 
 
 def judge(rows: pd.DataFrame) -> Judgement:
@@ -127,9 +147,10 @@ def judge(rows: pd.DataFrame) -> Judgement:
 
 
 def best_bet(ranked: pd.DataFrame, ahead: Callable[[str, str], bool]) -> str | None:
-    """The proxy with the strongest case, from among those that can be recommended if any can.
+    """The proxy with the strongest case, or the cheapest one that is practically its equal.
 
-    `ahead` says whether one proxy leads another on the architectures that they share.
+    It comes from those that can be recommended, if any can. `ahead` says whether one proxy leads
+    another on the architectures that they share.
     """
     ranked = _strongest_first(ranked).assign(place=range(len(ranked)))
     if (ranked := ranked[ranked["spearman"] > 0]).empty:
@@ -143,6 +164,10 @@ def best_bet(ranked: pd.DataFrame, ahead: Callable[[str, str], bool]) -> str | N
         # A short prefix may be an easy one, on which the better tested proxy does as well.
         if row.place < best.place and (row.n == best.n or ahead(row.proxy, best.proxy)):
             best = row
+    is_equal = pool["spearman"].gt(best.spearman - WORTHWHILE_GAIN) & pool["n"].ge(best.n)
+    cheaper = pool[is_equal & pool["seconds"].lt(CHEAPER * best.seconds)]
+    if not cheaper.empty:
+        best = cheaper[cheaper["seconds"] * CHEAPER <= cheaper["seconds"].min()].iloc[0]
     return str(best.proxy)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from harness.analyse.evidence import Growth
+from harness.analyse.fidelity import run_of
 from harness.analyse.verdict import Judgement
 from harness.contracts import Table
 from harness.plan.model import Plan, SpacePlan
@@ -22,6 +23,7 @@ class NextStudy(NamedTuple):
     """A study to run next, with what it adds to the store."""
 
     command: str
+    architectures: int
     trainings: int
     seconds: float
     """One worker's time for the scores and the trainings."""
@@ -52,13 +54,20 @@ def next_step(found: Judgement, growth: Growth | None, needed: int) -> NextStudy
     repeats, is_new_sample = int(rows["repeats"].max()), trains and growth.rows
     rows = rows.assign(stored=0 if is_new_sample else rows["evaluations"] - rows["missing"])
     # A checkpoint's cost includes the earlier ones'.
-    runs = rows.groupby(rows["proxy"].str.partition("@")[0])[["seconds", "stored"]].max()
+    runs = rows.groupby(run_of(rows))[["seconds", "stored"]].max()
     scoring = (runs["seconds"] * (needed * repeats - runs["stored"]).clip(lower=0)).sum()
     keys = {**growth.keys, "architectures": needed, **(growth.training if trains else {})}
     networks = max(needed - int(runs["stored"].max()) // repeats, 0)
     trainings = networks * growth.training["truth_repeats"] if trains else 0
     seconds = float(scoring + trainings * growth.training_seconds)
-    return NextStudy(format_command(RUN, keys, growth.file), trainings, seconds)
+    return NextStudy(format_command(RUN, keys, growth.file), needed, trainings, seconds)
+
+
+def steps_to(found: Judgement, growth: Growth, needed: int) -> list[NextStudy]:
+    """The studies that lead to so many architectures. A table's unused rows come first."""
+    free = next_step(found, growth, growth.rows) if 0 < growth.rows < needed else None
+    steps = [free if free and free.seconds else None, next_step(found, growth, needed)]
+    return list(filter(None, steps))
 
 
 def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> Words:
@@ -66,13 +75,14 @@ def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> 
     if growth is None:
         yield f"{claim} Add rows to the table, with a score from each proxy."
         return
+    steps = steps_to(found, growth, needed)
     if 0 < growth.rows < needed:
         claim += f" The table of ground truth has only {growth.rows:,}."
-        if (free := next_step(found, growth, growth.rows)) and free.seconds:
-            yield from _run(f"{claim} Try all of those first.", free)
-            claim = "If that leaves it open, train new ones."
-    if step := next_step(found, growth, needed):
-        yield from _run(claim, step)
+    if steps and steps[0].architectures < needed:
+        yield from _run(f"{claim} Try all of those first.", steps.pop(0))
+        claim = "If all of the table's architectures leave it open, you will need new ones."
+    if steps:
+        yield from _run(claim, steps[0])
     elif needed > growth.most:
         yield f"{claim} This study can have at most {growth.most:,}."
     elif needed > growth.rows:

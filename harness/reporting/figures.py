@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy import stats
 
 from harness.analyse.evidence import OTHER
+from harness.analyse.fidelity import run_of
 from harness.analyse.population import Population
 from harness.analyse.verdict import Judgement, backwards, recommendable
 from harness.registry import BASELINES
@@ -33,21 +34,21 @@ from harness.render.style import (
     canvas,
     styled,
 )
+from harness.reporting.tables import leaders
 from harness.support import text
 
 MAX_DOTS = 500
 """Above this n, a scatter plot shows density, so that the page stays small."""
 
-_SPEARMAN = "Spearman correlation with the ground truth"
+_SPEARMAN = "Spearman with the ground truth"
 _KINDS = {
     "Beats chance": (BLUE, "o"),
     "Size baseline": (ORANGE, "s"),
     "Undecided, or fails often": (GREY, "D"),
     "Ranks backwards": (RED, "v"),
 }
-OVERVIEW_WIDTH = 5.8
-"""Inches. It shares the first screen with the verdict."""
-MAX_NAMED = 60
+OVERVIEW_WIDTH = 3.5
+"""Inches: a paper's column, which also suits a phone."""
 
 # Each has a shape too, for print without colour.
 _FAMILIES = {
@@ -72,7 +73,7 @@ def forest(rows: pd.DataFrame, name: str, width: float = WIDTH) -> Figure:
     axes.axvline(0, color=INK, lw=0.7, zorder=1)
     lowest = np.nanmin([0, *rows["spearman"], *rows["spearman_joint_low"]])
     axes.set(xlim=(lowest - 0.04, 1.02), ylim=(len(rows) - 0.4, -0.7), xlabel=_SPEARMAN)
-    axes.set_yticks(y, [text.shorten(proxy, 34) for proxy in rows["proxy"]], size=8)
+    axes.set_yticks(y, [text.shorten(proxy, int(5 * width)) for proxy in rows["proxy"]], size=8)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
@@ -194,47 +195,46 @@ def priced(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 @styled()
-def cost(found: Judgement, space: str) -> Figure:
-    """Each proxy as a named point, in its family's colour. Some proxy must have a cost."""
+def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
+    """Each proxy as a point in its family's colour, and the leaders' names. One needs a cost."""
     rows = priced(found.ranked)
-    plot = canvas(4.7 if len(rows) > 12 else 3.4, OVERVIEW_WIDTH)
+    is_leader = rows.index.isin(leaders(found).index)
+    rows = pd.concat([rows[is_leader], rows[~is_leader]])
+    plot = canvas(3.4, OVERVIEW_WIDTH)
     axes, points = plot.subplots(), rows[["seconds", "spearman"]].to_numpy(float)
     fewer = (rows["n"] < found.ranked["n"].max() / 2).to_numpy()
-    handles = _families(axes, rows, points, fewer)
-    if len(handles) > 1:
+    if len(handles := _families(axes, rows, points, fewer)) > 1:
         plot.legend(
             handles,
             [str(each.get_label()) for each in handles],
             loc="outside upper center",
-            ncols=min(len(handles), 5),
-            fontsize=8,
-            handletextpad=0.1,
-            columnspacing=1,
+            ncols=4 if sum(len(str(each.get_label())) for each in handles) <= 36 else 3,
+            fontsize=7.5,
+            handlelength=1,
+            handletextpad=0.2,
+            columnspacing=0.8,
         )
     caption = "Higher is a better ranking, and further left is cheaper."
-    if (best := rows.iloc[0]).best_bet:
-        axes.plot(*points[0], "o", ms=10, mfc="none", mec=INK, mew=0.9)
-        axes.vlines(best.seconds, best.spearman_low, best.spearman_high, INK, lw=0.6, alpha=0.5)
-        caption += " The ring marks the best bet"
-        caption += "." if math.isnan(best.spearman_low) else ", and its line the 95% interval."
+    chosen = [row.proxy for row in found.by_budget] or [found.best_bet]
+    if len(best := rows[rows["proxy"].isin(chosen)]):
+        axes.plot(best["seconds"], best["spearman"], "o", ms=9, mfc="none", mec=INK, mew=0.9)
+        axes.vlines(best["seconds"], best["spearman_low"], best["spearman_high"], GREY, lw=0.7)
+        caption += " A ring marks the best bet at its cost, with any 95% interval."
+    if run_of(rows).duplicated().any():
+        caption += " A coloured line joins the checkpoints of one run."
     if fewer.any():
-        caption += " Hollow points rest on under half as many architectures, and are less sure."
-    _frame(axes, points, best.ceiling)
+        caption += " Hollow points rest on under half as many architectures."
+    _frame(axes, points, found.best.ceiling, training_seconds)
     look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
     names = [
-        axes.annotate(
-            # Spaces keep the best bet's name clear of its ring.
-            f" {text.shorten(row.proxy, 32)} " if row.best_bet else text.shorten(row.proxy, 32),
-            (row.seconds, row.spearman),
-            (0, 0),
-            size=7.5 if row.best_bet or len(rows) <= 12 else 6.5,
-            weight="bold" if row.best_bet else "normal",
-            **look,
-        )
-        for _, row in rows.head(MAX_NAMED).iterrows()
+        # Spaces keep a name clear of its ring.
+        axes.annotate(f" {text.shorten(proxy, 26)} ", point, (0, 0), size=7.5, **look)
+        for proxy, point in zip(rows["proxy"].head(is_leader.sum()), points, strict=False)
     ]
-    if unnamed := labels.place(axes, names, points) + len(rows) - len(names):
-        caption += f" There was no room to name {text.count(unnamed, 'point')}."
+    for name in names:
+        name.set_fontweight("bold" if name.get_text().strip() in chosen else "normal")
+    if labels.place(axes, names, points) or len(names) < len(rows):
+        caption += " The full ranking has the points without a name."
     if len(rows) < len(found.ranked):
         caption += " Proxies without a comparable cost are left out."
     return Figure(f"Fidelity against cost {space}", plot, caption)
@@ -247,32 +247,38 @@ def _families(axes: Axes, rows: pd.DataFrame, points: Any, hollow: Any) -> list[
     for family, (colour, shape) in looks.items():
         if not (own := (rows["family"] == family).to_numpy()).any():
             continue
-        look: dict[str, Any] = {"marker": shape, "color": colour, "ms": 5, "ls": "", "zorder": 3}
+        look: dict[str, Any] = {"marker": shape, "color": colour, "ms": 4.5, "ls": "", "zorder": 3}
         axes.plot(*points[own & ~hollow].T, mec="white", mew=0.4, **look)
         axes.plot(*points[own & hollow].T, mfc="white", **look)
+        for _, run in rows[own].sort_values("seconds").groupby(run_of(rows)):
+            axes.plot(run["seconds"], run["spearman"], color=colour, lw=0.8, alpha=0.6, zorder=2)
         handles.append(Line2D([], [], label=text.shorten(family, 20), **look))
     return handles
 
 
-def _frame(axes: Axes, points: Any, ceiling: float) -> None:
-    """The scales, with room for names, and lines for a random ranking and the best possible."""
+def _frame(axes: Axes, points: Any, ceiling: float, training_seconds: float) -> None:
+    """The scales, and lines for a random ranking, the best possible one and a full training."""
     seconds, spearman = points.T
+    least, most = min(seconds.min(), training_seconds or math.inf), max(*seconds, training_seconds)
     # A logarithmic axis needs two labels.
-    margin = max(
-        2.5, (seconds.max() / seconds.min()) ** 0.25, (10 * seconds.min() / seconds.max()) ** 0.5
-    )
-    axes.set(xscale="log", xlim=(seconds.min() / margin, seconds.max() * margin))
-    if seconds.max() / seconds.min() * margin**2 < 3000:
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    margin = max(1.5, (most / least) ** 0.08, (12 * least / most) ** 0.5)
+    axes.set(xscale="log", xlim=(least / margin, most * margin))
+    subs = (1, 3) if most / least * margin**2 < 200 else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=subs, numticks=6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: text.duration(value)))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_ylim(min(spearman.min(), 0) - 0.08, 1.04)
-    axes.set(xlabel="Cost per architecture", ylabel="Spearman correlation with the ground truth")
+    axes.set_ylim(min(spearman.min(), -0.04) - 0.06, 1.09)
+    axes.set(xlabel="Cost per architecture", ylabel=_SPEARMAN)
+    axes.tick_params(labelsize=7.5)
     axes.grid(alpha=0.6)
-    lines = (0, "random ranking", "top"), (ceiling, "most that the truth's noise allows", "bottom")
-    for level, meaning, side in lines:
-        if not math.isnan(level):
-            axes.axhline(level, color=GREY, lw=0.6, ls="--", zorder=1)
-            place = axes.get_yaxis_transform()
-            height = level + (0.005 if side == "bottom" else -0.01)
-            axes.text(0.01, height, meaning, transform=place, size=6.5, c=GREY, va=side)
+    line: dict[str, Any] = {"color": GREY, "lw": 0.6, "ls": "--", "zorder": 1}
+    words: dict[str, Any] = {"color": GREY, "size": 7, "textcoords": "offset points"}
+    axes.axhline(0, **line)
+    if not math.isnan(ceiling):
+        axes.axhline(ceiling, **line)
+        place = axes.get_yaxis_transform()
+        axes.annotate("a perfect proxy", (0, ceiling), (3, 2), place, **words)
+    if training_seconds:
+        axes.axvline(training_seconds, **line)
+        place, words = axes.get_xaxis_transform(), words | {"rotation": 90, "ha": "right"}
+        axes.annotate("full training", (training_seconds, 0), (-1, 3), place, **words)

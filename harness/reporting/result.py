@@ -110,7 +110,8 @@ def _paper_caption(evidence: Evidence, fidelity: pd.DataFrame) -> str:
     metrics = text.listed(sorted(set(evidence.metric.values()))) or "the ground truth"
     return (
         f"Spearman correlation with {metrics}, with 95% intervals, on n architectures. Bold marks "
-        "the best in each space, allowing for failures and for differences in n."
+        "the best bet in each space, allowing for failures, for differences in n, and for cost "
+        "among those that are practically equal."
         f"{lineage_note(fidelity)} {evidence.setting}"
     ).strip()
 

@@ -73,7 +73,8 @@ def _overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted
         ranges = tables.score_ranges(_scores(evidence, space))
         return Overview([*blocks, ranges] if ranges.rows else blocks)
     if plotted and _shows_cost(found):
-        blocks.append(figures.cost(found, space))
+        growth = evidence.growth.get(space)
+        blocks.append(figures.cost(found, space, growth.training_seconds if growth else 0))
     elif plotted:
         name = "Intervals" if _shows_every_interval(found) else "Leading intervals"
         leaders = found.ranked.head(MAX_LEADING_INTERVALS)

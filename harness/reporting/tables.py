@@ -24,19 +24,22 @@ PAPER_COLUMNS = 4
 Columns = Mapping[str, Sequence[str | Cell]]
 
 
-def leading(found: Judgement, versus: str) -> TableBlock:
-    """The best bet and those next in line, each family's best, a baseline and any named rival."""
+def leaders(found: Judgement, versus: str = "") -> pd.DataFrame:
+    """The best bet at each cost, those next in line, each family's best and any named rival."""
     ranked = found.ranked
     shown = {versus, *ranked["proxy"].head(FEW_ROWS if len(ranked) <= FEW_ROWS else LEADING_ROWS)}
-    shown |= {*ranked.drop_duplicates("family")["proxy"]}
+    shown |= {*ranked.drop_duplicates("family")["proxy"], *(row.proxy for row in found.by_budget)}
     shown |= {*ranked["proxy"][ranked["proxy"].isin(BASELINES)].head(1)}
-    rows = ranked[ranked["proxy"].isin(shown)]
+    return ranked[ranked["proxy"].isin(shown)]
+
+
+def leading(found: Judgement, versus: str) -> TableBlock:
+    """The leaders, with the highest correlation first."""
+    rows = leaders(found, versus).sort_values("spearman", ascending=False, kind="stable")
     caption = (
         "Spearman is 1 for a perfect ranking and 0 for a random one, with its 95% interval in "
-        "brackets. n counts the architectures."
+        "brackets. The highest is first. n counts the architectures."
     )
-    if rows["n"].nunique() > 1:
-        caption += " The order allows for luck, which is greater where n is small."
     if len(rows) < len(found.rows):
         caption += f" These are {len(rows)} of the report's {len(found.rows)} proxies."
     columns = {

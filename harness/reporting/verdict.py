@@ -16,7 +16,7 @@ from harness.analyse.evidence import Evidence
 from harness.analyse.verdict import Judgement, backwards, judge, lineages_needed, often_lost
 from harness.registry import BASELINES
 from harness.render.document import Cell, Code
-from harness.reporting.advice import Words, advice, next_step
+from harness.reporting.advice import Words, advice, steps_to
 from harness.support import text
 
 NO_SCORES = "There are no scores yet."
@@ -31,7 +31,10 @@ _HEADLINES = {
     "failing": "No proxy can be recommended: the promising ones fail too often. {so_far}",
     "useless": "No proxy ranks these architectures well. {so_far}",
 }
+ONE_STEP = 2
+"""Items of advice: a sentence and its command."""
 FORMAT = 1
+_CHOICE = ("seconds", "spearman", "spearman_low", "spearman_high")
 _BEST_BET = ("spearman", "spearman_low", "spearman_high", "chance_p", "seconds")
 _TRUTH = ("truth_min", "truth_max", "ceiling")
 
@@ -45,9 +48,8 @@ def verdict(fidelity: pd.DataFrame, evidence: Evidence | None = None) -> list[st
         return conclusions(next(iter(spaces.values())), evidence)
     items = [f"{_judged_apart(list(spaces), evidence)}: a result on one may not hold on another."]
     for space, found in spaces.items():
-        # One line has room for one command. The space's own section gives any second step.
-        first_step = islice(_settle(found, evidence), 2)
-        parts = [_headline(found), *_near_chance(found), *first_step]
+        step = () if found.recommended else islice(_larger_study(found, evidence), ONE_STEP)
+        parts = [_headline(found), *_near_chance(found), *step]
         items.append(f"{space}: {' '.join(map(_as_text, parts))}")
     return items
 
@@ -62,10 +64,11 @@ def summary(found: Judgement, evidence: Evidence | None) -> Words:
     yield _headline(found)
     yield from _near_chance(found)
     if found.recommended:
+        yield from _by_cost(found, evidence)
         yield _certainty(found)
         yield from _against_size(found)
     yield from _passed_over(found)
-    yield from _settle(found, evidence)
+    yield from islice(_larger_study(found, evidence), ONE_STEP)
     if evidence and evidence.versus and not found.ranked.empty:
         yield _against_rival(found, evidence.versus)
     yield from _truth(found, evidence)
@@ -74,6 +77,7 @@ def summary(found: Judgement, evidence: Evidence | None) -> Words:
 
 def reasons(found: Judgement, evidence: Evidence | None) -> Words:
     """What a careful reader wants next."""
+    yield from islice(_larger_study(found, evidence), ONE_STEP, None)
     if not found.best_bet:
         return
     best = found.best
@@ -82,20 +86,6 @@ def reasons(found: Judgement, evidence: Evidence | None) -> Words:
             f"The best of {len(found.ranked)} is flattered by selection. A wider interval for "
             f"{best.proxy}, which holds for all of them at once, is "
             f"{text.span(best.spearman_joint_low, best.spearman_joint_high)}."
-        )
-    if found.recommended and len(steps := found.by_budget) > 1:
-        choices = (
-            f"from {text.duration(row.seconds)}, {row.proxy} ({text.number(row.spearman)})"
-            for row in steps
-        )
-        yield f"The best bet at each budget per architecture: {'; '.join(choices)}."
-    if needed := found.architectures_to_separate:
-        yield from _enlarge(
-            f"About {needed:,} architectures would show whether {best.proxy} is better than "
-            f"{found.rivals['proxy'].iloc[0]}, or too close to matter.",
-            needed,
-            found,
-            evidence,
         )
 
 
@@ -137,6 +127,29 @@ def _headline(found: Judgement) -> str:
     )
 
 
+def _by_cost(found: Judgement, evidence: Evidence | None) -> Iterator[str]:
+    """The proxy to use at each cost, beside that of a full training."""
+    steps, growth = found.by_budget, evidence.growth.get(found.best.space) if evidence else None
+    training = growth.training_seconds if growth else 0
+    words = []
+    for row in steps if len(steps) > 1 or training else ():
+        cost = f"{text.duration(row.seconds)} a network"
+        if training:
+            cost += f", or {_share(row.seconds / training)} a full training"
+        words.append(f"For {cost}, use {row.proxy} ({text.number(row.spearman)}).")
+    if words and growth and training:
+        where = ", on the ground truth's own hardware" if growth.rows else ""
+        words.append(f"A full training takes {text.duration(training)}{where}.")
+    if words:
+        yield " ".join(words)
+
+
+def _share(ratio: float) -> str:
+    if ratio >= 0.995:
+        return f"{float(f'{ratio:.2g}'):g} times"
+    return "under 0.1% of" if ratio < 0.001 else f"{100 * ratio:.{1 if ratio < 0.01 else 0}f}% of"
+
+
 def _certainty(found: Judgement) -> str:
     words = (
         "It is reliably better than a random ranking: of two networks in this sample, it picks "
@@ -150,6 +163,12 @@ def _certainty(found: Judgement) -> str:
 
 
 def _passed_over(found: Judgement) -> Iterator[str]:
+    if found.recommended and not found.dearer_equals.empty:
+        row = found.dearer_equals.iloc[0]
+        yield (
+            f"{row.proxy} is practically equal, at {row.spearman:.3f} against "
+            f"{found.best.spearman:.3f}, but costs {text.duration(row.seconds)}."
+        )
     if found.best_bet and not found.passed_over.empty:
         row = found.passed_over.iloc[0]
         yield (
@@ -209,17 +228,20 @@ def _against_rival(found: Judgement, versus: str) -> str:
     )
 
 
-def _settle(found: Judgement, evidence: Evidence | None) -> Words:
+def _larger_study(found: Judgement, evidence: Evidence | None) -> Words:
+    """What more architectures would show, and each step towards them."""
     if needed := found.architectures_needed:
         kind = ", in lineages of this size," if found.best.lineages else ""
         claim = f"About {needed:,} architectures{kind} would settle it."
         if found.best.near_chance:
             claim = f"Train the networks better before you enlarge the study. {claim}"
-        yield from _enlarge(claim, needed, found, evidence)
-
-
-def _enlarge(claim: str, needed: int, found: Judgement, evidence: Evidence | None) -> Words:
-    """A claim about a larger study, and the way to make one."""
+    elif needed := found.architectures_to_separate:
+        claim = (
+            f"About {needed:,} architectures would show whether {found.best.proxy} is better than "
+            f"{found.open_rival.proxy}, or too close to matter."
+        )
+    else:
+        return
     if evidence is None:
         yield claim
     else:
@@ -283,7 +305,8 @@ def _entry(found: Judgement, evidence: Evidence) -> dict[str, Any]:
     truth = found.rows.iloc[0]
     needed, to_separate = found.architectures_needed, found.architectures_to_separate
     larger = needed or to_separate
-    step = next_step(found, evidence.growth.get(truth.space), larger) if larger else None
+    growth = evidence.growth.get(truth.space)
+    step = next(iter(steps_to(found, growth, larger)), None) if growth and larger else None
     return {
         "format": FORMAT,
         "recommended": found.recommended,
@@ -291,6 +314,11 @@ def _entry(found: Judgement, evidence: Evidence) -> dict[str, Any]:
         "best_bet": best.get("proxy"),
         "n": best.get("n"),
         **{name: _number(best.get(name, math.nan)) for name in _BEST_BET},
+        "by_budget": [
+            {"proxy": row.proxy, "n": int(row.n)} | {name: _number(row[name]) for name in _CHOICE}
+            for row in found.by_budget
+        ],
+        "training_seconds": (growth and growth.training_seconds) or None,
         "rivals": list(found.rivals["proxy"]),
         "architectures_needed": needed,
         "architectures_to_separate": to_separate,
