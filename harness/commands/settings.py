@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from harness.contracts import Neutral
 from harness.settings.models import (
     DEFAULT_STORE,
     MAX_ARCHITECTURES,
@@ -87,7 +88,13 @@ class SelectSettings(SampleSettings):
     truth_repeats: int = Field(
         1, ge=1, le=MAX_REPEATS, description="Seeds of each architecture under truth=train"
     )
-    trainings: int = Field(30, ge=1, le=MAX_TRAININGS, description="Architectures to train")
+    trainings: int = Field(30, ge=1, le=MAX_TRAININGS, description="The budget, in full trainings")
+    screen: Annotated[tuple[PositiveInt, ...] | None, Neutral(None)] = Field(
+        None, description="Epochs of the short runs that come before a full one: 12, or 12,36"
+    )
+    epochs: Annotated[PositiveInt | None, Neutral(None)] = Field(
+        None, description="Epochs of a full training, if screen= is used with your own results"
+    )
     batch: int | None = Field(
         None,
         ge=1,
@@ -109,6 +116,11 @@ class SelectSettings(SampleSettings):
 
     def flexible_keys(self) -> set[str]:
         return {"trainings", "batch"} if TruthSource.parse(self.truth).can_grow else {"trainings"}
+
+    @field_validator("screen")
+    @classmethod
+    def _shortest_first(cls, epochs: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        return tuple(sorted(set(epochs))) if epochs else None
 
     @model_validator(mode="after")
     def _has_a_trainer(self) -> Self:
