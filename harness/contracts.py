@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 if TYPE_CHECKING:
     import torch
     from numpy.random import Generator
+    from numpy.typing import NDArray
 
 Genome = TypeVar("Genome")
 
@@ -145,6 +146,34 @@ class Table(BaseModel):
 
 
 @dataclass(frozen=True)
+class PublishedRuns:
+    """Results at several numbers of epochs, for some architectures of a space's first table."""
+
+    architectures: Sequence[str]
+    epochs: Sequence[int]
+    """Rising, and ending with the full training."""
+    metrics: Mapping[str, NDArray[Any]]
+    """By name, a row for each architecture and a column for each of `epochs`. Higher is better.
+
+    Choices are made on the first.
+    """
+    separate: bool
+    """Whether each column is a run of its own, annealed to its end, and so paid for in full.
+
+    Otherwise the columns are epochs of one long run, which can go on from any of them.
+    """
+    credit: str
+    has_validation: bool = True
+    """False if the first metric is on the test data, as the table's figure is."""
+    seconds_per_epoch: NDArray[Any] | None = None
+    """For each architecture, if a time is published."""
+    timing: str = ""
+    """The run and the hardware that the time is from."""
+    parameters: NDArray[Any] | None = None
+    """Each architecture's count, if it is known without building the network."""
+
+
+@dataclass(frozen=True)
 class RemoteFile:
     """A download, kept in the cache under `name`."""
 
@@ -230,6 +259,10 @@ class Space(Plugin, Generic[Genome]):
         With several `published_data`, it also takes one's name as `data`, by default the first.
         """
         return None
+
+    def published_runs(self, fetch: Callable[[RemoteFile], Path]) -> Sequence[PublishedRuns]:
+        """Short runs and learning curves that others have published, the widest first."""
+        return ()
 
     def published_latency(self, fetch: Callable[[RemoteFile], Path]) -> dict[str, dict[str, float]]:
         """Published speeds: a device's name, then canonical text, then milliseconds per image."""
