@@ -82,7 +82,7 @@ def method_of(
 def _study_facts(plan: Plan, scores: pd.DataFrame) -> dict[str, str]:
     data = plan.data
     examples = f"Proxies may train on {data.train:,} and validate on {data.valid:,}."
-    if plan.reference:
+    if plan.truth.kind == "train":
         examples += (
             f" The references train on all of those, and are tested on {data.test:,} others."
         )

@@ -14,6 +14,7 @@ from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.analyse.retention import Runs, retention
 from harness.analyse.verdict import judge
+from harness.plan.networks import GivesNetworks
 from harness.render.document import (
     Block,
     Cell,
@@ -39,7 +40,7 @@ from harness.support import text
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(GivesNetworks):
     """A published study: its tables, its conclusions and the folder that holds its reports."""
 
     scores: pd.DataFrame = field(repr=False)
