@@ -79,9 +79,9 @@ def _with_optimizer(name: str, optimizer: Optimizer, quick_rate: float, paper_ra
 # The paper states no rates, so `paper` takes torch's defaults. `quick` has only 128
 # steps in which to learn, and needs larger ones, with clipping for networks without BatchNorm.
 Adadelta = _with_optimizer("Adadelta", "adadelta", 1.0, 1.0)
-Adam = _with_optimizer("Adam", "adam", 0.01, 0.001)
-Adamax = _with_optimizer("Adamax", "adamax", 0.02, 0.002)
-RMSprop = _with_optimizer("RMSprop", "rmsprop", 0.003, 0.01)
-SGD = _with_optimizer("SGD", "sgd", 0.2, 0.001)
-SGDMomentum = _with_optimizer("SGDMomentum", "sgd-momentum", 0.05, 0.001)
-SGDNesterov = _with_optimizer("SGDNesterov", "sgd-nesterov", 0.05, 0.001)
+Adam = _with_optimizer("Adam", "adam", 0.005, 0.001)
+Adamax = _with_optimizer("Adamax", "adamax", 0.01, 0.002)
+RMSprop = _with_optimizer("RMSprop", "rmsprop", 0.0015, 0.01)
+SGD = _with_optimizer("SGD", "sgd", 0.1, 0.001)
+SGDMomentum = _with_optimizer("SGDMomentum", "sgd-momentum", 0.025, 0.001)
+SGDNesterov = _with_optimizer("SGDNesterov", "sgd-nesterov", 0.025, 0.001)
