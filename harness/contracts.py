@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +27,13 @@ cpu_kernels = ContextVar("cpu_kernels", default=True)
 LayerCopies = Literal["never", "drawn", "zeros"]
 layer_copies = ContextVar[LayerCopies]("layer_copies", default="never")
 """Whether a built-in space may copy layers that it has made before, and with what weights."""
+Share = Callable[[Hashable, Callable[[], Any], Callable[[Any], bool]], Any]
+sharing = ContextVar[Share]("sharing", default=lambda name, compute, may_keep: compute())
+"""How a built-in proxy that `shares_weights` takes work that another has done on the network.
+
+The name stands for all that the evaluation has done so far. Its cost and torch's generator go on
+from where the other's stood. A value that `may_keep` accepts must never be changed.
+"""
 
 
 class InputError(ValueError):
@@ -391,6 +398,9 @@ class Proxy(Plugin):
 
     measures_hardware: ClassVar[bool] = False
     """Whether its score describes the machine, as a latency does, and so holds on no other."""
+
+    shares_weights: ClassVar[bool] = False
+    """Whether its seed ignores the proxy, so that all such proxies get the same random weights."""
 
     features: ClassVar[Mapping[str, str]] = {}
     """If it has no score of its own: the extras that a predictor learns from, each in words."""
