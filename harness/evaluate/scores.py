@@ -32,13 +32,20 @@ def score_rows(
             facts = outcome.model_dump(include={"hardware", "software", "crashed"})
             for label, measurement in zip(proxy.labels(), outcome.measurements, strict=True):
                 rows.append({**names, "proxy": label, **dict(measurement), **facts})
+                if proxy.negated and measurement.score:
+                    rows[-1]["score"] = -measurement.score
     return rows
+
+
+def finals(rows: Iterable[Row]) -> list[Row]:
+    """Of one proxy's rows, the last checkpoint of each evaluation."""
+    return list({(row["architecture"], row["seed"]): row for row in rows}.values())
 
 
 def accuracies(references: Iterable[Row]) -> dict[str, list[float]]:
     """Each architecture's finished trainings."""
     runs: dict[str, list[float]] = {}
-    for row in references:
+    for row in finals(references):
         if row["status"] == "ok":
             runs.setdefault(row["architecture"], []).append(row["score"])
     return runs

@@ -5,6 +5,7 @@ Only running it shows which they are, so they are stored with its result, and no
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -52,7 +53,7 @@ def recording(inputs: dict[str, str]) -> Iterator[None]:
     """Add what the `with` block reads to `inputs`, each with a hash of its contents."""
     _watch_files()
     opened: dict[str, bool] = {}
-    lookup = type(os.environ).__getitem__
+    lookup, start = type(os.environ).__getitem__, time.time()
 
     def noting(environment: Any, name: str) -> str:
         if environment is os.environ and _is_called_by_the_user():
@@ -63,7 +64,13 @@ def recording(inputs: dict[str, str]) -> Iterator[None]:
         with holding(_reads, opened), replacing(type(os.environ), "__getitem__", noting):
             yield
     finally:
-        inputs |= {name: _state(name) for name, only_read in opened.items() if only_read}
+        read = (name for name, only_read in opened.items() if only_read)
+        inputs |= {name: _state(name) for name in read if not _is_written_since(name, start)}
+
+
+def _is_written_since(name: str, start: float) -> bool:
+    """As a training's own checkpoint is, which `torch.save` writes without Python's `open`."""
+    return Path(name).is_file() and start < Path(name).stat().st_mtime <= time.time()
 
 
 def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.adapters.models import Models, copy_of, unwrapped
+from harness.adapters.training import TrainingFunction
 from harness.contracts import (
     Blueprint,
     Builder,
@@ -240,6 +241,8 @@ def builder(
         if is_unchanged and data.device.type == "cpu" and getattr(network, "plain_layers", False):
             lay_out(network, data.device)  # the rest of `place` would find nothing to do
             return network
+        if isinstance(proxy, TrainingFunction):  # a Trainer needs the loss that is in its output
+            return network.to(data.device)
         return place(network, data, changes.get("auxiliary", False))
 
     return build
