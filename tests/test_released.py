@@ -32,7 +32,13 @@ COMMANDS = {
     for line in (RELEASED / name / "commands.txt").read_text().splitlines()
 }
 COMMANDS[FIRST, "study"] += " reduced.layers=3 reduced.channels=8"  # that release's defaults
+for release in RELEASES:
+    COMMANDS[release, "study"] += " reduced.batch=32 reduced-adam.rate=0.01"
 KINDS = registry.proxies(), registry.references(), registry.spaces()
+QUICK_RATES = dict(
+    zip(registry.proxies().expand("reduced"), (1, 0.01, 0.02, 0.003, 0.2, 0.05, 0.05), strict=True)
+)
+"""Those of 800d764."""
 CORRECTED = {"jacov"}
 """Some of its stored scores were rounding error, and are computed again."""
 
@@ -75,7 +81,10 @@ def stored(table="results"):
 def test_the_keys_of_every_built_in_plug_in():
     for label, pinned in PINS[LAST]["keys"].items():
         name, preset = label.split()
-        assert key(name, configure(load(name), preset, {})) == pinned, label
+        then = {}
+        if preset == "quick" and name in QUICK_RATES:
+            then = {"batch": 32, "rate": QUICK_RATES[name]}
+        assert key(name, configure(load(name), preset, then)) == pinned, label
 
 
 @pytest.mark.parametrize("name", ["rwe", "nb201"])
