@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
-from harness.adapters.functions import FunctionProxy, is_network
+from harness.adapters.functions import FunctionProxy, is_network, is_network_class
 from harness.adapters.models import Models
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.support.text import unknown
@@ -125,7 +125,7 @@ class Registry(Generic[P]):
 
     def checked(self, found: Any) -> type[P]:
         """The class of a complete plug-in of this kind, from a class, a function or models."""
-        if not isinstance(found, type):
+        if not isinstance(found, type) or (self.base is Space and is_network_class(found)):
             found = self._adapted(found)
         if not issubclass(found, self.base):
             raise InputError(f"{found!r} is not a subclass of harness.{self.base.__name__}")

@@ -80,7 +80,12 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
 
 def is_network(value: object) -> bool:
     """Whether it is a torch module. Only one who has imported torch can have made one."""
-    return any(cls.__module__ == "torch.nn.modules.module" for cls in type(value).__mro__)
+    return is_network_class(type(value))
+
+
+def is_network_class(kind: type) -> bool:
+    """Whether it is a subclass of `torch.nn.Module`."""
+    return any(cls.__module__ == "torch.nn.modules.module" for cls in kind.__mro__)
 
 
 def own_function(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -48,7 +48,7 @@ class Number:
     def canonical(self, text: str) -> str:
         """The value's one spelling, or `ValueError`."""
         with suppress(ValueError):
-            value = float(text)
+            value = _number(text)
             if self.step and math.isfinite(value):
                 if math.isclose(self._on_grid(value), value, abs_tol=1e-6 * self.step):
                     return repr(self._on_grid(value))
@@ -113,7 +113,10 @@ class Choice:
             return text
         for label, value in self.values.items():
             with suppress(ValueError):
-                if type(value) in (int, float) and float(text) == value:
+                # A table of trials holds a choice as Python prints it, or as a spreadsheet does.
+                if text in (str(value), isinstance(value, bool) and str(value).upper()):
+                    return label
+                if type(value) in (int, float) and _number(text) == value:
                     return label
         raise ValueError(f"is not one of {', '.join(self.values)}")
 
@@ -123,6 +126,11 @@ class Choice:
 
 
 Parameter = Number | Choice
+
+
+def _number(text: str) -> float:
+    """A spreadsheet may have saved it with a decimal comma."""
+    return float(text.replace(",", "."))
 
 
 def spelling(value: Any) -> str | None:

@@ -20,6 +20,7 @@ class Trial(FixedTrial):
         self.decide = decide
         self.texts: dict[str, str] = {}
         """In the order in which they were asked for."""
+        self.asked: dict[str, Parameter] = {}
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
@@ -37,5 +38,6 @@ class Trial(FixedTrial):
     def _answer(self, name: str, parameter: Parameter) -> Any:
         if name not in self.texts:
             self.texts[name] = self.decide(name, parameter)
+            self.asked[name] = parameter
             self.params[name] = parameter.value(self.texts[name])
         return self.params[name]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.random import Generator
@@ -19,13 +20,19 @@ from harness.support.generators import borrowed_generators
 if TYPE_CHECKING:
     from torch import nn
 
-    from harness.adapters.trial import Decide
+    from harness.adapters.trial import Decide, Trial
 
 Values = dict[str, str]
 """The canonical text of each parameter that the function asked for, in that order."""
 
 SAMPLING_TRIES = 1000
 BREEDING_TRIES = 20
+MAX_STEPS = 100_000
+
+Steps = dict[tuple[str, ...], tuple[str, Parameter] | bool]
+"""By the values so far: the parameter that is asked for next, or whether a network came."""
+_steps: WeakKeyDictionary[type, dict[str, Steps]] = WeakKeyDictionary()
+"""By the space's class, which each command makes anew, and by its settings."""
 
 
 class TrialSpace(FromFunction, Space[Values]):
@@ -55,12 +62,17 @@ class TrialSpace(FromFunction, Space[Values]):
         return first
 
     def parse(self, text: str) -> Values:
+        values, unused = self.split(text)
+        if unused:
+            raise InputError(f"{self._name} doesn't ask for {min(unused)} in this architecture")
+        return values
+
+    def split(self, text: str) -> tuple[Values, Values]:
+        """A trial's parameters that the function asks for, and the others, such as `lr`."""
         given = parse_values(text)
         if (values := self._rehearse(lambda: partial(_required, given))) is None:
             raise InputError(f"{self._name} prunes this trial")
-        if unused := [name for name in given if name not in values]:
-            raise InputError(f"{self._name} doesn't ask for {unused[0]} in this architecture")
-        return values
+        return values, {name: text for name, text in given.items() if name not in values}
 
     def format(self, genome: Values) -> str:
         return format_values(genome)
@@ -81,7 +93,25 @@ class TrialSpace(FromFunction, Space[Values]):
         return self._rehearse(lambda: partial(_kept_or_drawn, kept, changed, deepcopy(own)))
 
     def _rehearse(self, decider: Callable[[], Decide]) -> Values | None:
-        """The values that the function asks for, or None if it prunes the trial."""
+        """The values that the function asks for, or None if it prunes the trial.
+
+        A path that it has taken before needs no network, so a small space is soon exhausted.
+        """
+        steps, decide = _steps.setdefault(type(self), {}).setdefault(repr(self), {}), decider()
+        values: Values = {}
+        while isinstance(step := steps.get(tuple(values.values())), tuple):
+            values[step[0]] = decide(*step)
+        if step is not None:
+            return values if step else None
+        trial, is_built = self._run(decider)
+        path = tuple(trial.texts.values())
+        if len(steps) < MAX_STEPS:
+            steps |= {path[:depth]: asked for depth, asked in enumerate(trial.asked.items())}
+            steps[path] = is_built
+        return trial.texts if is_built else None
+
+    def _run(self, decider: Callable[[], Decide]) -> tuple[Trial, bool]:
+        """The finished trial, and whether it gave a network."""
         import torch
         from optuna import TrialPruned
 
@@ -94,25 +124,25 @@ class TrialSpace(FromFunction, Space[Values]):
                 with borrowed_generators(), torch.device(device):
                     network = self.call(trial)
             except TrialPruned:
-                return None
+                return trial, False
             except InputError:
                 raise
             except Exception as error:
                 failure = error
             else:
-                return self._checked(network, trial.texts)
+                self._check(network, trial.texts)
+                return trial, True
         raise InputError(
             f"{self._name} failed at {format_values(trial.texts) or 'its start'} with "
             f"{type(failure).__name__}: {failure}. To rule out a combination, raise "
             "optuna.TrialPruned."
         ) from failure
 
-    def _checked(self, network: Any, values: Values) -> Values:
+    def _check(self, network: Any, values: Values) -> None:
         if not is_network(network):
             raise InputError(f"{self._name} returned a {type(network).__name__}, and not a network")
         if not values:
             raise InputError(f"{self._name} has to call one of the trial's suggest_ methods")
-        return values
 
 
 def _required(given: Values, name: str, parameter: Parameter) -> str:

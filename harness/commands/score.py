@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any, overload
 
 import pandas as pd
@@ -25,7 +26,7 @@ from harness.support.generators import borrowed_generators
 
 CONTEXT_KEYS = ("data", "image_size", "mirror", "preset", "seed", "device", "kernels")
 
-Named = str | Proxy | type[Proxy] | Callable[..., Any]
+Named = str | PurePath | Proxy | type[Proxy] | Callable[..., Any]
 Network = nn.Module | Callable[[], nn.Module]
 Networks = Network | Iterable[Network] | Mapping[Any, Network]
 
@@ -44,13 +45,14 @@ def score(
     """Score a copy of a network as it is, weights included, or of each in a list or a dictionary.
 
     The keywords are `data`, `image_size`, `mirror`, `preset`, `seed`, `device`, `kernels` and the
-    proxies' own settings. A proxy with checkpoints gives its last. Higher is always better.
+    proxies' own settings. A proxy may be the path of a predictor that `calibrate` saved. One with
+    checkpoints gives its last. Higher is always better.
 
     A dictionary of networks or a list of proxies gives a DataFrame, with NaN where there is no
     score, and why in `attrs["reasons"][proxy][network]`. The other forms raise `Unsupported`, or
     `RuntimeError` on a failure.
     """
-    if isinstance(proxy, str) and "," in proxy:  # as `run` takes them
+    if isinstance(proxy, str) and "," in proxy and not Path(proxy).is_file():  # as `run` takes them
         proxy = [word.strip() for word in proxy.split(",")]
     is_list = isinstance(proxy, list | tuple)
     listed = list(proxy) if isinstance(proxy, list | tuple) else [proxy]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Sample:
     skipped: Sequence[str] = ()
     """Those that `skip=` has left out."""
     notes: Sequence[str] = ()
+    whole: int | None = None
+    """The space's architectures, if the draws have run out of them."""
 
 
 def choose(
@@ -45,7 +47,8 @@ def choose(
     if skip >= len(whole.architectures):
         raise InputError(f"skip={skip} leaves none of the {len(whole.architectures):,} of {name}")
     method = f"{whole.method}, less the first {skip:,}" if skip else whole.method
-    return Sample(whole.architectures[skip:], whole.lineage, method, whole.architectures[:skip])
+    texts = whole.architectures
+    return replace(whole, architectures=texts[skip:], method=method, skipped=texts[:skip])
 
 
 def distinct(
@@ -76,7 +79,7 @@ def distinct(
         note += f" For example, {listed([shorten(text, 60) for text in largest], 3)} are the same."
     lineage = {text: sample.lineage[text] for text in kept if text in sample.lineage}
     method = f"{sample.method}, which build {networks}"
-    return Sample(kept, lineage, method, sample.skipped, [note]), table
+    return Sample(kept, lineage, method, sample.skipped, [note], sample.whole), table
 
 
 def _with_skipped(
@@ -94,7 +97,7 @@ def _with_skipped(
         if isinstance(wanted, str):
             raise InputError("architectures=all means every row of a table; give a count instead")
         size = skip + (wanted or default or MAX_UNDER_BUDGET)
-        return from_space(space, size, settings.seed, exactly=bool(wanted or default))
+        return from_space(space, size, settings.seed, exactly=bool(wanted))
     rows = len(table.accuracy)
     size = rows if isinstance(wanted, str) else skip + (wanted or default or MAX_ARCHITECTURES)
     if wanted is None:
@@ -168,8 +171,10 @@ def from_space(space: Space[Any], size: int, seed: int, exactly: bool = True) ->
             for generation, genome in members.items():
                 if (text := space.format(genome)) not in found:
                     found[text], last_new = (number, generation), number
-    method = f"{min(size, len(found)):,} drawn from the space with seed {seed}"
-    return Sample(list(found)[:size], found if related else {}, method)
+    lineage = found if related else {}
+    if len(found) < size:
+        return Sample(list(found), lineage, f"all {len(found):,} of the space", whole=len(found))
+    return Sample(list(found)[:size], lineage, f"{size:,} drawn from the space with seed {seed}")
 
 
 def _from_models(space: Models, table: Table | None, size: int, seed: int) -> Sample:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from harness import registry
+from harness.adapters.trial_space import TrialSpace
 from harness.contracts import InputError, Space
 from harness.settings.models import MAX_ARCHITECTURES
 from harness.support.console import log
@@ -30,7 +31,7 @@ from harness.tables.formats import (
     read_lines,
     read_sheet,
 )
-from harness.tables.names import ARCHITECTURE, key, measure_of
+from harness.tables.names import ARCHITECTURE, PARAMETER, key, measure_of
 from harness.tables.rows import drop_summaries
 from harness.tables.sheet import Sheet
 
@@ -145,12 +146,15 @@ def read_table(path: Path, canonical: Canonical) -> Sheet:
 
 
 def _role(name: str) -> str | None:
-    if _names_architecture(name):
+    if names_architecture(name):
         return "architecture"
+    if name.startswith(PARAMETER):
+        return "parameter"
     return "truth" if measure_of(name) else None
 
 
-def _names_architecture(name: str) -> bool:
+def names_architecture(name: str) -> bool:
+    """Whether a column of this name may hold architectures."""
     return STRING_SUFFIX.sub("", key(name)) in ARCHITECTURE
 
 
@@ -162,7 +166,7 @@ def architecture_column(sheet: Sheet, canonical: Canonical) -> int:
         name, suffixes = STRING_SUFFIX.subn("", key(sheet.header[column]))
         return not suffixes, ARCHITECTURE.index(name)
 
-    columns = sorted(sheet.where(_names_architecture), key=rank)
+    columns = sorted(sheet.where(names_architecture), key=rank)
     if not columns:
         raise sheet.error(f'no column is named "architecture"; found {sheet.names()}')
     usual = sheet.find(*ARCHITECTURE)
@@ -174,12 +178,19 @@ def architecture_column(sheet: Sheet, canonical: Canonical) -> int:
     return columns[0]
 
 
-def canonicaliser(space: Space[Any]) -> Canonical:
-    """The space's spelling of any text, worked out once for each."""
+def canonicaliser(space: Space[Any], spare: set[str] | None = None) -> Canonical:
+    """The space's spelling of any text, worked out once for each.
+
+    With `spare`, a trial may have parameters that its network doesn't ask for. They go in there.
+    """
 
     @cache
     def canonical(text: str) -> str:
         try:
+            if spare is not None and isinstance(space, TrialSpace):
+                genome, unused = space.split(text)
+                spare.update(name for name, value in unused.items() if value != "None")
+                return space.format(genome)
             return space.format(space.parse(text))
         except ValueError as error:  # A plug-in may well let int() fail.
             raise InputError(str(error)) from None
@@ -213,7 +224,7 @@ def keep_architectures(sheet: Sheet, column: int, canonical: Canonical) -> list[
 def _is_header(text: str) -> bool:
     """Whether a line names several columns, one of them the architecture's."""
     names = re.split("[,;\t]", text)
-    return len(names) > 1 and any(map(_names_architecture, names))
+    return len(names) > 1 and any(map(names_architecture, names))
 
 
 def _is_prose(text: str, examples: Sequence[str]) -> bool:

@@ -31,6 +31,8 @@ GROUPS = (
     "recipe(name)?",
 )
 """Columns whose values are never pooled, in the order in which they name a part of the table."""
+PARAMETER = "params_"
+"""Starts the name of each parameter in a table of Optuna's trials."""
 FREE_TEXT = "notes?|comments?|remarks?|description|info|memo|message|state|status|tags?"
 
 Role = Literal["group", "bookkeeping", "identifier", "length", "setting", "result"]
@@ -138,6 +140,11 @@ def measure_of(name: str) -> Measure | None:
     core = _core(name)
     found = (kind for kind, pattern in _OTHER_MEASURES.items() if re.fullmatch(pattern, core))
     return next(found, None)
+
+
+def is_objective(name: str) -> bool:
+    """Whether Optuna gives this name to a column of trials' values."""
+    return re.fullmatch("value|values?_.+", name) is not None
 
 
 def is_size(name: str, baseline: str) -> bool:

@@ -1,7 +1,7 @@
 """The user's ground truth: its column, which direction is better, and its scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.contracts import InputError, Space, Table
 from harness.support.text import plain, shorten
-from harness.tables import repeats
+from harness.tables import repeats, trials
 from harness.tables.architectures import (
     Canonical,
     architecture_column,
@@ -71,34 +71,71 @@ class Trainings:
         return table, self.sheet.notes
 
 
-def read_truth(path: Path, space: Space[Any]) -> tuple[Table, list[str]]:
+@dataclass(frozen=True)
+class TruthSheet:
+    """A table of trainings in any form, with its column of ground truth, before it is checked."""
+
+    sheet: Sheet
+    column: int
+    canonical: Canonical
+    spare: set[str]
+    """The parameters that `canonical` has met, and that no network asked for."""
+    lower_is_better: bool | None
+
+
+def open_truth(
+    given: Any, space: Space[Any], has_classes: bool = False, lower_is_better: bool | None = None
+) -> TruthSheet:
+    """From a file's path, a dictionary, a Series, a DataFrame or an Optuna study.
+
+    Unnamed values from 0 to 100 are accuracies if the data `has_classes`.
+    """
+    spare: set[str] = set()
+    canonical, column = canonicaliser(space, spare), None
+    if isinstance(given, Path):
+        sheet = read_table(given, canonical)
+    elif hasattr(given, "trials_dataframe"):
+        sheet = trials.sheet_of_study(given)
+        lower_is_better = trials.direction_of(given, sheet, lower_is_better)
+    elif hasattr(given, "columns"):
+        sheet = from_frame(trials.flattened(given), "truth")
+    else:
+        sheet, column = _sheet_of(given, canonical), 2
+        if sheet.header[column] == UNNAMED and has_classes and not lower_is_better:
+            known = [value for value in sheet.numbers(column) if value and math.isfinite(value)]
+            sheet.header[column] = "accuracy" if all(0 < x <= 100 for x in known) else UNNAMED
+    if trials.is_trials(sheet):
+        objective, column = trials.objective_of(sheet), 1
+        if lower_is_better is None:
+            lower_is_better = trials.is_minimised(sheet, objective, has_classes)
+        trials.as_trainings(sheet, objective, lower_is_better, space)
+    column = _truth_of_trainings(sheet) if column is None else column
+    return TruthSheet(sheet, column, canonical, spare, lower_is_better)
+
+
+def read_truth(
+    path: Path, space: Space[Any], has_classes: bool = False, lower_is_better: bool | None = None
+) -> tuple[Table, list[str]]:
     """The ground truth in a file, and notes for the report."""
-    canonical = canonicaliser(space)
-    sheet = read_table(path, canonical)
-    return _trainings(sheet, _truth_of_trainings(sheet), canonical).table(sheet.source)
+    found = read_trainings(open_truth(path, space, has_classes, lower_is_better))
+    return found.table(found.sheet.source)
 
 
 def table_of(
-    given: Any, space: Space[Any], data_name: str, has_classes: bool
+    given: Any,
+    space: Space[Any],
+    data_name: str,
+    has_classes: bool,
+    lower_is_better: bool | None = None,
 ) -> tuple[Table, list[str]]:
-    """The ground truth in a dictionary, a Series or a DataFrame, and notes for the report.
-
-    Unnamed values from 0 to 100 are accuracies if the data `has_classes`. Higher is better.
-    """
-    canonical = canonicaliser(space)
-    if hasattr(given, "columns"):
-        sheet = from_frame(given, "truth")
-        column = _truth_of_trainings(sheet)
-    else:
-        sheet, column = _sheet_of(given, canonical), 2
-    if sheet.header[column] == UNNAMED and has_classes:
-        known = [value for value in sheet.numbers(column) if value and math.isfinite(value)]
-        sheet.header[column] = "accuracy" if all(0 < value <= 100 for value in known) else UNNAMED
-    sheet.notes.append(
+    """The ground truth that was given in Python, and notes for the report."""
+    opened = open_truth(given, space, has_classes, lower_is_better)
+    opened.sheet.notes.append(
         f"The given truth is taken to describe these networks on {data_name}, which the proxies "
         "saw. If it doesn't, set data=."
     )
-    return _trainings(sheet, column, canonical).table("A dictionary, given in Python")
+    kind = "An Optuna study" if hasattr(given, "trials_dataframe") else "A dictionary"
+    return read_trainings(opened).table(f"{kind}, given in Python")
 
 
 def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, list[str]]:
@@ -108,9 +145,8 @@ def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, 
     """
     if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
         return {}, ACCURACY, [f"{path} is absent or empty, so there are no results yet."]
-    canonical = canonicaliser(space)
-    sheet = read_table(path, canonical)
-    found = _trainings(sheet, _truth_of_trainings(sheet), canonical, is_growing=True)
+    found = read_trainings(open_truth(path, space), is_growing=True)
+    sheet = found.sheet
     cells, texts, runs = sheet.text(found.column), found.architectures, found.runs
     ended = [row for row, cell in enumerate(cells) if cell.lower() not in BLANKS]
     # The other failures show in the results.
@@ -152,22 +188,30 @@ def _is_blank(path: Path) -> bool:
     return path.suffix.lower() not in READERS and not any(map(str.strip, read_lines(path)))
 
 
-def _trainings(
-    sheet: Sheet, column: int, canonical: Canonical, is_growing: bool = False
+def read_trainings(
+    opened: TruthSheet, is_growing: bool = False, kinds: Mapping[int, Hashable] | None = None
 ) -> Trainings:
-    """The rules that every form of ground truth goes through."""
+    """The rules that every form of ground truth goes through.
+
+    Rows of one architecture are not its seeds where their lines have different `kinds`.
+    """
+    sheet, column, canonical = opened.sheet, opened.column, opened.canonical
     if is_growing:
         spell_failures(sheet, column)
     drop_unfinished(sheet, is_growing)
     named = architecture_column(sheet, canonical)
     architectures = keep_architectures(sheet, named, canonical)
+    if opened.spare:
+        sheet.note(trials.blur_note(opened.spare))
     one_part = [""] * len(architectures)
     for group in repeats.group_columns(sheet):
         labels = [label.lower() or None for label in sheet.text(group)]
         repeats.check_constant(sheet, group, one_part, "keep the rows of one", labels)
     results = {column, named, *state_columns(sheet)}
-    metric = read_metric(sheet, column, with_failures=is_growing)
-    repeats.check_repeats_are_seeds(sheet, architectures, metric.values, results)
+    metric = read_metric(sheet, column, opened.lower_is_better, is_growing)
+    own_kinds = [(kinds or {}).get(line) for line, _ in sheet.rows]
+    alike = list(zip(architectures, own_kinds, strict=True))
+    repeats.check_repeats_are_seeds(sheet, alike, metric.values, results)
     repeats.check_one_budget(sheet, one_part, architectures, metric.values, results)
     runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), metric.values)
     return Trainings(sheet, column, architectures, metric, runs)
