@@ -9,6 +9,7 @@ from harness.experiment.lifecycle import Experiment
 from harness.experiment.study import requests_of
 from harness.plan.model import Plan
 from harness.plan.sizes import PILOT, counts_within, total_seconds
+from harness.registry import REFERENCE
 from harness.settings.models import StudySettings
 from harness.support.console import log
 from harness.support.text import duration
@@ -35,7 +36,7 @@ def fit_to_budget(experiment: Experiment[StudySettings], largest: Plan, budget: 
     training = {}
     for request in pilot:
         (space, _), seconds = request.space, _seconds_each(runner, request)
-        if request.is_reference:
+        if request.proxy[0] == REFERENCE:
             training[space] = seconds
         else:
             costs[space][request.label] = seconds

@@ -90,7 +90,8 @@ class HeldOutStudy:
         """The keys that make `run` take the held-out side, by `skip=` or else from a list."""
         settings, whole = self.config.settings, self.sample.architectures
         shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
-        shared |= {"kernels", "mirror", "trained_weights"} - Neutral.settings_of(settings)
+        shared |= {"kernels", "mirror", "trained_weights", "lower_is_better"}
+        shared -= Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
         space = self.space_name, self.config.spaces[self.space_name]
         networks = [self.runner.network(space, text) for text in self.sample.identity.members]

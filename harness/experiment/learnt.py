@@ -74,8 +74,9 @@ def blocks(found: pd.DataFrame) -> Iterator[Block]:
         "A predictor learns from the networks' wiring and the scores of the proxies that cover "
         f"this sample. The figure is the mean of {SPLITS} predictors, each tested on the rest of "
         f"the sample, and its interval includes the luck of the {TRAININGS} that are trained. "
-        "To make your own, use `calibrate`. To spend trainings on finding the best network, use "
-        "`select`. A time for training comes from the ground truth's own hardware.",
+        "To make your own, use the calibrate command. To spend trainings on finding the best "
+        "network, use the select command. A time for training comes from the ground truth's own "
+        "hardware.",
     )
 
 

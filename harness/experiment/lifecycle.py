@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from harness.adapters.training import metric_of
+from harness.contracts import Blueprint, Space
 from harness.data.catalogue import load_dataset, with_named_data
+from harness.data.dataset import Dataset
 from harness.evaluate.runner import Runner
 from harness.experiment.scoring import Scorer
 from harness.experiment.study import reference_request
@@ -15,16 +19,22 @@ from harness.plan.checks import check_early
 from harness.plan.definition import Definition
 from harness.plan.folder import Folder, WouldLoseResults
 from harness.plan.model import DataFacts, Plan, SpacePlan
+from harness.plan.networks import GivesNetworks, network_of
+from harness.plan.notes import on_training
 from harness.plan.planner import make_plan
 from harness.plan.sizes import Counts
-from harness.plan.truth import find_tables, trained_table_name
+from harness.plan.truth import check_direction, find_tables, trained_table_name
 from harness.settings.config import Config, NamedProxy, NamedSpace
-from harness.settings.models import SampleSettings, StudySettings
+from harness.settings.models import RunSettings, SampleSettings, StudySettings
 from harness.settings.resolving import resolve
 from harness.support.console import log
 
+if TYPE_CHECKING:
+    from torch import nn
+
 S = TypeVar("S", bound=SampleSettings, covariant=True)
 T = TypeVar("T", bound=StudySettings)
+R = TypeVar("R", bound=GivesNetworks)
 
 
 class Experiment(Generic[S]):
@@ -45,6 +55,7 @@ class Experiment(Generic[S]):
         self.config: Config[S] = resolve(model, file, with_named_data(keys))
         self.pinned = dict(pinned or {})
         self.config.check_sizes()
+        check_direction(self.config.reference)
         if not pinned:
             check_early(self.config)
         if model.command:
@@ -89,7 +100,10 @@ class Experiment(Generic[S]):
         name, space = self.space
         if self.config.truth.trains:
             training = reference_request(self.config, name, [])
-            return TrainedTruth(self.runner, training, self.data.metric)
+            reference = self.config.reference
+            truth = TrainedTruth(self.runner, training, metric_of(reference) or self.data.metric)
+            truth.notes += on_training(reference, self.data)
+            return truth
         tables, notes = find_tables(self.config.truth, name, space, self.data)
         return TableTruth(tables[0], notes) if tables else Truth(self.data.metric)
 
@@ -127,6 +141,11 @@ class Experiment(Generic[S]):
         with self.folder.replacing(missing) as stage:
             yield stage
 
+    def with_networks(self, result: R, space: Space[Any] | None = None) -> R:
+        """The result, able to build its architectures. `space` replaces the only one."""
+        spaces = {self.space[0]: space} if space else self.config.spaces
+        return replace(result, builder=partial(network_of, spaces, _blueprint(self.runner.dataset)))
+
     def _definition(self, plan: Plan | None, ignoring: Collection[str] = ()) -> Definition:
         config, ignoring = self.config, {*ignoring, *self.settings.flexible_keys()}
         if plan:
@@ -147,3 +166,16 @@ class Experiment(Generic[S]):
         except WouldLoseResults as refusal:
             return f"The finished work is stored, and {refusal}"
         return f"Partial report: {self.folder.path / 'report.html'}"
+
+
+def saved_network(file: Path, architecture: str, space: str | None) -> "nn.Module":
+    """A network of the study in a `study.json`. Only now are its spaces and data loaded."""
+    config = resolve(RunSettings, file, {"proxies": "params", "truth": "none", "versus": None})
+    keys = config.settings
+    dataset = load_dataset(keys.data, keys.image_size, keys.mirror)
+    return network_of(config.spaces, _blueprint(dataset), architecture, space)
+
+
+def _blueprint(dataset: Dataset) -> Blueprint:
+    """Its depth and width are left to the space."""
+    return Blueprint(dataset.shape, dataset.outputs, 1, 1, vocabulary=dataset.vocabulary)

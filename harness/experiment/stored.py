@@ -10,11 +10,11 @@ import pandas as pd
 from harness import registry
 from harness.analyse.evidence import SCORE_COLUMNS, cost_hardware, on_one_hardware
 from harness.contracts import PopulationProxy, Proxy, Table
-from harness.evaluate.scores import Row, accuracies, rank_together, score_rows
+from harness.evaluate.scores import Row, accuracies, finals, rank_together, score_rows
 from harness.evaluate.store import Store
 from harness.plan.model import Plan, ProxyPlan, SpacePlan
 from harness.registry import BASELINES, REFERENCE
-from harness.settings.config import RUN
+from harness.settings.config import RUN, SIZE
 from harness.settings.values import format_command, format_keys, validate
 
 NUMBERS = ["score", "seconds", "truth", "params", "macs", "lineage", "generation"]
@@ -48,10 +48,19 @@ class StoredSpace:
         return rows
 
     @cached_property
-    def references(self) -> list[Row]:
-        """The rows of its reference trainings, if the plan has any."""
+    def _trainings(self) -> list[Row]:
         reference, seeds = self.plan.reference, self.plan.reference_seeds
         return self.rows(reference, self.space.architectures, seeds) if reference else []
+
+    @property
+    def references(self) -> list[Row]:
+        """The last row of each of its reference trainings, if the plan has any."""
+        return finals(self._trainings)
+
+    @property
+    def epochs(self) -> list[Row]:
+        """A row for each epoch of those trainings, if they are a function that yields."""
+        return self._trainings if self.plan.reference and self.plan.reference.checkpoints else []
 
     @cached_property
     def tables(self) -> dict[str, Table]:
@@ -81,7 +90,10 @@ class StoredSpace:
 
     def _trained_table(self, reference: ProxyPlan) -> Table:
         data, space, accuracy = self.plan.data, self.space, accuracies(self.references)
+        own = {key: value for key, value in reference.identity.settings.items() if key not in SIZE}
         recipe, seconds = f"Trained with {format_keys(reference.identity.settings)}", None
+        if self.plan.reference_metric:
+            recipe = f"Trained by {self.plan.truth.text} {format_keys(own)}".strip()
         if accuracy:
             finished = pd.DataFrame(self.references).query("status == 'ok'")
             seconds, hardware = on_one_hardware(finished).seconds.mean(), cost_hardware(finished)
@@ -90,7 +102,7 @@ class StoredSpace:
         return Table(
             accuracy=accuracy,
             lineage={text: space.lineage[text] for text in accuracy if text in space.lineage},
-            metric=data.metric,
+            metric=self.plan.reference_metric or data.metric,
             data=data.name,
             data_fingerprint=data.fingerprint,
             class_names=data.class_names,
@@ -99,7 +111,7 @@ class StoredSpace:
             space_settings=space.identity.settings,
             recipe=recipe,
             seconds=seconds,
-            reference=self.plan.settings[REFERENCE],
+            reference={} if self.plan.reference_metric else self.plan.settings[REFERENCE],
             command=self._rebuilding_command(),
         )
 
@@ -109,12 +121,12 @@ class StoredSpace:
         keys = {
             "proxies": "params",
             "spaces": name,
-            "truth": "train",
+            "truth": settings["truth"],
             "data": f"PATH/TO/{data.name}" if data.is_users else data.name,
             "architectures": listed or len(self.space.architectures),
         }
         keys |= {key: settings[key] for key in ("seed", "truth_repeats")}
-        optional = "skip", "image_size", "mirror", "trained_weights"
+        optional = "skip", "image_size", "mirror", "trained_weights", "lower_is_better"
         keys |= {key: settings[key] for key in optional if settings.get(key)}
         for owner in (name, REFERENCE):
             keys |= {f"{owner}.{key}": value for key, value in settings[owner].items()}

@@ -14,7 +14,7 @@ from harness.evaluate.store import Store
 from harness.evaluate.tasks import Request
 from harness.experiment.stored import StoredSpace
 from harness.plan.model import R_SQUARED, Plan, SpacePlan
-from harness.plan.truth import trained_table_name
+from harness.plan.truth import check_rises, trained_table_name
 from harness.registry import REFERENCE
 from harness.reporting import caveats
 from harness.reporting.advice import growth_of
@@ -39,10 +39,12 @@ def requests_of(plan: Plan, config: Config[StudySettings]) -> list[Request]:
 def reference_request(
     config: Config[SampleSettings], space_name: str, architectures: Sequence[str]
 ) -> Request:
-    """The full trainings of these architectures. There are none without `truth=train`."""
+    """The full trainings of these architectures. There are none unless the truth trains."""
     space, reference = (space_name, config.spaces[space_name]), (REFERENCE, config.reference)
     seeds = range(config.settings.truth_repeats if config.truth.trains else 0)
-    return Request(space, reference, architectures, seeds, is_reference=True)
+    # The user's function gives the figure that choices are made on, so it never sees test data.
+    is_tested = config.truth.kind == "train"
+    return Request(space, reference, architectures, seeds, is_reference=is_tested)
 
 
 def gather_evidence(
@@ -63,6 +65,7 @@ def gather_evidence(
         spaces |= dict.fromkeys(headings, space)
         tables |= stored.tables
         if plan.reference:
+            check_rises(stored.epochs if plan.reference.undirected else ())
             notes += caveats.on_references(name, pd.DataFrame(stored.references))
             if out and tables[name].accuracy:
                 save_json(tables[name], out / trained_table_name(name))

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from harness.adapters.training import TrainingFunction, is_negated, lacks_direction, short_name
 from harness.contracts import Proxy, Space
 from harness.plan.model import DataFacts
 from harness.support.text import listed
@@ -25,8 +26,22 @@ def on_calibration(label: str, proxy: Proxy, space: str, data: DataFacts) -> Ite
 
 def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:
     """Which scores have had their sign changed."""
-    if lower := [label for label, proxy in proxies.items() if proxy.lower_is_better]:
+    if lower := [label for label, own in proxies.items() if own.lower_is_better != is_negated(own)]:
         yield f"Lower is better for {listed(lower)}, so those scores are shown with a changed sign."
+
+
+def on_training(reference: Proxy, data: DataFacts) -> Iterator[str]:
+    """What is assumed of the user's training function, if that is the ground truth."""
+    if not isinstance(reference, TrainingFunction):
+        return
+    name = short_name(reference)
+    if lacks_direction(reference):
+        yield (
+            f"The ground truth is what {name} gives, with higher as better. If it is a loss, add "
+            "lower_is_better=true, which trains nothing again."
+        )
+    if not data.is_users:
+        yield f"The proxies saw {data.name}. If {name} loads other data, give that as data= too."
 
 
 def on_space(name: str, space: Space[Any], proxies: Mapping[str, Proxy]) -> Iterator[str]:

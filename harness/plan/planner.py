@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from harness import registry
+from harness.adapters.training import metric_of
 from harness.contracts import InputError, Proxy, Space, Table
 from harness.data.downloads import Unavailable
 from harness.plan import sample, truth
 from harness.plan.checks import check_evaluations, has_budget
 from harness.plan.keys import Identify, Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
-from harness.plan.notes import on_calibration, on_proxies, on_space
+from harness.plan.notes import on_calibration, on_proxies, on_space, on_training
 from harness.plan.sizes import Counts, default_counts, past_fitted
 from harness.registry import REFERENCE
 from harness.settings.config import Config, NamedSpace
@@ -70,7 +71,7 @@ def make_plan(
         notes += on_calibration(label, proxy, name, data)
         if own.table or config.truth.trains:
             notes += _leave_out_fitted(label, proxy, own, partial(network, (name, spaces[name])))
-    notes += on_proxies(config.proxies)
+    notes += [*on_proxies(config.proxies), *on_training(config.reference, data)]
     for name, space in spaces.items():
         notes += on_space(name, space, config.proxies)
     config, trains = replace(config, spaces=spaces), config.truth.trains
@@ -84,6 +85,7 @@ def make_plan(
         seeds=settings.seeds,
         reference=reference if trains else None,
         reference_seeds=list(range(settings.truth_repeats)) if trains else [],
+        reference_metric=metric_of(config.reference),
         notes=notes,
         keys=config.as_keys(),
     )
@@ -176,7 +178,7 @@ def _plan_space(
         sample=chosen.method,
         counts={label: count for label, count in counts.items() if count < len(texts)},
         available=available,
-        fixed_count=space.fixed_count(),
+        fixed_count=space.fixed_count() or chosen.whole,
         notes=notes,
         mismatches=_mismatches(name, space, tables, data, config.proxies.values()),
     )
@@ -196,7 +198,7 @@ def _sample(
     if len(texts) < len(chosen.architectures):
         method = f"the first {len(texts):,} of these: {method}"
     lineage = {text: chosen.lineage[text] for text in texts if text in chosen.lineage}
-    return sample.Sample(texts, lineage, method, chosen.skipped)
+    return replace(chosen, architectures=texts, lineage=lineage, method=method)
 
 
 def _table_notes(

@@ -1,10 +1,11 @@
 """Choosing a space's ground truth, and saying where it doesn't describe the study."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from harness import registry
+from harness.adapters.training import lacks_direction, names_of_figure
 from harness.contracts import InputError, Neutral, Proxy, Space, Table
 from harness.data.downloads import fetch
 from harness.migrations.studies import upgrade_table
@@ -14,9 +15,12 @@ from harness.settings.truth import TruthSource
 from harness.settings.values import format_value, revise
 from harness.support.files import load_json
 from harness.support.text import listed, unknown
+from harness.tables.names import measure_of
 from harness.tables.truth import read_truth, table_of
 
 KEYWORDS = ("table", "train", "none")
+MIN_CURVES, FALLING = 4, 0.8
+"""Among so many trainings, this share must end below its start to look like a loss."""
 
 
 class NoTable(InputError):
@@ -37,6 +41,40 @@ def check_truth(truth: TruthSource, spaces: Iterable[Space[Any]] = ()) -> None:
             raise unknown("truth file or keyword", name, [*KEYWORDS, *published])
 
 
+def check_direction(reference: Proxy, rows: Iterable[Mapping[str, Any]] = ()) -> None:
+    """Refuse to take higher as better where a training function seems to give a loss.
+
+    Its source may say so, and otherwise the `rows` of its epochs.
+    """
+    if not lacks_direction(reference):
+        return
+    check_rises(rows)
+    for names in names_of_figure(reference):
+        measures = {measure_of(name): name for name in names}
+        if measures.keys() & {"accuracy", "higher"}:
+            return
+        if lower := measures.keys() & {"loss", "error", "lower"}:
+            raise _like_a_loss(f"its figure comes from {min(measures[each] for each in lower)}")
+
+
+def check_rises(epochs: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse the rows of trainings whose figure nearly always fell."""
+    runs: dict[tuple[str, int], list[float]] = {}
+    for row in epochs:
+        if row["status"] == "ok":
+            runs.setdefault((row["architecture"], row["seed"]), []).append(row["score"])
+    fell = sum(run[-1] < run[0] for run in runs.values())
+    if len(runs) >= MIN_CURVES and fell >= FALLING * len(runs):
+        raise _like_a_loss(f"it fell in {fell:,} of {len(runs):,} trainings, which are stored")
+
+
+def _like_a_loss(reason: str) -> InputError:
+    return InputError(
+        f"your training function seems to give a loss, since {reason}. Add lower_is_better=true, "
+        "or lower_is_better=false if higher is better."
+    )
+
+
 def find_tables(
     truth: TruthSource, name: str, space: Space[Any], data: DataFacts
 ) -> tuple[list[Table], list[str]]:
@@ -46,8 +84,10 @@ def find_tables(
         return named or [own_table(name, space, data)], []
     if truth.kind == "file":
         table, notes = _read_file(truth, name, space, data)
-    elif truth.given is not None:
-        table, notes = table_of(truth.given, space, data.name, bool(data.class_names))
+    elif truth.kind == "given" and truth.given is not None:
+        table, notes = table_of(
+            truth.given, space, data.name, bool(data.class_names), truth.lower_is_better
+        )
     elif truth.kind == "given":
         raise InputError(
             "this study's ground truth was given in Python. Give it again there, as in "
@@ -66,7 +106,7 @@ def _read_file(
         if table.space not in ("", name):
             raise InputError(f"{truth.path} describes the space {table.space}, not {name}")
         return table, []
-    table, notes = read_truth(truth.path, space)
+    table, notes = read_truth(truth.path, space, bool(data.class_names), truth.lower_is_better)
     size, keys = "", "data="
     if space.resizable:
         size = f" at layers={space.layers} channels={space.channels}"

@@ -80,7 +80,10 @@ class Config(Generic[S]):
 
     def as_keys(self, wanted: set[str] = COMMAND_KEYS) -> dict[str, str]:
         """The keys to type, without defaults. There are none if only Python can give some part."""
-        if self.truth.kind == "given" or not all(starmap(_has_name, self._plugins().items())):
+        plugins = list(self._plugins().items())
+        if self.truth.kind == "function":
+            plugins.append((self.truth.text, self.reference))
+        if self.truth.kind == "given" or not all(starmap(_has_name, plugins)):
             return {}
         keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
         keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
@@ -151,7 +154,8 @@ class Config(Generic[S]):
         definition = json.dumps(settings, sort_keys=True)
         if models := self.listed_models():
             definition += repr(sorted(models))
-        if (given := self.truth.given) is not None:
+        if self.truth.kind == "given" and (given := self.truth.given) is not None:
+            given = given.trials_dataframe() if hasattr(given, "trials_dataframe") else given
             # A DataFrame's items are its columns, whose reprs leave out most rows.
             rows = given.to_dict() if hasattr(given, "columns") else given
             definition += repr(sorted(map(repr, rows.items())))

@@ -133,10 +133,16 @@ class SampleSettings(RunnerSettings):
     truth: str = Field(
         "table",
         description="table (the space's own), a published one such as cifar100 (run takes a "
-        "list), a CSV or JSON file, train, or none",
+        "list), a CSV or JSON file, your training function as module:name, train, or none",
+    )
+    lower_is_better: Annotated[bool | None, Neutral(None)] = Field(
+        None, description="Whether your own ground truth is like a loss (none: as it says itself)"
     )
     truth_repeats: int = Field(
-        2, ge=1, le=MAX_REPEATS, description="Seeds of each reference under truth=train"
+        2,
+        ge=1,
+        le=MAX_REPEATS,
+        description="Seeds of each training, under truth=train or a function",
     )
 
     @field_validator("truth", mode="before")

@@ -8,12 +8,14 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from harness import registry
-from harness.adapters.functions import name_of
+from harness.adapters.functions import FunctionProxy, name_of, own_function
+from harness.adapters.training import TrainingFunction
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.registry import BASELINES, COMBINED, MODELS, REFERENCE, P, Registry
 from harness.settings.config import SIZE, Config, S
+from harness.settings.models import RunnerSettings
 from harness.settings.sources import EACH, VARY, flatten, gather
-from harness.settings.truth import GIVEN, TruthSource
+from harness.settings.truth import TruthSource
 from harness.settings.values import format_value, validate
 from harness.support.text import unknown
 
@@ -33,20 +35,16 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
     plain, given_truth = _plain_keys(raw, objects)
     settings = validate(model, plain)
 
-    words: tuple[str, ...] = getattr(settings, "proxies", ())
-    if saved := list(filter(_is_saved, words)):
-        if len(saved) > 1:
-            raise InputError(f"a study takes one saved combination, not {' and '.join(saved)}")
-        raw[f"{COMBINED}.file"] = saved[0]
-    requested = _expand(
-        registry.proxies(), [COMBINED if _is_saved(word) else word for word in words]
-    )
+    requested, saved = _proxy_names(getattr(settings, "proxies", ()))
+    raw |= saved
     rival = _rival(getattr(settings, "versus", None))
     proxy_names = list(dict.fromkeys([*BASELINES, *requested, *rival]))
     space_names = _space_names(getattr(settings, "spaces", ()), objects)
-    truth = replace(TruthSource.parse(getattr(settings, "truth", "none")), given=given_truth)
-    if given_truth is not None and len(space_names) > 1:
-        raise InputError(f"truth describes one space, but this study has {len(space_names)}")
+    truth = _truth_source(settings, given_truth, len(space_names))
+    if truth.kind == "function":
+        _add_training(truth, proxy_names, objects)
+        if truth.text not in proxy_names:
+            raw = {_for_reference(key, truth.text): value for key, value in raw.items()}
     asked = plugin_settings(raw, [*proxy_names, *space_names])
     grids = _grids(to_vary, proxy_names)
 
@@ -110,9 +108,47 @@ def _plain_keys(
     for key, kind in (("proxies", registry.proxies()), ("spaces", registry.spaces())):
         if key in plain and not isinstance(plain[key], str):
             plain[key] = named(_listed(plain[key]), kind, objects)
-    if hasattr(plain.get("truth"), "items"):  # a dictionary or a pandas Series
-        return plain | {"truth": GIVEN}, plain["truth"]
-    return plain, None
+    if callable(plain.get(REFERENCE)):
+        raise InputError("give your training function as truth=, and leave out reference=")
+    truth = TruthSource.of(plain.get("truth"))
+    return plain if truth.given is None else plain | {"truth": truth.text}, truth.given
+
+
+def _truth_source(settings: RunnerSettings, given: Any, spaces: int) -> TruthSource:
+    truth = TruthSource.parse(getattr(settings, "truth", "none"))
+    lower_is_better = getattr(settings, "lower_is_better", None)
+    is_directed = truth.kind in ("table", "train") or (truth.kind == "file" and not truth.can_grow)
+    if is_directed and lower_is_better:
+        raise InputError(f"higher is better in truth={truth.text}, so leave out lower_is_better=")
+    if truth.kind == "given" and spaces > 1:
+        raise InputError(f"truth describes one space, but this study has {spaces}")
+    return replace(truth, given=given, lower_is_better=lower_is_better)
+
+
+def _add_training(truth: TruthSource, proxies: list[str], objects: dict[str, list[Any]]) -> None:
+    """Make the user's function the reference. Among the proxies, it is a short run of that."""
+    kind, given = registry.proxies(), truth.given
+    if given is None and truth.text.startswith("__main__:"):
+        raise InputError(
+            f"this study's ground truth, {truth.text}, was given in Python. Give it again there, "
+            "or name it as truth=module:function."
+        )
+    found = kind.load(truth.text) if given is None else kind.checked(given)
+    if not issubclass(found, FunctionProxy):
+        raise InputError(f"truth={truth.text} has to be a function of a network and the data")
+    objects[REFERENCE] = [TrainingFunction.directed(found.function, truth.lower_is_better)]
+    if truth.text in proxies:
+        short, *others = objects.get(truth.text) or [kind.load(truth.text)]
+        function = getattr(short, "function", None)
+        if function and own_function(function) == own_function(found.function):
+            made = TrainingFunction.directed(function, truth.lower_is_better)
+            objects[truth.text] = [made, *others]
+
+
+def _for_reference(key: str, function: str) -> str:
+    """`train.epochs` is the ground truth's, unless the function is also a proxy."""
+    owner, _, field = key.rpartition(".")
+    return f"{REFERENCE}.{field}" if owner in (function, function.partition(":")[2]) else key
 
 
 def _variants(
@@ -154,8 +190,13 @@ def _rival(versus: str | None) -> list[str]:
     return [known] if known and known in registry.proxies().targets else []
 
 
-def _is_saved(word: str) -> bool:
-    return word.lower().endswith(".json")
+def _proxy_names(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The proxies that the words stand for, and the setting that a predictor's path stands for."""
+    saved = [word for word in words if word.lower().endswith(".json")]
+    if len(saved) > 1:
+        raise InputError(f"give one saved combination at a time, not {' and '.join(saved)}")
+    names = _expand(registry.proxies(), [COMBINED if word in saved else word for word in words])
+    return names, {f"{COMBINED}.file": path for path in saved}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -275,7 +316,8 @@ def proxies_of(items: Sequence[Any], preset: str, keys: Mapping[str, Any]) -> di
     """By label. A dictionary holds one proxy's settings, and a plain key goes to all with it."""
     kind = registry.proxies()
     objects: dict[str, list[Any]] = {}
-    names = [name for word in named(items, kind, objects) for name in kind.expand(word)]
+    names, saved = _proxy_names(named(items, kind, objects))
+    keys = {**keys, **saved}
     if not names:
         raise InputError("the list of proxies is empty")
     given = {name: objects.get(name) or [kind.load(name)] for name in names}

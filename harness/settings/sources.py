@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.contracts import InputError
+from harness.settings.truth import TruthSource
 from harness.support.files import read_versioned
 
 STUDY_FORMAT, PLAN_FORMAT = 1, 2
@@ -53,8 +54,19 @@ def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, A
             f"{file} skips architectures that were used before, and another seed= would draw some "
             "of them again. For more seeds of the proxies, use repeats=. To go ahead, add skip=0."
         )
+    if resolved and "truth" in later:
+        settings = _for_another_truth(settings, TruthSource.of(later["truth"]))
     # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
     return {key: value for key, value in settings.items() if key not in later} | later
+
+
+def _for_another_truth(saved: dict[str, Any], truth: TruthSource) -> dict[str, Any]:
+    """A saved study's settings, without those that only its own ground truth has."""
+    if (own := TruthSource.of(saved.get("truth"))) == truth:
+        return saved
+    is_function = "function" in (own.kind, truth.kind)
+    left_out = ("lower_is_better", "reference.") if is_function else ("lower_is_better",)
+    return {key: value for key, value in saved.items() if not key.startswith(left_out)}
 
 
 def read_study(file: str | Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.adapters.training import is_negated
 from harness.analyse.evidence import Evidence
 from harness.calibration.learning import Fit, Learner, TellingFeature, in_words, telling_features
 from harness.calibration.model import FILE_NAME, Part, Saved
@@ -42,6 +43,11 @@ def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResu
         settings, out = experiment.settings, experiment.folder.path
         if any(isinstance(proxy, Combined) for proxy in experiment.config.proxies.values()):
             raise InputError("a combination can't be a part of another")
+        if any(map(is_negated, experiment.config.proxies.values())):
+            raise InputError(
+                "a saved combination doesn't keep lower_is_better=. To make your training function "
+                "a part of one, say it on the function, as in train.lower_is_better = True."
+            )
         holdout = HeldOutStudy(experiment)
         count = settings.calibration or min(DEFAULT_CALIBRATION, len(holdout.architectures) // 2)
         seen, unseen = holdout.checked_split("calibration", count)
@@ -61,6 +67,7 @@ def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResu
             write_study({"proxies": [str(out / FILE_NAME)], **keys}, stage / STUDY_FILE)
             write_csv(curve, stage / "curve.csv")
             result = replace(publish(evidence, stage, blocks, lead), out=out)
+        result = experiment.with_networks(result)
     return CalibrationResult(**vars(result), curve=curve, file=out / FILE_NAME)
 
 

@@ -41,4 +41,4 @@ def _save(session: Search, finished: bool) -> SearchResult:
     steps_left = session.settings.generations - len(session.generations) + 1
     with session.experiment.publishing(0 if finished else steps_left) as stage:
         publish(result, session, stage)
-    return replace(result, verdict=verdict(result, session))
+    return session.experiment.with_networks(replace(result, verdict=verdict(result, session)))

@@ -15,6 +15,7 @@ from harness.contracts import InputError, Proxy, Space
 from harness.evaluate.devices import distinct, mixed_hardware_notes
 from harness.experiment.lifecycle import Experiment
 from harness.experiment.scoring import Scorer, latency_proxy
+from harness.plan.networks import GivesNetworks
 from harness.settings.values import revise
 
 LATENCY = "latency_ms"
@@ -91,7 +92,7 @@ OBJECTIVES = ["score", "cost"]
 
 
 @dataclass(frozen=True)
-class SearchResult:
+class SearchResult(GivesNetworks):
     """Each table but the last two has a row for each architecture, as `history.csv` does."""
 
     out: Path

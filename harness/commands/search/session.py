@@ -36,7 +36,7 @@ from harness.support.files import load_json, save_json
 from harness.support.text import count
 
 FILE_NAME = "search.json"
-JUDGING_KEYS = ("truth", "truth_repeats", "baseline", "reference")
+JUDGING_KEYS = ("truth", "truth_repeats", "lower_is_better", "baseline", "reference")
 """They decide how a search is judged, and not what it finds."""
 
 

@@ -54,7 +54,7 @@ def tune(file: str | Path | None = None, /, **keys: Any) -> TuneResult:
             keys = {"proxies": [name], **holdout.unseen_settings(seen, unseen, out, stage)}
             write_study(keys | {name: trials.best.model_dump(mode="json")}, stage / BEST)
             evidence = replace(evidence, title=f"Tuning {name} on {holdout.space_name}")
-            return replace(_publish(trials, evidence, stage), out=out)
+            return experiment.with_networks(replace(_publish(trials, evidence, stage), out=out))
 
 
 def present(result: TuneResult) -> int:

@@ -1,0 +1,193 @@
+"""The user's own training function, as the ground truth and as a proxy."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import harness
+from harness.settings.models import RunSettings
+from harness.settings.resolving import resolve
+from tests.studies import few_resamples, skip_figures  # noqa: F401
+
+X = np.random.default_rng(0).normal(size=(120, 4)).astype("float32")
+HERE = __name__
+
+
+class Net(nn.Sequential):
+    def __init__(self, width):
+        super().__init__(nn.Linear(4, width), nn.ReLU(), nn.Linear(width, 2))
+
+
+def space(trial):
+    return Net(trial.suggest_int("width", 2, 13))
+
+
+def width_of(network):
+    return network[0].out_features
+
+
+def returns(network, data, gain=1.0):
+    return gain * width_of(network)
+
+
+def yields(network, data, epochs=3):
+    for epoch in range(1, epochs + 1):
+        yield torch.tensor(100.0 * epochs + epoch * width_of(network), requires_grad=True)
+
+
+def falls(network, data, max_epochs=2):
+    for epoch in range(1, max_epochs + 1):
+        yield 1 / (epoch * width_of(network))
+
+
+def named_loss(network, data):
+    history = []
+    history += [{"val_loss": 1 / width_of(network)}]
+    best = history[-1]["val_loss"]
+    return float(best)
+
+
+@pytest.fixture
+def keys(tmp_path, pool, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skip_figures(monkeypatch)
+    np.savez("data.npz", x=X, y=X[:, 0] > 0)
+    return {"spaces": space, "data": "data.npz", "truth_repeats": 1}
+
+
+def study(keys, truth, **others):
+    return harness.run(**keys | {"proxies": "params", "architectures": 4} | others, truth=truth)
+
+
+def widths(rows):
+    return rows.architecture.str.removeprefix("width=").astype(int)
+
+
+def trainings(pool):
+    return sum(name == "reference" for name, _ in pool.ran)
+
+
+def test_a_returned_figure_is_the_truth_and_is_stored(keys, pool):
+    result = study(keys, returns, returns={"gain": 2})
+    assert (result.scores.truth == 2 * widths(result.scores)).all()
+    again = study(keys, f"{HERE}:returns", reference={"gain": 2}, architectures=5)
+    assert trainings(pool) == 5
+    text = again.scores.architecture[0]
+    assert f"width={width_of(again.network(text))}" == text
+    assert pickle.loads(pickle.dumps(again)).verdict == again.verdict
+    assert width_of(harness.report(again.out).network("width=7")) == 7
+
+
+def test_the_same_function_with_fewer_epochs_has_a_row_for_each(keys):
+    result = study(keys, yields, proxies=[yields], yields={"epochs": 2})
+    rows = result.scores[result.scores.proxy.str.contains("yields")]
+    assert set(rows.proxy) == {f"{HERE}:yields@1", f"{HERE}:yields@2"}
+    assert (rows.score == 200 + rows.proxy.str[-1].astype(int) * widths(rows)).all()
+    assert (rows.truth == 300 + 3 * widths(rows)).all()
+    saved = resolve(RunSettings, result.out / "study.json", {"proxies": "params"})
+    assert saved.reference.epochs == 3
+    assert resolve(RunSettings, result.out / "study.json", {"truth": "train"}).reference.epochs == 4
+
+
+def test_a_loss_is_never_taken_for_an_accuracy(keys, pool):
+    with pytest.raises(harness.InputError, match=r"val_loss.*lower_is_better"):
+        study(keys, named_loss)
+    assert not pool.ran
+    with pytest.raises(harness.InputError, match="fell in 4 of 4"):
+        study(keys, falls)
+    result = study(keys, falls, proxies=[partial(falls, max_epochs=1)], lower_is_better=True)
+    assert trainings(pool) == 4
+    assert result.scores.truth.tolist() == pytest.approx(-0.5 / widths(result.scores))
+    assert result.fidelity.spearman.tolist() == pytest.approx([1, 1, 1])
+
+
+def test_early_stopping_keeps_its_last_figure_and_a_crash_costs_one_result(keys):
+    def train(network, data, epochs=3):
+        assert not network._forward_hooks
+        yield 1.0
+        if width_of(network) == 3:
+            raise OSError("disk full")
+        if width_of(network) != 2:
+            yield 2.0
+
+    train.lower_is_better = True
+    models = {width: partial(Net, width) for width in (2, 3, 4)}
+    result = study(keys, train, spaces=models, architectures=None)
+    truth = result.scores.groupby("architecture").truth.first()
+    assert truth.equals(pd.Series({"2": -1.0, "3": np.nan, "4": -2.0}))
+    assert result.crashed == 1
+    assert any("disk full" in note for note in result.notes)
+
+
+def test_a_checkpoint_that_it_saves_and_loads_makes_no_result_outdated(keys, pool):
+    def train(network, data):
+        torch.save(network.state_dict(), "best.pt")
+        return float(len(torch.load("best.pt")["0.bias"]))
+
+    for _ in range(2):
+        study(keys, train, architectures=2)
+    assert trainings(pool) == 2
+
+
+def test_select_trains_each_pick_once_and_never_on_the_test_data(keys, pool):
+    def train(network, data, epochs=2):
+        assert len(data.train) + len(data.valid) < len(X)
+        yield from yields(network, data, epochs)
+
+    result = harness.select(**keys, truth=train, trainings=4)
+    assert trainings(pool) == 4
+    assert (result.picks.truth == 200 + 2 * widths(result.picks)).all()
+    assert width_of(result.network(result.best)) == widths(result.picks).max()
+
+
+def test_calibrate_tune_and_search_take_it(keys, pool):
+    tunable = partial(returns)
+    tunable.tunable = {"gain": [-1.0, 1.0]}
+    common = keys | {"truth": falls, "lower_is_better": True}
+    found = harness.calibrate(**common, proxies="params", architectures=8, splits=1)
+    assert found.scores.truth.tolist() == pytest.approx(-0.5 / widths(found.scores))
+    wide, narrow = (harness.score(Net(w), found.file, data="data.npz") for w in (13, 2))
+    assert wide > narrow
+    again = resolve(RunSettings, found.out / "combined.toml", {})
+    assert (again.truth.text, again.truth.lower_is_better) == (f"{HERE}:falls", True)
+    assert harness.tune(**common, proxies=[tunable], architectures=8, trials=2).best.gain == 1
+    assert trainings(pool) == 8
+    pytest.importorskip("pygmo")
+    front = (
+        result := harness.search(**common, proxies=[returns], population=4, generations=1)
+    ).front
+    assert front.truth.tolist() == pytest.approx(-0.5 / widths(front))
+    assert width_of(result.network(front.architecture[0])) == widths(front)[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"truth": lambda network: 1}, r"\(network, data\)"),
+        ({"truth": "nowhere:train"}, "can't load"),
+        ({"truth": "proxies.rwe:RWE"}, "has to be a function"),
+        ({"truth": "train", "reference": returns}, "as truth="),
+        ({"truth": "train", "lower_is_better": True}, "higher is better"),
+        ({"truth": yields, "reference": {"epochs": 0}}, "epochs"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(given, message):
+    with pytest.raises(harness.InputError, match=message):
+        resolve(RunSettings, None, {"proxies": "params"} | given)
+
+
+def test_checkpoints_may_be_numbers(keys):
+    class Curve(harness.Proxy):
+        def checkpoints(self):
+            return [1, 2]
+
+        def evaluate(self, build, data, seed):
+            yield from (lambda: 1.0, lambda: 2.0)
+
+    scores = study(keys, "none", proxies=[Curve], architectures=1).scores
+    assert scores[scores.proxy.str.endswith("@2")].score.tolist() == [2]
