@@ -15,6 +15,7 @@ from harness.contracts import (
     Blueprint,
     InputError,
     Neutral,
+    PublishedRuns,
     Table,
 )
 from spaces.shared.base import Genes
@@ -32,16 +33,21 @@ from spaces.shared.text import clean
 if TYPE_CHECKING:
     from torch import nn
 
+_REPOSITORY = "antoyang/NAS-Benchmark", "c2758da73192d408aad458768f26d3537dd78c40"
 GENOTYPES = github_file(
-    "antoyang/NAS-Benchmark",
-    "c2758da73192d408aad458768f26d3537dd78c40",
+    *_REPOSITORY,
     "Plots/data/modified_search_space/214genotypes.pkl",
     "b8c9d3fec713ba58001166c21d4c23b2d5d3eb5028ca9414438ae047a8a77410",
 )
-NUMPY_SCALARS = {
-    "numpy.dtype": np.dtype,
-    "numpy.core.multiarray.scalar": lambda dtype, raw: np.frombuffer(raw, dtype).item(),
-}
+CURVES = github_file(
+    *_REPOSITORY,
+    "Plots/data/modified_search_space/214_random_architectures.npy",
+    "f3c7d4a4ab46b208968b09c5c4356dbfcfd2c9ca0096893c80a3db39d00685bc",
+)
+CREDIT = (
+    "Yang, Esperança and Carlucci (2020), NAS evaluation is frustratingly hard; "
+    "from github.com/antoyang/NAS-Benchmark (GPL-3.0)"
+)
 
 
 class DARTS(CellSpace):
@@ -101,17 +107,23 @@ class DARTS(CellSpace):
         return CellNetwork(self.genotype(genome), blueprint, self.increment, self.squeeze_excite)
 
     def published_table(self, fetch: Fetch) -> Table:
-        accuracy: dict[str, list[float]] = {}
-        for text, percent in unpickle(fetch(GENOTYPES).read_bytes(), NUMPY_SCALARS):
-            accuracy.setdefault(self.format(self.parse(text)), []).append(percent)
-        return accuracy_table(
-            "darts",
-            DARTS(),
-            accuracy,
-            recipe="20 cells, 36 channels, 600 epochs, one run each",
-            credit="Yang, Esperança and Carlucci (2020), NAS evaluation is frustratingly hard; "
-            "from github.com/antoyang/NAS-Benchmark (GPL-3.0)",
+        accuracy = {
+            self.format(self.parse(text)): [percent]
+            for text, percent in unpickle(fetch(GENOTYPES).read_bytes())
+        }
+        recipe = "20 cells, 36 channels, 600 epochs, one run each"
+        return accuracy_table("darts", DARTS(), accuracy, recipe=recipe, credit=CREDIT)
+
+    def published_runs(self, fetch: Fetch) -> list[PublishedRuns]:
+        curves = PublishedRuns(
+            list(self.published_table(fetch).accuracy),
+            range(1, 601),
+            {"test accuracy (%)": np.load(fetch(CURVES), allow_pickle=False)},
+            separate=False,
+            credit=CREDIT,
+            has_validation=False,
         )
+        return [curves]
 
     def _numbered_edges(self, text: str) -> NamedEdges:
         """Two cells of (input, operation) pairs. Empty for any other text."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, Table
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Blueprint, Edge, PublishedRuns, Table
 from spaces.shared.base import ImageSpace
 from spaces.shared.derived import cached
 from spaces.shared.graphs import Link
@@ -26,7 +27,14 @@ from spaces.shared.nb101_graph import (
     wirings,
     write,
 )
-from spaces.shared.published import ON_CIFAR10, Fetch, accuracy_table, github_file, unpickle
+from spaces.shared.published import (
+    ON_CIFAR10,
+    VALIDATION,
+    Fetch,
+    accuracy_table,
+    github_file,
+    unpickle,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -42,6 +50,13 @@ ACCURACIES = github_file(
     "84bcca117040f6f499e81743baee1ffaa3865f014bc7489fb1833dc06905f55e",
     name="nasbench101-accuracies.pkl.gz",
 )
+SHORT_RUNS = github_file(
+    "tiga1231/nasbench-vis",
+    "7aec0e76fbcd963371799af25f78223069897b58",
+    "static/data/data-20k.json",
+    "7eaca9658aebf16443d3df5b38e61fe75d85787abc485cfc9a2088328443c3e9",
+)
+BENCHMARK = "Ying et al. (2019), NAS-Bench-101"
 ROWS_SHA256 = "c46cf5596fbf5833aad2911d170dcfb091e54717c1a54ca11f3ba55062079351"
 """The hash of every row's text, one a line. It changes if the canonical text does."""
 PICKLED_NAMES = (
@@ -127,18 +142,36 @@ class NB101(ImageSpace[CellGraph]):
 
     def published_table(self, fetch: Fetch) -> Table:
         percents = _percents(fetch(ACCURACIES))
-        texts = cached("nb101-rows", ROWS_SHA256, _rows).decode().splitlines()
-        accuracy = {text: [percent] for text, percent in zip(texts, percents, strict=True)}
+        accuracy = {text: [percent] for text, percent in zip(_texts(), percents, strict=True)}
         table = accuracy_table(
             "nb101",
             NB101(),
             {},
             recipe="9 cells, 128 channels, 108 epochs, one value for each network",
-            credit="Ying et al. (2019), NAS-Bench-101; accuracies from "
-            "github.com/NiccoloCavagnero/FreeREA (MIT)",
+            credit=f"{BENCHMARK}; accuracies from github.com/NiccoloCavagnero/FreeREA (MIT)",
         )
         # Both files are pinned by their hashes, and checking each row would double the time.
         return table.model_copy(update={"accuracy": accuracy})
+
+    def published_runs(self, fetch: Fetch) -> list[PublishedRuns]:
+        """The table's first 20,001 rows. Their order is by hash, so they are a fair sample."""
+        columns, epochs = json.loads(fetch(SHORT_RUNS).read_bytes()), (4, 12, 36, 108)
+        fractions = np.array([columns[f"{each}_final_validation_accuracy"] for each in epochs]).T
+        runs = PublishedRuns(
+            _texts()[: len(fractions)],
+            epochs,
+            {VALIDATION: 100 * fractions},
+            separate=True,
+            credit=f"{BENCHMARK} (Apache-2.0); short runs from github.com/tiga1231/nasbench-vis",
+            seconds_per_epoch=np.array(columns["final_training_time"]) / epochs[-1],
+            timing="the benchmark's 108-epoch runs, on a TPU v2",
+            parameters=np.array(columns["trainable_parameters"]),
+        )
+        return [runs]
+
+
+def _texts() -> list[str]:
+    return cached("nb101-rows", ROWS_SHA256, _rows).decode().splitlines()
 
 
 def _rows() -> bytes:

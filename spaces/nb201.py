@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import csv
+import json
 import re
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
-from harness.contracts import MAX_LAYERS, Blueprint, Edge, InputError, Neutral, Table
+from harness.contracts import (
+    MAX_LAYERS,
+    Blueprint,
+    Edge,
+    InputError,
+    Neutral,
+    PublishedRuns,
+    RemoteFile,
+    Table,
+)
 from spaces.shared.base import CategoricalSpace, Genes
 from spaces.shared.graphs import complete_graph
-from spaces.shared.published import CIFAR10, CIFAR100, Fetch, accuracy_table, github_file
+from spaces.shared.published import (
+    CIFAR10,
+    CIFAR100,
+    VALIDATION,
+    Fetch,
+    accuracy_table,
+    github_file,
+    unpickle,
+)
 from spaces.shared.text import clean, operation_number
 
 if TYPE_CHECKING:
@@ -57,6 +76,20 @@ ACCURACIES = {
         name="nats-imagenet16-accuracies.csv",
     ),
 }
+SHORT_RUNS = github_file(
+    "hzf1174/RoBoT",
+    "ead6c2f4e9f6db932ca3929d43cee19df8d30ce7",
+    "data/nb2_cf10_hp12_info.p",
+    "1217bae8967cc2539bb7a09a2ebe47b8ca19e1813d959bc0b2ad6472e6a67497",
+)
+CURVES = github_file(
+    "SamuelMintal/Masters_Thesis",
+    "5db5b991e4b0761e7c5a60c9f9e2ef18c175abb6",
+    "___my_code/_clean_all_merged.csv",
+    "4688e06655cc17ee86f3e2f802409b5a89ba5a36e8ebc0c1d27f48ad6d5d6fc5",
+)
+PARAMETERS_OUTSIDE_CELLS = 73_306
+BENCHMARK = "Dong and Yang (2020), NAS-Bench-201"
 
 
 class NB201(CategoricalSpace):
@@ -107,10 +140,8 @@ class NB201(CategoricalSpace):
         }
 
     def published_table(self, fetch: Fetch, data: str = "cifar10") -> Table:
-        with fetch(CELLS).open(encoding="utf-8", newline="") as file:
-            cells = {row["file id"]: row for row in csv.DictReader(file)}
-        with fetch(ACCURACIES[data]).open(encoding="utf-8", newline="") as file:
-            tests = {row["index"]: row["accuracy"] for row in csv.DictReader(file)}
+        cells = {row["file id"]: row for row in _rows(fetch, CELLS)}
+        tests = {row["index"]: row["accuracy"] for row in _rows(fetch, ACCURACIES[data])}
         accuracy = {row["arch str"]: [float(tests[index])] for index, row in cells.items()}
         # The benchmark's search protocol: runs on half of CIFAR-10, validated on the other half.
         validation = {
@@ -121,12 +152,49 @@ class NB201(CategoricalSpace):
             NB201(),
             accuracy,
             recipe="5 cells a stage, 16 channels, 200 epochs, the mean over the published seeds",
-            credit="Dong and Yang (2020), NAS-Bench-201; cells from "
+            credit=f"{BENCHMARK}; cells from "
             "github.com/Zhenhan-Huang/NASGraph-Public (Apache-2.0), accuracies from "
             "github.com/NiccoloCavagnero/FreeREA (MIT)",
             data=data,
             validation=validation if data == "cifar10" else {},
         )
+
+    def published_runs(self, fetch: Fetch) -> list[PublishedRuns]:
+        """All are trained on half of CIFAR-10, and validated on the other half."""
+        short = {row["arch"]: row for row in unpickle(fetch(SHORT_RUNS).read_bytes())}
+        full = {row["arch str"]: float(row["validation accuracy"]) for row in _rows(fetch, CELLS)}
+        curves = {row["arch_str"]: row for row in _rows(fetch, CURVES)}
+
+        def runs(texts: list[str], **fields: Any) -> PublishedRuns:
+            return PublishedRuns(
+                texts,
+                seconds_per_epoch=np.array([short[text]["cost"] / 12 for text in texts]),
+                timing="the benchmark's 12-epoch runs on half of CIFAR-10, on one GPU",
+                parameters=np.array([_parameters(text) for text in texts]),
+                **fields,
+            )
+
+        columns = {VALIDATION: "val_accs", "training accuracy (%)": "train_accs"}
+        return [
+            runs(
+                list(short),
+                epochs=(12, 200),
+                metrics={VALIDATION: np.array([[short[t]["valacc"], full[t]] for t in short])},
+                separate=True,
+                credit=f"{BENCHMARK}; 12-epoch runs from github.com/hzf1174/RoBoT (Apache-2.0)",
+            ),
+            runs(
+                list(curves),
+                epochs=range(1, 201),
+                metrics={
+                    name: np.array([json.loads(row[column]) for row in curves.values()])
+                    for name, column in columns.items()
+                },
+                separate=False,
+                credit=f"{BENCHMARK}; curves from github.com/SamuelMintal/Masters_Thesis "
+                "(Apache-2.0)",
+            ),
+        ]
 
     def _numbered(self, numbers: Genes) -> Genes:
         if self.numbering is None:
@@ -137,3 +205,15 @@ class NB201(CategoricalSpace):
             )
         edges, operations = NUMBERINGS[self.numbering]
         return tuple(OPERATIONS.index(operations[numbers[edges.index(edge)]]) for edge in EDGES)
+
+
+def _rows(fetch: Fetch, table: RemoteFile) -> list[dict[str, str]]:
+    with fetch(table).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _parameters(text: str) -> int:
+    """At the published size, where each convolution and its BatchNorm are in 5 cells a stage."""
+    areas = [1] * text.count("conv_1x1") + [9] * text.count("conv_3x3")
+    cells = sum(5 * (area * width + 2) * width for area in areas for width in (16, 32, 64))
+    return PARAMETERS_OUTSIDE_CELLS + cells

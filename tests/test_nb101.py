@@ -10,6 +10,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
+from scipy.stats import spearmanr
 
 from harness.contracts import Blueprint, InputError
 from spaces.nb101 import NB101
@@ -80,6 +81,12 @@ def test_the_table_has_the_published_rows_and_keeps_their_order(published, fetch
     best = max(table.accuracy, key=table.accuracy.get)
     assert (best, round(table.accuracy[best][0], 2)) == (canonical(BEST_AS_PUBLISHED), 94.32)
     assert all(canonical(text) == text for text in texts[::500])
+    (runs,) = SPACE.published_runs(fetch)
+    tests = [table.accuracy[text][0] for text in runs.architectures]
+    (validation,) = runs.metrics.values()
+    found = [round(spearmanr(column, tests)[0], 2) for column in validation.T]
+    assert (runs.epochs, runs.separate, found) == ((4, 12, 36, 108), True, [0.48, 0.64, 0.89, 0.99])
+    assert runs.parameters[-1] == parameters(runs.architectures[-1])
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from scipy.stats import spearmanr
 from torch.utils.flop_counter import FlopCounterMode
 
 from harness.contracts import Blueprint, InputError
@@ -152,3 +153,24 @@ def test_darts_reads_nas_bench_301_tokens(shared_data):
         for row in csv.DictReader(file):
             edges = space.genotype(space.parse(f"{row['normal']} {row['reduce']}")).reduce.edges
             assert " ".join(f"{name}:{source}" for name, source in edges) == row["reduce"]
+
+
+@pytest.mark.parametrize(
+    ("space", "position", "shape", "separate", "expected"),
+    [
+        (NB201(), 0, (15_625, 2), True, {12: 0.77}),
+        (NB201(), 1, (200, 200), False, {12: 0.73, 100: 0.87}),
+        (DARTS(), 0, (214, 600), False, {12: 0.37, 450: 0.78}),
+    ],
+)
+def test_published_runs_line_up_with_the_table(space, position, shape, separate, expected, fetch):
+    runs, table = space.published_runs(fetch)[position], space.published_table(fetch)
+    first = next(iter(runs.metrics.values()))
+    assert (first.shape, runs.separate) == (shape, separate)
+    tests = [table.accuracy[text][0] for text in runs.architectures]
+    for epoch, value in expected.items():
+        assert round(spearmanr(first[:, runs.epochs.index(epoch)], tests)[0], 2) == value
+    assert runs.has_validation == bool(table.validation)
+    if runs.has_validation:
+        assert first[:, -1].tolist() == [table.validation[text][0] for text in runs.architectures]
+        assert runs.parameters[-1] == parameters(full_size(space, runs.architectures[-1]))

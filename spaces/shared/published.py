@@ -6,6 +6,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harness.contracts import InputError, RemoteFile, Space, Table
 
 Fetch = Callable[[RemoteFile], Path]
@@ -28,6 +30,12 @@ CIFAR100 = tuple(_CIFAR100.split())
 ON_CIFAR10 = {"cifar10": CIFAR10}
 """The `published_data` of most benchmarks."""
 
+VALIDATION = "validation accuracy (%)"
+NUMPY_SCALARS = {
+    "numpy.dtype": np.dtype,
+    "numpy.core.multiarray.scalar": lambda dtype, raw: np.frombuffer(raw, dtype).item(),
+}
+
 
 def github_file(repository: str, commit: str, path: str, sha256: str, name: str = "") -> RemoteFile:
     """A file at a pinned commit, cached under `name` or else under its own."""
@@ -35,7 +43,7 @@ def github_file(repository: str, commit: str, path: str, sha256: str, name: str 
     return RemoteFile(name or path.rpartition("/")[2], url, sha256)
 
 
-def unpickle(contents: bytes, stand_ins: Mapping[str, Any]) -> Any:
+def unpickle(contents: bytes, stand_ins: Mapping[str, Any] = NUMPY_SCALARS) -> Any:
     """Read a pickle without running it: each name in it gives its stand-in, or is refused."""
 
     class Unpickler(pickle.Unpickler):
