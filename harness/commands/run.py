@@ -17,7 +17,7 @@ from harness.contracts import Proxy
 from harness.evaluate.store import Store
 from harness.experiment import learnt
 from harness.experiment.budget import fit_to_budget
-from harness.experiment.lifecycle import Experiment
+from harness.experiment.lifecycle import Experiment, saved_network
 from harness.experiment.stored import StoredSpace
 from harness.experiment.study import gather_evidence, requests_of
 from harness.plan.definition import Definition
@@ -55,7 +55,8 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
     with closing(Store(store_file)) as store:
         if (missing := _missing(plan, store)) < len(list(plan.result_keys())):
             with suppress(WouldLoseResults), target.claimed(Definition.of_plan(plan)):
-                return _save(target, plan, store, {}, missing, least)
+                result = _save(target, plan, store, {}, missing, least)
+                return replace(result, builder=partial(saved_network, file))
     log(f"{store_file} lacks results of this study, so it is run again.")
     return _run(file, {"out": out, "store": store_file}, least)
 
@@ -92,7 +93,7 @@ def _run(file: str | Path | None, keys: Mapping[str, Any], least: int = 0) -> Re
             on_start=partial(_start, experiment, plan),
             summary=partial(_first_look, experiment, plan),
         )
-        return save()
+        return experiment.with_networks(save())
 
 
 def _save(
