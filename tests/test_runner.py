@@ -17,6 +17,7 @@ from proxies.latency import Latency
 from proxies.low_fidelity import LowFidelity
 from proxies.reduced import Adam
 from proxies.rwe import RWE
+from proxies.zero_cost import SNIP, ZiCo
 from spaces.nasnet import NASNet
 from tests.plugins import Backwards, FirstWeight, Moody, Peek, Slow, Widths
 from tests.running import rows, scores
@@ -76,6 +77,7 @@ def test_a_short_schedule_is_not_a_checkpoint_of_a_long_one():
 @pytest.mark.slow
 def test_scores_do_not_depend_on_order_company_or_workers(runner, dataset, tmp_path):
     proxies = {"rwe": RWE(images=200), "adam": Adam(images=64, valid_images=200)}
+    proxies |= {"snip": SNIP(layers=3), "zico": ZiCo(layers=3)}
     space = ("nasnet", NASNet())
     together = list(runner.evaluate([Request(space, each, CELLS, [0]) for each in proxies.items()]))
     with Runner(dataset, RunnerSettings(store=tmp_path / "s", workers=0, device="cpu")) as other:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -37,6 +37,8 @@ from harness.support.text import count
 MAX_UNSAVED_SECONDS = 0.25
 """The most work that killing the process can lose. A write waits for the disk, which takes longer
 than the quickest evaluations do."""
+SHARED_WEIGHTS = Identity(name="shared weights", version=1, settings={})
+"""Takes the proxy's place in the key that seeds a proxy that shares weights."""
 
 
 class Runner:
@@ -123,8 +125,12 @@ class Runner:
         """
         by_setup = [(self._setup(request), list(self._fitting(request))) for request in requests]
         tasks = {task.key: task for _, own in by_setup for task in own}
-        pending = [task for task in tasks.values() if self._is_pending(task, retry)]
-        pending.sort(key=self._effort, reverse=slowest_first)
+        bundles: dict[Hashable, list[Task]] = {}
+        for task in tasks.values():
+            if self._is_pending(task, retry):
+                bundles.setdefault(task.bundle, []).append(task)
+        ordered = sorted(bundles.values(), key=self._effort, reverse=slowest_first)
+        pending = [task for bundle in ordered for task in bundle]
         if not slowest_first:
             pending = with_pilot(pending)
         check_sizes(pending, self.dataset)
@@ -152,11 +158,15 @@ class Runner:
         networks, proxy = self._networks_of(name, whole), self.identify(*request.proxy)
         label = request.label or proxy.name
         code = self.snapshot.code_of(whole) | self.snapshot.code_of(request.proxy[1])
+        seeding = SHARED_WEIGHTS if request.proxy[1].shares_weights else proxy
         for text in request.architectures:
             own = whole.only(text) if isinstance(whole, Models) else whole
             fingerprint = networks.fingerprint(text)
             for seed in request.seeds:
-                key = result_key(networks.identity, text, proxy, self.dataset.fingerprint, seed)
+                key, weights_key = (
+                    result_key(networks.identity, text, each, self.dataset.fingerprint, seed)
+                    for each in (proxy, seeding)
+                )
                 plugins = name, own, text, *request.proxy
                 yield Task(
                     key,
@@ -167,6 +177,7 @@ class Runner:
                     code,
                     proxy.source,
                     fingerprint,
+                    weights_key,
                 )
 
     def _networks_of(self, name: str, space: Space[Any]) -> Networks:
@@ -220,8 +231,8 @@ class Runner:
         data = f"{self.dataset.name} ({self.dataset.fingerprint})"
         return Setup(data, space.summary(), proxy.summary())
 
-    def _effort(self, task: Task) -> float:
-        return task.proxy.effort(self.dataset.search_images)
+    def _effort(self, bundle: Sequence[Task]) -> float:
+        return max(task.proxy.effort(self.dataset.search_images) for task in bundle)
 
     def _compute(
         self,

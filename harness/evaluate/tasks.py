@@ -1,7 +1,7 @@
 """One evaluation, and what comes back from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -76,6 +76,15 @@ class Task:
     proxy_code: str
     """The digest of the proxy's part of that."""
     fingerprint: Fingerprint | None
+    weights_key: str
+    """Its key or, if its proxy shares weights, the key that all such proxies have in common."""
+
+    @property
+    def bundle(self) -> Hashable:
+        """The same for tasks that may share their work, and so run on one worker in turn."""
+        if self.proxy_code:  # it may change the network
+            return self.key
+        return self.weights_key, self.proxy.scored_size(self.space.layers, self.space.channels)
 
     @property
     def group(self) -> Group:
@@ -91,8 +100,8 @@ class Task:
 
     @property
     def random_seed(self) -> int:
-        """What torch is seeded with. It comes from the key, so order plays no part."""
-        return int(self.key[:8], 16)
+        """What torch is seeded with. It comes from a key, so order plays no part."""
+        return int(self.weights_key[:8], 16)
 
 
 class Measurement(BaseModel):

@@ -14,6 +14,7 @@ from proxies.fast.network import (
     quicken_pooling,
     trainable,
     try_channels_last,
+    watching,
 )
 from proxies.fast.replay import ReplayedStep, suits_replay
 from proxies.fast.vectors import LANES
@@ -29,6 +30,7 @@ __all__ = [
     "trainable",
     "try_channels_last",
     "warm_up",
+    "watching",
 ]
 
 

@@ -6,7 +6,8 @@ operation still applies to them.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch.overrides import TorchFunctionMode, wrap_torch_function
 from harness.contracts import cpu_kernels
 from proxies.fast.kernels import Array
 from proxies.fast.steps import (
+    Backward,
     Convolution,
     Step,
     has_stated_sizes,
@@ -30,6 +32,10 @@ from proxies.fast.vectors import LANES
 from proxies.shortcuts import is_built_in, keeps_results
 
 Layer = Callable[[Tensor], Tensor]
+Watcher = Callable[[Any, Tensor, Tensor], None]
+"""Is shown a convolution or a linear layer, its output, and the gradient of that."""
+
+_watcher = ContextVar[Watcher | None]("watcher", default=None)
 
 
 def suits_batch(x: Tensor) -> bool:
@@ -56,6 +62,13 @@ def unpack(array: Array, images: int) -> Tensor:
     return torch.from_numpy(array[..., :images]).contiguous().permute(3, 0, 1, 2).detach()
 
 
+def _watched(
+    see: Callable[[Tensor, Tensor], None], y: Array, images: int, backward: Backward, dy: Array
+) -> Sequence[Array]:
+    see(unpack(y, images), unpack(dy, images))
+    return backward(dy)
+
+
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, steps: Sequence[Step], x: Tensor, *parameters: Tensor) -> Tensor:
@@ -63,6 +76,8 @@ class _Differentiable(torch.autograd.Function):
         array, images, ctx.tape = pack(x), x.shape[0], []
         for step in steps:
             array, backward = step(array, images)
+            if (watcher := _watcher.get()) and isinstance(step, Convolution):
+                backward = partial(_watched, partial(watcher, step.layer), array, images, backward)
             ctx.tape.append(backward)
         return unpack(array, images)
 
@@ -239,6 +254,23 @@ def using_forwards(forwards: Mapping[nn.Module, Layer]) -> Iterator[None]:
     finally:
         for module in forwards:
             vars(module).pop("forward", None)
+
+
+@contextmanager
+def watching(model: nn.Module, watcher: Watcher) -> Iterator[None]:
+    """For the backward pass of what a built-in network runs in a `with` block."""
+
+    def hook(layer: nn.Module, _: object, output: Tensor) -> None:
+        if not isinstance(output.grad_fn, _Differentiable._backward_cls):  # which shows its own
+            output.register_hook(partial(watcher, layer, output.detach()))
+
+    token = _watcher.set(watcher)
+    with ExitStack() as undoing:
+        undoing.callback(_watcher.reset, token)
+        for layer in model.modules():
+            if type(layer) in (nn.Conv2d, nn.Linear):
+                undoing.enter_context(layer.register_forward_hook(hook))
+        yield
 
 
 class Accelerated(nn.Module):

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
-from harness.contracts import Builder, Data, PopulationProxy, Proxy, Range, Score, Unsupported
+from harness.contracts import (
+    Builder,
+    Data,
+    PopulationProxy,
+    Proxy,
+    Range,
+    Score,
+    Unsupported,
+    sharing,
+)
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
     from proxies.shared.anatomy import Specimen
+    from proxies.zero_cost.gradients import Backward, Jacobian
 
-    Loss = Callable[[Tensor], Tensor]
-
+T = TypeVar("T")
 Init = Literal["network", "gaussian", "kaiming"]
 InitSetting = Annotated[
     Init, Field(description="Weights: the network's own, N(0, 1), or Kaiming normal (fan-in)")
@@ -32,15 +40,15 @@ BatchSetting = Annotated[int, Field(ge=2, le=4096, description="Images in a batc
 class ZeroCost(Proxy):
     """A proxy that measures one freshly initialised network."""
 
+    version = 2
     revision = 2
+    shares_weights = True
     tunable = {
         "init": ("network", "gaussian", "kaiming"),
         "layers": Range(3, 20),
         "channels": Range(4, 32, log=True),
     }
 
-    needs_dead_branches: ClassVar[bool] = True
-    """Whether layers that lie on no path from the input to the output count for its score."""
     revives: ClassVar[bool] = True
     """Whether a head or a branch that starts at zero, and so hides layers, gets usual values."""
 
@@ -49,13 +57,30 @@ class ZeroCost(Proxy):
     def _specimen(self, build: Builder, data: Data) -> Specimen:
         from proxies.zero_cost.probing import prepare
 
-        return prepare(build(), data.train.images(slice(2)), self.init, self.revives)
+        def make() -> Specimen:
+            return prepare(build(), data.train.images(slice(2)), self.init, self.revives)
 
-    def _branches(self, specimen: Specimen) -> AbstractContextManager[None]:
-        """Only for this score, since a user's proxy may go on to use the same network."""
-        from proxies.zero_cost.probing import skipping_dead_branches
+        # A plain network needs no reviving, and no pass changes it. Others are built again.
+        return self._shared("network", make, lambda each: each.is_plain)
 
-        return nullcontext() if self.needs_dead_branches else skipping_dead_branches(specimen)
+    def _shared(
+        self, name: Hashable, compute: Callable[[], T], may_keep: Callable[[T], bool] = bool
+    ) -> T:
+        """What `compute` gives, or gave to another proxy with these weights."""
+        value: T = sharing.get()((name, self.init), compute, may_keep)
+        return value
+
+    def _backward(self, specimen: Specimen, data: Data, size: int) -> Backward:
+        from proxies.zero_cost.gradients import backward
+
+        batch = _batch(data, slice(size))
+        return self._shared(("backward", size), lambda: backward(specimen, *batch))
+
+    def _jacobian(self, specimen: Specimen, data: Data, size: int) -> Jacobian:
+        from proxies.zero_cost.gradients import jacobian
+
+        images = data.train.images(slice(size))
+        return self._shared(("jacobian", size), lambda: jacobian(specimen, images))
 
     def warm_up(self, device: torch.device) -> None:
         for module in iter_modules(__path__):
@@ -63,10 +88,15 @@ class ZeroCost(Proxy):
         import_module("proxies.fast").warm_up(device)
 
 
-def _first_batch(data: Data, size: int) -> tuple[Tensor, Tensor]:
+def _batch_size(data: Data, wanted: int) -> int:
     if len(data.train) < 2:
         raise Unsupported("needs at least 2 training images")
-    return data.train.images(slice(size)), data.train.labels[:size]
+    return min(wanted, len(data.train))
+
+
+def _batch(data: Data, part: slice) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The inputs, and the loss as a function of the network's outputs."""
+    return data.train.images(part), partial(data.loss, labels=data.train.labels[part])
 
 
 class OneBatch(ZeroCost):
@@ -80,15 +110,12 @@ class OneBatch(ZeroCost):
     batch: BatchSetting = 16
 
     @abstractmethod
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
-        """The score on one batch."""
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
+        """The score on a batch of this size."""
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        images, labels = _first_batch(data, self.batch)
-        specimen = self._specimen(build, data)
-        with self._branches(specimen):
-            value = self._measure(specimen, images, partial(data.loss, labels=labels))
-        return Score(value, images=len(images))
+        size = _batch_size(data, self.batch)
+        return Score(self._measure(self._specimen(build, data), data, size), images=size)
 
     def effort(self, train_images: int) -> float:
         return self.passes * min(self.batch, train_images)
@@ -124,99 +151,78 @@ class SynFlow(ZeroCost):
 class GradNorm(OneBatch):
     """Sum of the layers' gradient norms (Abdelfattah et al., 2021)."""
 
-    needs_dead_branches = False
-
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
-        from proxies.zero_cost.gradients import grad_norm
-
-        return grad_norm(specimen, images, loss)
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
+        return self._backward(specimen, data, size).grad_norm
 
 
 class SNIP(OneBatch):
     """Sum of |weight x gradient| (Lee et al., 2019)."""
 
-    needs_dead_branches = False
-
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
-        from proxies.zero_cost.gradients import snip
-
-        return snip(specimen, images, loss)
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
+        return self._backward(specimen, data, size).snip
 
 
 class Plain(OneBatch):
     """Signed sum of weight x gradient (Abdelfattah et al., 2021)."""
 
-    needs_dead_branches = False
-
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
-        from proxies.zero_cost.gradients import plain
-
-        return plain(specimen, images, loss)
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
+        return self._backward(specimen, data, size).plain
 
 
 class GraSP(OneBatch):
     """Minus the sum of weight x Hessian-gradient product (Wang et al., 2020)."""
 
-    needs_dead_branches = False
     passes = 12
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.gradients import grasp
 
-        return grasp(specimen, images, loss)
+        return grasp(specimen, *_batch(data, slice(size)))
 
 
 class Fisher(OneBatch):
     """Estimated loss from removing each channel, summed (Turner et al., 2020)."""
 
-    needs_dead_branches = False
     passes = 2
 
     per: Literal["weight", "channel"] = Field(
         "weight", description="Count a channel once for each of its weights (Suite-Zero), or once"
     )
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
-        from proxies.zero_cost.gradients import fisher
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
+        from proxies.zero_cost.gradients import traced_fisher
 
-        return fisher(specimen, images, loss, per_weight=self.per == "weight")
+        if specimen.is_plain:
+            return self._backward(specimen, data, size).fisher[self.per]
+        return traced_fisher(specimen, *_batch(data, slice(size)))[self.per]
 
 
 class JacobCov(OneBatch):
     """How uncorrelated the images' input gradients are (Mellor et al., 2020)."""
 
-    needs_dead_branches = False
     passes = 2
 
     batch: BatchSetting = 32
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.gradients import jacov
 
-        return jacov(specimen, images)
+        return jacov(self._jacobian(specimen, data, size))
 
 
-class EPENAS(ZeroCost):
+class EPENAS(OneBatch):
     """How uncorrelated the input gradients are within each class (Lopes et al., 2021)."""
 
-    paper = OneBatch.paper
-    tunable = OneBatch.tunable
-    needs_dead_branches = False
+    passes = 2
 
     batch: BatchSetting = 64
 
-    def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.gradients import epe_nas
 
         if data.regression:
             raise Unsupported("needs classes, and this is a regression")
-        images, labels = _first_batch(data, self.batch)
-        specimen = self._specimen(build, data)
-        with self._branches(specimen):
-            return Score(epe_nas(specimen, images, labels), images=len(images))
-
-    def effort(self, train_images: int) -> float:
-        return 2 * min(self.batch, train_images)
+        return epe_nas(self._jacobian(specimen, data, size), data.train.labels[:size])
 
 
 class NWOT(OneBatch):
@@ -226,10 +232,10 @@ class NWOT(OneBatch):
 
     batch: BatchSetting = 32
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.activations import nwot
 
-        return nwot(specimen, images)
+        return nwot(specimen, data.train.images(slice(size)))
 
 
 class SWAP(OneBatch):
@@ -241,10 +247,10 @@ class SWAP(OneBatch):
     init: InitSetting = "gaussian"
     batch: int = Field(32, ge=2, le=64, description="Images in the batch, and bits in a pattern")
 
-    def _measure(self, specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.activations import swap
 
-        return swap(specimen, images)
+        return swap(specimen, data.train.images(slice(size)))
 
 
 class Zen(ZeroCost):
@@ -276,24 +282,22 @@ class Zen(ZeroCost):
 class ZiCo(ZeroCost):
     """How steady each weight's gradient is from batch to batch (Li et al., 2023)."""
 
-    needs_dead_branches = False
     paper = {"batch": 128}
 
     batch: BatchSetting = 16
     batches: int = Field(2, ge=2, le=64, description="Batches whose gradients are compared")
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        from proxies.zero_cost.gradients import zico
+        from proxies.zero_cost.gradients import layer_gradients, zico
 
         size = min(self.batch, len(data.train) // self.batches)
         if size < 2:
             raise Unsupported(f"needs at least {2 * self.batches} training images")
-        parts = [slice(start, start + size) for start in range(0, size * self.batches, size)]
-        train = data.train
-        batches = ((train.images(p), partial(data.loss, labels=train.labels[p])) for p in parts)
         specimen = self._specimen(build, data)
-        with self._branches(specimen):
-            return Score(zico(specimen, batches), images=size * self.batches)
+        by_batch = [self._backward(specimen, data, size).by_layer] if specimen.is_plain else []
+        for start in range(size * len(by_batch), size * self.batches, size):
+            by_batch.append(layer_gradients(specimen, *_batch(data, slice(start, start + size))))
+        return Score(zico(by_batch), images=size * self.batches)
 
     def effort(self, train_images: int) -> float:
         return 3 * min(self.batch * self.batches, train_images)
@@ -338,7 +342,7 @@ class NEAR(ZeroCost):
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         from proxies.zero_cost.activations import near
 
-        size = len(_first_batch(data, min(self.batch, self.images))[1])
+        size = _batch_size(data, min(self.batch, self.images))
         starts = range(0, min(self.images, len(data.train)) - size + 1, size)
         batches = (data.train.images(slice(start, start + size)) for start in starts)
         return Score(*near(self._specimen(build, data), batches))
@@ -350,6 +354,8 @@ class NEAR(ZeroCost):
 class AZNAS(ZeroCost, PopulationProxy):
     """Log-rank sum of expressivity, progressivity, trainability and size (Lee and Ham, 2024)."""
 
+    version = 1
+    shares_weights = False  # No other score starts from Kaiming weights.
     paper = {"batch": 64}
 
     init: InitSetting = "kaiming"

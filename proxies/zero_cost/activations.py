@@ -10,7 +10,7 @@ from harness.contracts import Unsupported
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.calls import CURVES
 from proxies.shared.anatomy.weights import WHOLE
-from proxies.zero_cost.probing import correlations, eigenvalues, stacks, total
+from proxies.zero_cost.probing import correlations, eigenvalues, hooked, stacks, total
 
 NEAR_LAYERS = (Kind.WEIGHTED, Kind.NORM, Kind.ACTIVATION)
 MECO_LAYERS = (*NEAR_LAYERS, Kind.POOL)
@@ -101,10 +101,9 @@ def _module_maps(specimen: Specimen, inputs: Tensor, leaves_only: bool) -> list[
         if isinstance(first, Tensor) and (operation := tracer.operation_of(first)):
             maps.extend(_first_maps(operation, first))
 
-    for module in specimen.network.modules():
-        if not (leaves_only and module._modules):
-            module.register_forward_hook(record)
-    specimen.run(tracer, inputs)
+    modules = specimen.network.modules()
+    with hooked((each for each in modules if not (leaves_only and each._modules)), record):
+        specimen.run(tracer, inputs)
     return maps
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harness.contracts import Unsupported
 from proxies.shared.anatomy import Operation, Specimen, count_macs
-from proxies.zero_cost.probing import eigenvalues, feeding
+from proxies.zero_cost.probing import eigenvalues, feeding, hooked
 
 LEAST_GAIN = 1e-6
 """The authors' guard against dividing by a Jacobian's norm of zero."""
@@ -85,9 +85,8 @@ def _declared_maps(specimen: Specimen, noise: Sequence[Tensor]) -> _Pass:
 
     network: Any = specimen.network
     tracer = specimen.tracer(enter, kinds=())
-    for block in dict.fromkeys(network.blocks()):
-        block.register_forward_hook(record)
-    specimen.run(tracer, inputs)
+    with hooked(dict.fromkeys(network.blocks()), record):
+        specimen.run(tracer, inputs)
     return entries, maps
 
 

@@ -1,15 +1,19 @@
 """Scores made from gradients on real inputs: the loss's by weight, and the logits' by input."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import get_total_norm
 
 from harness.contracts import Unsupported
 from proxies import fast
 from proxies.fast.hvp import short_second_derivatives
+from proxies.fast.network import Watcher
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.modes import TwiceDifferentiable
 from proxies.zero_cost.probing import (
@@ -17,6 +21,7 @@ from proxies.zero_cost.probing import (
     eigenvalues,
     frozen_if_plain,
     gradients,
+    skipping_dead_branches,
     stacks,
     total,
 )
@@ -36,37 +41,58 @@ CANCELLED = 1e-3
 """As a share of the gradient of an uneven sum. One that cancels leaves about 1e-6."""
 
 
-def _weights_and_gradients(
-    specimen: Specimen, images: Tensor, loss: Loss
-) -> list[tuple[Tensor, Tensor]]:
-    tensors = specimen.weights()
-    slopes = gradients(loss(specimen.logits(images, fast.accelerated)), tensors)
-    return list(zip(tensors, slopes, strict=True))
+class Backward(NamedTuple):
+    """What one pass gives, from the weights w and the loss's gradient g."""
 
-
-def _gradients_by_layer(specimen: Specimen, images: Tensor, loss: Loss) -> Sequence[Tensor]:
-    return specimen.by_layer([g for _, g in _weights_and_gradients(specimen, images, loss)])
-
-
-def grad_norm(specimen: Specimen, images: Tensor, loss: Loss) -> float:
-    """The sum over layers of the gradient's Euclidean norm."""
-    return total(g.double().norm() for g in _gradients_by_layer(specimen, images, loss))
-
-
-def snip(specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    grad_norm: float
+    """The sum over layers of the Euclidean norm of g."""
+    snip: float
     """The sum of |w g|."""
-    return total((w * g).abs() for w, g in _weights_and_gradients(specimen, images, loss))
-
-
-def plain(specimen: Specimen, images: Tensor, loss: Loss) -> float:
+    plain: float
     """The sum of w g."""
-    return total(w * g for w, g in _weights_and_gradients(specimen, images, loss))
+    fisher: Mapping[str, float]
+    by_layer: Sequence[Tensor]
+    """Each layer's g. This and `fisher` are empty unless the network is plain."""
+
+
+def _weight_gradients(
+    specimen: Specimen, images: Tensor, loss: Loss, watcher: Watcher | None = None
+) -> Sequence[Tensor]:
+    tensors, network = specimen.weights(), specimen.network
+    model = fast.accelerated(network, images) if specimen.is_built_in else network
+    watching = fast.watching(network, watcher) if watcher else nullcontext()
+    with skipping_dead_branches(specimen), watching:
+        return gradients(loss(specimen.logits(images, lambda *_: model)), tensors)
+
+
+def layer_gradients(specimen: Specimen, images: Tensor, loss: Loss) -> Sequence[Tensor]:
+    """Each layer's g."""
+    return specimen.by_layer(_weight_gradients(specimen, images, loss))
+
+
+def backward(specimen: Specimen, images: Tensor, loss: Loss) -> Backward:
+    """One forward and one backward pass."""
+    channels: list[tuple[Tensor, int]] = []
+
+    def record(layer: Any, output: Tensor, slope: Tensor) -> None:
+        channels.append((_by_channel(output * slope), layer.weight.shape[1:].numel()))
+
+    slopes = _weight_gradients(specimen, images, loss, record if specimen.is_plain else None)
+    by_layer = specimen.by_layer(slopes)
+    products = [w.detach() * g for w, g in zip(specimen.weights(), slopes, strict=True)]
+    return Backward(
+        total(vector_norm(g, dtype=torch.float64) for g in by_layer),
+        total(vector_norm(each, 1, dtype=torch.float64) for each in products),
+        total(products),
+        *((_fisher(channels), by_layer) if specimen.is_plain else ({}, ())),
+    )
 
 
 def grasp(specimen: Specimen, images: Tensor, loss: Loss) -> float:
     """Minus the sum of w (H g), where H is the loss's Hessian."""
     tensors = specimen.weights()
-    with short_second_derivatives(specimen.network, images, specimen.is_plain) as mode:
+    shortcuts = short_second_derivatives(specimen.network, images, specimen.is_plain)
+    with skipping_dead_branches(specimen), shortcuts as mode:
         # Fused attention has no second derivative.
         with mode if specimen.is_plain else TwiceDifferentiable(), sdpa_kernel(SDPBackend.MATH):
             logits = specimen.logits(images)
@@ -83,32 +109,45 @@ def grasp(specimen: Specimen, images: Tensor, loss: Loss) -> float:
     return -total(each.detach() * product for each, product in zip(second, products, strict=True))
 
 
-def fisher(specimen: Specimen, images: Tensor, loss: Loss, per_weight: bool) -> float:
-    """The sum over channels of half the mean square, over images, of activation . gradient."""
+def _by_channel(maps: Tensor) -> Tensor:
+    return maps.sum(tuple(range(2, maps.dim()))) if maps.dim() > 2 else maps
+
+
+def _fisher(channels: Sequence[tuple[Tensor, int]]) -> dict[str, float]:
+    """The sum over channels of half the mean square, over images, of activation . gradient.
+
+    Each layer has those products, and the number of weights of one channel.
+    """
+    terms = torch.stack([vector_norm(each, dtype=torch.float64) for each, _ in channels]).cpu() ** 2
+    images, weights = torch.tensor([(len(each), count) for each, count in channels]).T
+    terms /= 2 * images
+    return {"channel": float(terms.sum()), "weight": float((terms * weights).sum())}
+
+
+def traced_fisher(specimen: Specimen, images: Tensor, loss: Loss) -> dict[str, float]:
+    """Fisher's sums for any network."""
     outputs: dict[Operation, Tensor] = {}
 
     def record(operation: Operation, _: Tensor, after: Tensor) -> Tensor | None:
         if operation.kind is not Kind.WEIGHTED:
             return None
         outputs[operation] = after
-        return None if specimen.is_plain else after.clone()  # The network may change it in place.
+        return after.clone()  # The network may change it in place.
 
     logits, description = specimen.trace(images, record, [Kind.WEIGHTED])
     if not (layers := description.layers(Kind.WEIGHTED)):
         raise Unsupported("the network has no convolution or linear layer")
     slopes = gradients(loss(logits), [outputs[layer] for layer in layers])
-    terms = []
-    for layer, slope in zip(layers, slopes, strict=True):
-        products = layer.as_map(outputs[layer].detach() * slope)
-        by_channel = products.reshape(*products.shape[:2], -1).sum(2).double()
-        count = layer.weights[0].fan_in if per_weight else 1
-        terms.append(by_channel.square() * (count / 2 / len(by_channel)))
-    return total(terms)
+    return _fisher(
+        [
+            (_by_channel(layer.as_map(outputs[layer].detach() * slope)), layer.weights[0].fan_in)
+            for layer, slope in zip(layers, slopes, strict=True)
+        ]
+    )
 
 
-def zico(specimen: Specimen, batches: Iterable[tuple[Tensor, Loss]]) -> float:
+def zico(by_batch: Sequence[Sequence[Tensor]]) -> float:
     """The sum over layers of log sum(mean |g| / std g), over the weights whose g varies."""
-    by_batch = [_gradients_by_layer(specimen, *batch) for batch in batches]
     terms = []
     for alike in stacks(map(torch.stack, zip(*by_batch, strict=True))):
         slopes = alike.double().reshape(*alike.shape[:2], -1)  # layers x batches x weights
@@ -118,21 +157,25 @@ def zico(specimen: Specimen, batches: Iterable[tuple[Tensor, Loss]]) -> float:
     return total(terms)
 
 
-def _jacobian_correlations(specimen: Specimen, images: Tensor) -> tuple[Tensor, int]:
-    """Between the inputs' gradients of the summed logits, and the number of those logits.
+class Jacobian(NamedTuple):
+    """How alike the inputs' gradients of the summed logits are, and the number of those logits."""
 
-    Token ids have their gradient at the embedding's output. Without a gradient, all look alike.
-    """
+    correlations: Tensor
+    classes: int
+
+
+def jacobian(specimen: Specimen, images: Tensor) -> Jacobian:
+    """Token ids have their gradient at the embedding. Without a gradient, all look alike."""
     if images.is_floating_point():
         inputs = images.detach().requires_grad_()
-        with frozen_if_plain(specimen):
+        with skipping_dead_branches(specimen), frozen_if_plain(specimen):
             logits = specimen.logits(inputs, fast.accelerated)
             rows = _summed_gradients(logits, [inputs])[0].flatten(1)
     else:
         logits, entries = specimen.outputs_of(specimen.entries(), images)
         pairs = zip(entries, _summed_gradients(logits, [*entries.values()]), strict=True)
         rows = torch.cat([entry.as_rows(slope).flatten(1) for entry, slope in pairs], dim=1)
-    return correlations(rows, constant=1).cpu(), logits[0].numel()
+    return Jacobian(correlations(rows, constant=1).cpu(), logits[0].numel())
 
 
 def _summed_gradients(logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -149,20 +192,18 @@ def _summed_gradients(logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
     return slopes
 
 
-def jacov(specimen: Specimen, images: Tensor) -> float:
+def jacov(jacobian: Jacobian) -> float:
     """Minus the sum of log(v + k) + 1 / (v + k), over the correlations' eigenvalues v."""
-    between, _ = _jacobian_correlations(specimen, images)
-    values = eigenvalues(between) + STABILISER
+    values = eigenvalues(jacobian.correlations) + STABILISER
     return -float((values.log() + 1 / values).sum())
 
 
-def epe_nas(specimen: Specimen, images: Tensor, labels: Tensor) -> float:
+def epe_nas(jacobian: Jacobian, labels: Tensor) -> float:
     """The sum over classes of |sum log(|correlation| + k)|, or its spread for many classes."""
-    between, classes = _jacobian_correlations(specimen, images)
-    logs = (between.abs() + STABILISER).log()
+    logs = (jacobian.correlations.abs() + STABILISER).log()
     members = labels.cpu() == labels.cpu().unique()[:, None]
     by_class = torch.stack([logs[member][:, member].sum() for member in members])
-    if classes <= MANY_CLASSES:
+    if jacobian.classes <= MANY_CLASSES:
         return float(by_class.abs().sum())
     by_class /= members.sum(dim=1)
     return float((by_class[:, None] - by_class).abs().sum() / len(by_class))

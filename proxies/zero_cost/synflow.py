@@ -1,7 +1,8 @@
 """SynFlow, with the scale of large activations kept as a logarithm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -138,24 +139,38 @@ def _is_after_head(operation: Operation) -> bool:
     return operation.kind is not Kind.WEIGHTED and not is_gate
 
 
+@contextmanager
+def _made_positive(specimen: Specimen) -> Iterator[None]:
+    """Absolute weights in double precision, and no batch statistics, for a `with` block."""
+    before = {each: each.data for each in (*specimen.network.parameters(), *specimen.stand_ins)}
+    if not specimen.is_plain:  # a plain one's buffers are those of norms, which are skipped
+        specimen.network.double()
+    for parameter, values in before.items():
+        parameter.data = values.abs().double()
+    specimen.batch_statistics = False
+    try:
+        yield
+    finally:
+        specimen.batch_statistics = True
+        for parameter, values in before.items() if specimen.is_plain else ():
+            parameter.data = values
+
+
 def synflow(specimen: Specimen) -> float:
     """log(1 + sum |w dR/dw|), where R sums the logits of ones under |w| and no norms."""
     tensors, example = specimen.weights(), specimen.example[:1]
-    if not specimen.is_plain:  # a plain one's buffers are those of norms, which are skipped
-        specimen.network.double()
-    for parameter in (*specimen.network.parameters(), *specimen.stand_ins):
-        parameter.data = parameter.data.double().abs_()
-    specimen.batch_statistics = False
     if example.is_floating_point():
         example = example.new_ones(example.shape, dtype=torch.float64)
     else:
         specimen.entries()  # declines ids that no embedding reads
-    with _LogScaled():
-        if specimen.is_plain:
-            output = specimen.network(example).sum()
-        else:
-            look = _without_last_activations(specimen.description)
-            output = specimen.trace(example, look)[0].sum()
-    flow = total((w * g).abs() for w, g in zip(tensors, gradients(output, tensors), strict=True))
+    with _made_positive(specimen):
+        with _LogScaled():
+            if specimen.is_plain:
+                output = specimen.network(example).sum()
+            else:
+                look = _without_last_activations(specimen.description)
+                output = specimen.trace(example, look)[0].sum()
+        slopes = gradients(output, tensors)
+        flow = total((w * g).abs() for w, g in zip(tensors, slopes, strict=True))
     log_scale = _log_scale(output)
     return math.log(flow) + log_scale if log_scale and flow else math.log1p(flow)

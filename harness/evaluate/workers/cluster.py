@@ -8,7 +8,7 @@ import multiprocessing
 import pickle
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -65,24 +65,20 @@ class Cluster(OtherProcesses):
             asked = [ask(workers=[address], pure=False) for address in self.client.nthreads()]
             return {place for each in asked for place in each.result()}
 
-    def submit(self, payload: Payload) -> Future[Outcome]:
+    def submit(self, payloads: Sequence[Payload]) -> Future[list[Outcome]]:
         with self._explained():
-            future: Future[Outcome] = self.executor.submit(
-                _evaluate, self.name, pickle.dumps(payload)
+            future: Future[list[Outcome]] = self.executor.submit(
+                _evaluate, self.name, pickle.dumps(payloads)
             )
         return future
 
-    def outcome(self, task: Task, future: Future[Outcome]) -> Outcome:
+    def outcomes(self, tasks: Sequence[Task], future: Future[list[Outcome]]) -> list[Outcome]:
         try:
             with self._explained():
-                outcome = future.result()
+                return list(map(_with_the_same_inputs, future.result()))
         except distributed.KilledWorker:
-            return crash(
-                score_count(task.proxy), "several Dask workers died while they held this evaluation"
-            )
-        if outcome.crashed or not (differing := changed(outcome.inputs)):
-            return outcome
-        return not_reproduced(score_count(task.proxy), f"it has another {differing[0]}")
+            cause = "several Dask workers died while they held this evaluation"
+            return [crash(score_count(task.proxy), cause) for task in tasks]
 
     def close(self) -> None:
         """Leave the cluster running. The `Janitor` removes our processes and data."""
@@ -175,6 +171,12 @@ def source_digest() -> str:
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
+def _with_the_same_inputs(outcome: Outcome) -> Outcome:
+    if outcome.crashed or not (differing := changed(outcome.inputs)):
+        return outcome
+    return not_reproduced(len(outcome.measurements), f"it has another {differing[0]}")
+
+
 def _pool(name: str) -> Pool:
     state: Any = distributed.get_worker().plugins[name]
     pool: Pool = state.pool(name)
@@ -189,5 +191,5 @@ def _places(name: str) -> set[tuple[str, str]]:
     return _pool(name).places()
 
 
-def _evaluate(name: str, packed: bytes) -> Outcome:
+def _evaluate(name: str, packed: bytes) -> list[Outcome]:
     return _pool(name).submit(pickle.loads(packed)).result()

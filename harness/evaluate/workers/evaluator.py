@@ -4,7 +4,7 @@ import gc
 import math
 import random
 from bdb import BdbQuit
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -30,7 +30,7 @@ from harness.evaluate.workers import inputs
 from harness.evaluate.workers.base import Workers
 from harness.evaluate.workers.fingerprint import Fingerprinter
 from harness.evaluate.workers.isolation import Patches, standard_settings, undoing_changes
-from harness.evaluate.workers.measure import describe, free_imports, measure
+from harness.evaluate.workers.measure import Kept, describe, free_imports, measure
 from harness.evaluate.workers.networks import OutputCount, blank_data, builder
 from harness.evaluate.workers.payload import NotReproduced
 from harness.evaluate.workers.torch_faults import correct_pooling
@@ -55,6 +55,9 @@ class Evaluator:
         self.views: dict[bool, Data] = {}
         self.warm: dict[tuple[str, str], list[Any]] = {}
         """Each proxy that has warmed up, with its cached functions until its first evaluation."""
+        self.bundle: Hashable = None
+        self.kept: Kept = {}
+        """What the tasks of that bundle have done so far."""
         self.scratch = ScratchCopy()
         self.software = software()
         with self._standard():
@@ -135,7 +138,12 @@ class Evaluator:
         build = inputs.unrecorded(build)  # the network's fingerprint covers what that reads
         counted = OutputCount(build, data)
         chosen = counted if task.proxy.counts_size else build
-        outcome = measure(task.proxy, chosen, data, task.random_seed)
+        if task.bundle != self.bundle:
+            self.bundle, self.kept = task.bundle, {}
+        kept = self.kept if task.proxy.shares_weights and not task.proxy_code else None
+        outcome = measure(task.proxy, chosen, data, task.random_seed, kept=kept)
+        if outcome.crashed:  # it may have been halfway through a change to the network
+            self.kept = {}
         outcome.other_outputs = counted.mismatch
         return outcome
 

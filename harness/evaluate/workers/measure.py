@@ -11,8 +11,9 @@ import threading
 import time
 import traceback
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -23,9 +24,10 @@ import torch
 from numpy.typing import NDArray
 from torch.overrides import TorchFunctionMode
 
-from harness.contracts import Builder, Data, Proxy, Score, Unsupported
+from harness.contracts import Builder, Data, Proxy, Score, Unsupported, sharing
 from harness.evaluate.tasks import Measurement, Outcome, score_count
 from harness.evaluate.workers.inputs import replacing
+from harness.support.context import holding
 
 SAMPLE_SECONDS = 0.02
 MEGABYTE = 1e6
@@ -112,6 +114,9 @@ def _queued_seconds() -> float:
         return 0.0
 
 
+Levels = NDArray[np.int64]
+
+
 class MemoryGauge:
     """The most memory added since entry: allocated on a GPU; allocated or resident on the CPU.
 
@@ -125,7 +130,6 @@ class MemoryGauge:
         self.sampler = threading.Thread(target=self._sample, daemon=True)
 
     def __enter__(self) -> "MemoryGauge":
-        gc.collect()  # the last evaluation's garbage would hide as much of this one's
         if self.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(self.device)
         self.start = self.peak = self._levels()
@@ -138,11 +142,23 @@ class MemoryGauge:
 
     def megabytes(self) -> float:
         """The peak so far."""
-        return float(max(np.maximum(self.peak, self._levels()) - self.start)) / MEGABYTE
+        return float(max(self.added()[1])) / MEGABYTE
 
-    def _levels(self) -> NDArray[np.int64]:
+    def added(self) -> tuple[Levels, Levels]:
+        """The bytes that have been added now, and at the peak."""
+        levels = self._levels()
         if self.device.type == "cuda":
-            return np.array([torch.cuda.max_memory_allocated(self.device)])
+            self.peak = np.maximum(self.peak, torch.cuda.max_memory_allocated(self.device))
+        return levels - self.start, np.maximum(self.peak, levels) - self.start
+
+    def resume(self, held: Levels, peak: Levels) -> None:
+        """Go on from what another gauge had `added`."""
+        self.start = self._levels() - held
+        self.peak = self.start + peak
+
+    def _levels(self) -> Levels:
+        if self.device.type == "cuda":
+            return np.array([torch.cuda.memory_allocated(self.device)])
         heap = _mallinfo() if _mallinfo else _Heap()
         return np.array([self.process.memory_info().rss, heap.uordblks + heap.hblkhd])
 
@@ -151,19 +167,79 @@ class MemoryGauge:
             self.peak = np.maximum(self.peak, self._levels())
 
 
+class Stage(NamedTuple):
+    """Work that others may take over, and where its evaluation stood when it was done."""
+
+    value: Any
+    generator: torch.Tensor
+    times: Times
+    memory: tuple[Levels, Levels] | None
+
+
+Kept = dict[Hashable, Stage]
+
+
+class Meter:
+    """What an evaluation has cost, with any work that it takes over from an earlier one."""
+
+    def __init__(self, device: torch.device, memory: MemoryGauge | None, kept: Kept | None):
+        self.device, self.memory, self.kept = device, memory, kept
+        self.start = now(device)
+
+    def times(self) -> Times:
+        """So far."""
+        return now(self.device).since(self.start)
+
+    def resume(self, times: Times) -> None:
+        """Go on from these times."""
+        self.start = now(self.device).since(times)
+
+    def costed(self, measurement: Measurement) -> Measurement:
+        """The measurement, with the cost so far."""
+        measurement.seconds, measurement.cpu_seconds = self.times().cost()
+        measurement.peak_memory_mb = self.memory.megabytes() if self.memory else None
+        return measurement
+
+    def share(
+        self, name: Hashable, compute: Callable[[], Any], may_keep: Callable[[Any], bool]
+    ) -> Any:
+        """See `contracts.sharing`."""
+        if self.kept and (stage := self.kept.get(name)):
+            torch.set_rng_state(stage.generator)
+            if self.memory and stage.memory:
+                self.memory.resume(*stage.memory)
+            self.resume(stage.times)
+            return stage.value
+        value = compute()
+        if self.kept is not None and may_keep(value):
+            times, memory = self.times(), self.memory.added() if self.memory else None
+            self.kept[name] = Stage(value, torch.get_rng_state(), times, memory)
+            self.resume(times)
+        return value
+
+
 MAX_CAUSE = 300
 
 
-def measure(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool = True) -> Outcome:
+def measure(
+    proxy: Proxy,
+    build: Builder,
+    data: Data,
+    seed: int,
+    gauged: bool = True,
+    kept: Kept | None = None,
+) -> Outcome:
     """Never raises for the proxy's sake: whatever goes wrong becomes a recorded cause.
 
-    Gauging memory is slow in a process that holds many objects.
+    Gauging memory is slow in a process that holds many objects. `kept` has the work of earlier
+    proxies on the same network, and gains this one's.
     """
+    attempt = partial(_attempt, proxy, build, data, seed, gauged, kept)
     with torch.autocast(data.device.type, enabled=False):  # which a caller may have on
-        outcome = _attempt(proxy, build, data, seed, gauged)
+        outcome = attempt()
         if "view size is not compatible" in outcome.measurements[-1].cause:
             with _ViewAsReshape():
-                outcome = _attempt(proxy, build, data, seed, gauged)
+                outcome = attempt()
     for each in outcome.measurements:
         if proxy.lower_is_better and each.score:
             each.score = -each.score  # from here on, higher is better
@@ -183,32 +259,32 @@ class _ViewAsReshape(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _attempt(proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool) -> Outcome:
+def _attempt(
+    proxy: Proxy, build: Builder, data: Data, seed: int, gauged: bool, kept: Kept | None
+) -> Outcome:
     expected, crashed, spoilt = score_count(proxy), False, False
     measurements: list[Measurement] = []
     # Seeding an idle accelerator is slow: torch formats a stack trace for each kind.
     (torch.default_generator if data.device.type == "cpu" else torch).manual_seed(seed)
+    if gauged:
+        # The last evaluation's garbage would hide as much of this one's. What is kept is older.
+        gc.collect(1 if kept else 2)
     with MemoryGauge(data.device) if gauged else nullcontext() as memory:
-        start = now(data.device)
-
-        def costed(measurement: Measurement) -> Measurement:
-            measurement.seconds, measurement.cpu_seconds = now(data.device).since(start).cost()
-            measurement.peak_memory_mb = memory.megabytes() if memory else None
-            return measurement
-
+        meter = Meter(data.device, memory, kept)
         try:
-            for checkpoint in _checkpoints(proxy.evaluate(build, data, seed)):
-                paused = now(data.device)
-                measurements.append(costed(_checked(checkpoint)))
-                # Later checkpoints don't pay for this one's validation.
-                start = start.plus(now(data.device).since(paused))
+            with holding(sharing, meter.share):
+                answer = proxy.evaluate(build, data, seed)
+            for checkpoint in _checkpoints(answer):
+                paused = meter.times()
+                measurements.append(meter.costed(_checked(checkpoint)))
+                meter.resume(paused)  # Later checkpoints don't pay for this one's validation.
             if len(measurements) != expected:
                 count, measurements = len(measurements), []
                 raise _WrongAnswer(f"the proxy gave {count} scores, and declares {expected}")
         except Unsupported as reason:
-            rest = costed(Measurement(status="unsupported", cause=str(reason)))
+            rest = meter.costed(Measurement(status="unsupported", cause=str(reason)))
         except FloatingPointError as error:
-            rest = costed(Measurement(status="failed", cause=str(error)))
+            rest = meter.costed(Measurement(status="failed", cause=str(error)))
         except BdbQuit:  # the user has left the debugger
             raise
         except (Exception, SystemExit) as error:

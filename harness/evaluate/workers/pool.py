@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
@@ -162,8 +162,8 @@ class Pool(OtherProcesses):
         devices = {slot.setup[1] for slot in self.slots}
         return {(host(), self.slots[0].call(hardware, device)) for device in devices}
 
-    def submit(self, payload: Payload) -> Future[Outcome]:
-        return self.threads.submit(self._on_idle_slot, payload)
+    def submit(self, payloads: Sequence[Payload]) -> Future[list[Outcome]]:
+        return self.threads.submit(self._on_idle_slot, payloads)
 
     def close(self) -> None:
         for slot in self.slots:
@@ -171,11 +171,11 @@ class Pool(OtherProcesses):
         for slot in self.slots:
             slot.stop()
 
-    def _on_idle_slot(self, payload: Payload) -> Outcome:
+    def _on_idle_slot(self, payloads: Sequence[Payload]) -> list[Outcome]:
         while True:
             slot, retired = self.idle.get(), False
             try:
-                return slot.run(payload, self.timeout)
+                return [slot.run(payload, self.timeout) for payload in payloads]
             except Unusable as error:
                 # It would fail the whole queue in the time that the others take for one task.
                 if not (retired := self._retire(slot)):
