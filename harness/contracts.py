@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +21,9 @@ Genome = TypeVar("Genome")
 
 MAX_LAYERS = 1000
 MAX_CHANNELS = 4096
+IGNORED = -100
+"""A label that counts in no loss and no metric."""
+TaskKind = Literal["classes", "regression", "multi-label", "positions"]
 
 cpu_kernels = ContextVar("cpu_kernels", default=True)
 """False under `kernels=false`, when a proxy has to compute with plain torch."""
@@ -104,6 +107,8 @@ class Blueprint:
     """Shrink the image eightfold before the first searched layer."""
     vocabulary: int | None = None
     """If the inputs are token ids, one more than the largest."""
+    inputs: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """If the inputs are a dictionary, the shape of each. `shape` is then the first one's."""
 
 
 Builder = Callable[..., "torch.nn.Module"]
@@ -290,7 +295,10 @@ class Split:
         return len(self.labels)
 
     def images(self, index: slice | torch.Tensor) -> torch.Tensor:
-        """The chosen inputs as a network takes them: normalised floats, or int64 token ids."""
+        """The chosen inputs as a network takes them: normalised floats, or int64 token ids.
+
+        Several inputs lie side by side in one row, which a network from `build` takes apart.
+        """
         return (self.pixels[index] - self.mean) / self.std
 
     def first(self, count: int | None) -> Split:
@@ -300,7 +308,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
-    """What a proxy may see. Only the reference is given the test images, as its `valid`."""
+    """What a proxy may see. Only the reference is given the test images, as its `valid`.
+
+    This class has one input and one label in a row. `harness.data.tasks` has the other tasks.
+    """
 
     train: Split
     valid: Split
@@ -313,6 +324,12 @@ class Data:
     """If the inputs are token ids, one more than the largest."""
     augmentable: bool = True
     """Whether the inputs are images that keep their label when shifted or partly covered."""
+    is_customised: bool = False
+    """Whether `loss=` or `metric=` replaces the task's own."""
+    has_mixed_inputs: bool = False
+    """Whether a row holds floats beside whole numbers."""
+
+    kind: ClassVar[TaskKind] = "classes"
 
     def loss(
         self, outputs: torch.Tensor, labels: torch.Tensor, smoothing: float = 0
@@ -336,6 +353,37 @@ class Data:
         if not variance.all():
             raise Unsupported(f"a target has one value in all {len(labels)} rows, so it has no R²")
         return 100 * float(1 - (error / variance).mean())
+
+    def judge(
+        self, batches: Iterable[tuple[torch.Tensor, torch.Tensor]], by_loss: bool = False
+    ) -> float:
+        """The metric, or minus the loss, of outputs and labels that come a batch at a time."""
+        import torch
+
+        outputs, labels = map(torch.cat, zip(*batches, strict=True))
+        return -float(self.loss(outputs, labels)) if by_loss else self.metric(outputs, labels)
+
+    def class_axis(self, outputs: torch.Tensor) -> int | None:
+        """The axis of a network's outputs along which classes compete, if they do."""
+        return 1
+
+    def examine(self, forward: Callable[[torch.Tensor], torch.Tensor]) -> int | None:
+        """How many rows a pass may have, if the size of a network's outputs limits that.
+
+        It declines a network that can see its labels. `forward` has to be in evaluation mode.
+        """
+        return None
+
+    def adapt(self, network: torch.nn.Module) -> None:
+        """Make a network take what `images` gives. `build` has done this."""
+
+    def as_given(self) -> Data:
+        """For the user's own code: several inputs as a dictionary, and next tokens unshifted."""
+        return self
+
+    def blueprint(self, layers: int, channels: int) -> Blueprint:
+        """For a network of this size that suits the data."""
+        return Blueprint(self.shape, self.classes, layers, channels, vocabulary=self.vocabulary)
 
     def _check_outputs(self, outputs: torch.Tensor, labels: torch.Tensor) -> None:
         """Spare outputs of a classifier are classes that never occur. Nothing else has meaning."""
