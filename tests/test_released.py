@@ -21,6 +21,7 @@ from harness import Neutral, registry
 from harness.cli import main
 from harness.plan.keys import Identity, result_key
 from harness.settings.resolving import configure
+from proxies.zero_cost import ZeroCost
 from tests.studies import skip_figures
 
 RELEASED = Path(__file__).parent / "released"
@@ -68,6 +69,13 @@ def enter(tmp_path, monkeypatch, pool):
     sys.modules.pop("family", None)
 
 
+@pytest.fixture
+def own_weights(monkeypatch):
+    """The zero-cost scores' released version, in which each drew its own random weights."""
+    monkeypatch.setattr(ZeroCost, "version", 1)
+    monkeypatch.setattr(ZeroCost, "shares_weights", False)
+
+
 def run(line):
     store = [] if line.startswith("train") else ["store=store.sqlite"]
     assert main([*line.split(), *store]) == 0
@@ -78,7 +86,7 @@ def stored(table="results"):
         return {key for (key,) in database.execute(f"SELECT key FROM {table}")}
 
 
-def test_the_keys_of_every_built_in_plug_in():
+def test_the_keys_of_every_built_in_plug_in(own_weights):
     for label, pinned in PINS[LAST]["keys"].items():
         name, preset = label.split()
         then = {}
@@ -88,7 +96,7 @@ def test_the_keys_of_every_built_in_plug_in():
 
 
 @pytest.mark.parametrize("name", ["rwe", "nb201"])
-def test_a_plug_in_can_gain_a_setting_and_keep_its_results(name, monkeypatch):
+def test_a_plug_in_can_gain_a_setting_and_keep_its_results(name, monkeypatch, own_weights):
     old = load(name)
     added = Annotated[float, Neutral(1)], 1.0
     grown = create_model(old.__name__, __base__=old, __module__=old.__module__, added=added)
@@ -104,7 +112,9 @@ def test_the_public_names():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("release", "folder"), COMMANDS)
-def test_a_command_finds_its_results_and_keeps_its_columns(release, folder, enter, pool):
+def test_a_command_finds_its_results_and_keeps_its_columns(
+    release, folder, enter, pool, own_weights
+):
     enter(release)
     before = stored()
     run(COMMANDS[release, folder])
@@ -145,7 +155,7 @@ def test_a_command_finds_its_results_and_keeps_its_columns(release, folder, ente
         (LAST, "replayed", "trainings=8", "picks.csv"),
     ],
 )
-def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter):
+def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter, own_weights):
     enter(release)
     before = pd.read_csv(Path(folder, table))
     run(f"{COMMANDS[release, folder]} {more}")
@@ -157,7 +167,7 @@ def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
-def test_each_saved_file_opens_with_its_results(release, enter, pool):
+def test_each_saved_file_opens_with_its_results(release, enter, pool, request):
     enter(release)
     for folder in ["study", "trained"] + ["own"] * (release == LAST):
         run(f"report {folder}")
@@ -167,6 +177,9 @@ def test_each_saved_file_opens_with_its_results(release, enter, pool):
         kept = ~old.proxy.isin(CORRECTED)
         assert new.score[kept].tolist() == pytest.approx(old.score[kept].tolist())
         assert "missing" not in set(new.status)
+    request.getfixturevalue(
+        "own_weights"
+    )  # a report keeps an earlier version's scores; a run can't
     run("run study/study.json out=again")
     run("run tuned/best.toml")
     run("search searched/search.json")
@@ -176,7 +189,7 @@ def test_each_saved_file_opens_with_its_results(release, enter, pool):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_saved_combination_predicts_as_it_did(release, enter):
+def test_the_saved_combination_predicts_as_it_did(release, enter, own_weights):
     enter(release)
     scores = harness.run("calibrated/combined.toml", store="store.sqlite").scores
     now = scores[scores.proxy == "combined"].set_index("architecture").score

@@ -22,7 +22,7 @@ from harness.experiment.stored import StoredSpace
 from harness.experiment.study import gather_evidence, requests_of
 from harness.plan.definition import Definition
 from harness.plan.folder import Folder, WouldLoseResults
-from harness.plan.model import FILE_NAME, Plan, SpacePlan, study_file
+from harness.plan.model import FILE_NAME, Plan, ProxyPlan, SpacePlan, study_file
 from harness.render.document import write_csv
 from harness.reporting.result import Result, publish, show
 from harness.settings.models import RunSettings
@@ -58,7 +58,7 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
                 result = _save(target, plan, store, {}, missing, least)
                 return replace(result, builder=partial(saved_network, file))
     log(f"{store_file} lacks results of this study, so it is run again.")
-    return _run(file, {"out": out, "store": store_file}, least)
+    return _run(file, {"out": out, "store": store_file}, least, plan)
 
 
 def present(result: Result) -> int:
@@ -73,7 +73,9 @@ def present_report(result: Result) -> int:
     return 0
 
 
-def _run(file: str | Path | None, keys: Mapping[str, Any], least: int = 0) -> Result:
+def _run(
+    file: str | Path | None, keys: Mapping[str, Any], least: int = 0, reported: Plan | None = None
+) -> Result:
     with Experiment(RunSettings, file, keys, _pinned(file, keys)) as experiment:
         plan, runner, folder = experiment.plan(), experiment.runner, experiment.folder
         experiment.check_folder(plan)
@@ -81,6 +83,10 @@ def _run(file: str | Path | None, keys: Mapping[str, Any], least: int = 0) -> Re
             plan = fit_to_budget(experiment, plan, budget)
         config = experiment.config
         requests = [*requests_of(plan, config), *learnt.add_to_plan(plan, config, runner.identify)]
+        if reported:
+            kept = _earlier_versions(reported, plan, runner.store)
+            plan.proxies |= kept
+            requests = [request for request in requests if request.label not in kept]
 
         def save(missing: int = 0) -> Result:
             runner.stop()
@@ -109,6 +115,18 @@ def _save(
             write_csv(rows, stage / "learnt.csv")
         result = publish(evidence, stage, closing=list(learnt.blocks(rows)))
     return replace(result, out=folder.path)
+
+
+def _earlier_versions(reported: Plan, plan: Plan, store: Store) -> dict[str, ProxyPlan]:
+    """The proxies that have a new version, and whose published scores are all still stored."""
+    return {
+        label: old
+        for label, old in reported.proxies.items()
+        if old.identity.version != plan.proxies[label].identity.version
+        and not _missing(
+            plan.model_copy(update={"proxies": {label: old}, "reference": None}), store
+        )
+    }
 
 
 def _missing(plan: Plan, store: Store) -> int:
