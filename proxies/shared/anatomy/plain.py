@@ -107,6 +107,8 @@ class PlainTracer:
         return Operation(0, "module", Kind.OTHER, (), tensor.shape, _STANDARD, len(tensor))
 
     def _record(self, module: nn.Module, inputs: Any, output: Tensor) -> Tensor | None:
-        layer = _layer(module, len(self.description.operations), output.shape)
-        self.description.operations.append(layer)
-        return self._look(layer, inputs[0], output) if self._look else None
+        # The kernels' mode would pass each of these calls through Python.
+        with torch._C.DisableTorchFunction():
+            layer = _layer(module, len(self.description.operations), output.shape)
+            self.description.operations.append(layer)
+            return self._look(layer, inputs[0], output) if self._look else None
