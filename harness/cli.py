@@ -1,18 +1,16 @@
 """The command line: `python -m harness COMMAND [FILE] [key=value ...]`."""
 
 import argparse
-import gc
 import io
 import os
 import signal
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from importlib import import_module
-from pkgutil import resolve_name
-from types import ModuleType
-from typing import NamedTuple
+from importlib.machinery import PathFinder
+from pathlib import Path
 
+from harness.commands.index import COMMANDS, KEYS
 from harness.contracts import InputError, Unsupported
 from harness.settings.models import RunnerSettings, SampleSettings, Settings
 from harness.settings.resolving import resolve
@@ -21,156 +19,17 @@ from harness.settings.values import check_keys, format_value
 from harness.support.text import plain, unknown
 
 PROGRAM = "python -m harness"
-KEYS = "[key=value ...]"
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-class Command(NamedTuple):
-    """A function as `module:name`, which takes the file, if the command has one, and the keys."""
-
-    target: str
-    settings: str | None
-    """The model of its keys. That module imports no large library, so help comes at once."""
-    arguments: str
-    summary: str
-    example: str
-    presenter: str = "present"
-    """The function in its module that prints the result, and returns the exit status."""
-
-    @property
-    def needs_file(self) -> bool:
-        """Whether its first argument is required."""
-        return not self.arguments.startswith("[")
-
-    @property
-    def model(self) -> type[Settings] | None:
-        """Its keys, if it has any."""
-        return resolve_name(f"harness.{self.settings}") if self.settings else None
-
-    def load(self) -> ModuleType:
-        """Import its module. Libraries last as long as the process, so no collection scans them."""
-        name = f"harness.commands.{self.target.partition(':')[0]}"
-        if name not in sys.modules:
-            gc.disable()
-            try:
-                import_module(name)
-                gc.freeze()
-            finally:
-                gc.enable()
-        return sys.modules[name]
-
-
-COMMANDS = {
-    "run": Command(
-        "run:run",
-        "settings.models:RunSettings",
-        "[study.toml] [key=value ...]",
-        "Measure how well proxies rank architectures, and what they cost",
-        "proxies=all spaces=nasnet",
-    ),
-    "report": Command(
-        "run:report",
-        "commands.settings:ReportSettings",
-        "DIR [key=value ...]",
-        "Write a study's reports again from stored results",
-        "runs/my-study",
-        "present_report",
-    ),
-    "correlate": Command(
-        "correlate:correlate",
-        "commands.settings:CorrelateSettings",
-        "FILE [key=value ...]",
-        "Report on your own table of scores, with no training",
-        "scores.csv truth=accuracy",
-    ),
-    "train": Command(
-        "train.command:train",
-        "commands.train.settings:TrainSettings",
-        "[study.toml] [key=value ...]",
-        "Train one architecture in full, and export it",
-        "spaces=nasnet architectures=best.txt data=cifar10 preset=paper",
-    ),
-    "search": Command(
-        "search.command:search",
-        "commands.settings:SearchSettings",
-        "[search.toml] [key=value ...]",
-        "Search a space with NSGA-II, trading a proxy's score against size or latency",
-        "proxies=rwe spaces=nasnet population=16 generations=10",
-    ),
-    "simulate": Command(
-        "simulate.command:simulate",
-        "commands.simulate.settings:SimulateSettings",
-        "[settings.toml] [key=value ...]",
-        "Simulate a genetic search on a noisy proxy",
-        "taus=0.9,0.5 generations=10,100",
-    ),
-    "tune": Command(
-        "tune.command:tune",
-        "commands.settings:TuneSettings",
-        "[tuning.toml] [key=value ...]",
-        "Find a proxy's best settings with Optuna, and test them on unseen architectures",
-        "proxies=rwe spaces=nasnet trials=20",
-    ),
-    "calibrate": Command(
-        "calibrate.command:calibrate",
-        "commands.settings:CalibrateSettings",
-        "[study.toml] [key=value ...]",
-        "Learn a combination of cheap proxies from a few trained architectures",
-        "spaces=nasnet calibration=50",
-    ),
-    "select": Command(
-        "select.command:select",
-        "commands.settings:SelectSettings",
-        "[selection.toml] [key=value ...]",
-        "Spend a budget of trainings on finding the best architecture",
-        "spaces=nb201 trainings=30 max_params=450000",
-    ),
-    "check": Command(
-        "check.command:check",
-        "commands.settings:CheckSettings",
-        "DIR [key=value ...]",
-        "Recompute a baseline study, and exit 1 if a proxy's fidelity has dropped",
-        "runs/baseline rwe.images=640",
-    ),
-    "merge": Command(
-        "merge:merge",
-        "commands.settings:MergeSettings",
-        "FILE [key=value ...]",
-        "Add another machine's stored results to this store",
-        "other.sqlite store=runs/store.sqlite",
-    ),
-    "store list": Command(
-        "store:list_results",
-        "commands.settings:ResultFilter",
-        KEYS,
-        "Show what is stored, by space, data, proxy and settings",
-        "spaces=nasnet",
-        presenter="present_list",
-    ),
-    "store remove": Command(
-        "store:remove",
-        "commands.settings:RemoveSettings",
-        KEYS,
-        "Remove stored results, after a confirmation",
-        "proxies=rwe",
-        presenter="present_removal",
-    ),
-    "store export": Command(
-        "store:export",
-        "commands.settings:ExportSettings",
-        "DIR [key=value ...]",
-        "Copy one study with its stored results, to hand to someone else",
-        "runs/my-study out=for-a-colleague",
-        presenter="present_export",
-    ),
-    "list": Command(
-        "listing:listing",
-        None,
-        "[NAME]",
-        "Show every proxy, space, data set and setting, with defaults",
-        "rwe",
-    ),
-}
+def script() -> int:
+    """The console script. Like `python -m`, it finds modules in the working folder."""
+    folder, ours = str(Path.cwd()), str(Path(__file__).parent.parent)
+    if any(PathFinder.find_spec(name, [folder]) for name in ("harness", "proxies", "spaces")):
+        sys.path += [ours, folder]  # so that no namesake hides ours, here or in a worker
+    else:
+        sys.path.insert(0, folder)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -224,8 +83,7 @@ def _run(name: str, file: str | None, keys: dict[str, str]) -> int:
         raise InputError(f"expected key=value, but found {file!r}")
     if model := command.model:
         _check_spelling(model, file, keys, command.needs_file)
-    module = command.load()
-    function = getattr(module, command.target.partition(":")[2])
+    module, function = command.load(), command.function()
     result = function(**keys) if file is None else function(file, **keys)
     return int(getattr(module, command.presenter)(result))
 
@@ -270,11 +128,9 @@ def _overview() -> str:
 def _help(name: str) -> str:
     command = COMMANDS[name]
     lines = [f"usage: {PROGRAM} {name} {command.arguments}", "", f"{command.summary}.", ""]
-    if model := command.model:
+    if command.model:
         lines.append("keys, with their defaults:")
-        for key, field in model.model_fields.items():
-            if key in model.unlisted:
-                continue
+        for key, field in command.fields():
             default = "..." if field.is_required() else format_value(field.default)
             lines += [f"  {key}={default}", textwrap.indent(field.description or "", " " * 6)]
         lines.append("")

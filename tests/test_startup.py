@@ -1,14 +1,20 @@
 """The command line: help and typos need no large library, and output suits any encoding."""
 
+import inspect
 import io
 import json
+import os
+import pydoc
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import harness
 from harness.cli import BAD_INPUT, COMMANDS, main
+from harness.commands import signatures
 from tests.studies import skip_figures
 
 ROOT = Path(__file__).parent.parent
@@ -64,6 +70,41 @@ def test_a_worker_imports_nothing_of_the_reports():
     code = f"import sys, {modules}; sys.exit(str({LARGE} & set(sys.modules)))"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.stderr.strip() == "{'torch'}"
+
+
+@pytest.mark.parametrize("name", sorted({*COMMANDS} & {*harness.__all__}))
+def test_a_commands_function_describes_the_keys_of_its_help(name, capsys):
+    main([name, "--help"])
+    listed = dict(re.findall(r"^  (\w+)=.*\n +(.*)", capsys.readouterr().out, re.MULTILINE))
+    function = getattr(harness, name)
+    assert listed
+    assert listed.keys() <= inspect.signature(function).parameters.keys()
+    described = " ".join(pydoc.render_doc(function).split())
+    assert all(f"{key}: {text}" in described for key, text in listed.items())
+    assert name in dir(harness)
+
+
+def test_what_editors_read_is_in_step_with_the_keys():
+    written = signatures.STUB.read_text(encoding="utf-8")
+    assert written == signatures.stub(), "Run python -m harness.commands.signatures"
+    compile(written, signatures.STUB, "exec")
+
+
+@pytest.mark.parametrize("namesakes", [(), ("harness.py", "spaces.py")])
+def test_the_console_script_finds_the_users_modules_and_is_not_shadowed(namesakes, tmp_path):
+    for name in namesakes:
+        (tmp_path / name).write_text("raise SystemExit('shadowed')")
+    (tmp_path / "mine.py").write_text("def score(network, data, gain=1): ...")
+    # Without the folder on its path, as a console script starts.
+    script = [sys.executable, "-P", "-c", "from harness.cli import script; script()"]
+    done = subprocess.run(
+        [*script, "run", "proxies=mine:score", "spaces=nb201", "score.gian=2"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert "Did you mean mine:score.gain?" in done.stderr
 
 
 def test_redirected_output_takes_any_text_under_windows_encoding(tmp_path, monkeypatch):

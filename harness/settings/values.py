@@ -64,7 +64,7 @@ def format_command(start: str, keys: Mapping[str, Any], file: str | PurePath = "
 
 
 def _read(value: Any, annotation: Any) -> Any:
-    kinds = list(_alternatives(annotation))
+    kinds = list(alternatives(annotation))
     if isinstance(value, PurePath):
         value = str(value)
     if isinstance(value, str):
@@ -81,13 +81,14 @@ def _read(value: Any, annotation: Any) -> Any:
     return value
 
 
-def _alternatives(annotation: Any) -> Iterator[Any]:
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """The annotation, and each member of any union in it."""
     yield annotation
     if get_origin(annotation) not in (Literal, tuple, list):
         for argument in get_args(annotation):
-            yield from _alternatives(argument)
+            yield from alternatives(argument)
 
 
 def _choices(annotation: Any) -> list[str]:
-    literals = (kind for kind in _alternatives(annotation) if get_origin(kind) is Literal)
+    literals = (kind for kind in alternatives(annotation) if get_origin(kind) is Literal)
     return [str(choice) for literal in literals for choice in get_args(literal)]
