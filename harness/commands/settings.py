@@ -192,7 +192,7 @@ class CalibrateSettings(StudySettings):
     )
 
 
-FROZEN_KEYS = ("architectures", "skip", "truth")
+FROZEN_KEYS = ("architectures", "skip", "truth", "lower_is_better")
 
 
 class CheckSettings(StudySettings):
