@@ -17,13 +17,13 @@ import pytest
 import torch
 
 from harness import registry
-from harness.contracts import Blueprint, Builder, Data, InputError, Proxy, Space
+from harness.contracts import Builder, Data, InputError, Proxy, Space, Split
 from harness.data.catalogue import load_dataset
 from harness.data.in_memory import as_file
 from harness.evaluate.tasks import Measurement
 from harness.evaluate.workers.isolation import current_settings, restore_settings
 from harness.evaluate.workers.measure import measure
-from harness.evaluate.workers.networks import builder
+from harness.evaluate.workers.networks import builder, place
 from harness.settings.values import revise
 
 __all__ = ["ProxyContract", "SpaceContract"]
@@ -143,11 +143,11 @@ class SpaceContract:
 
     @pytest.mark.parametrize("shape", [(3, 12, 12), (1, 28, 28), (3, 32, 32)])
     def test_children_build_and_give_logits(self, shape: tuple[int, int, int]) -> None:
-        blueprint, inputs = self._task(shape)
-        # A single target may come without its axis.
-        allowed = {(2, blueprint.classes), (2,) if blueprint.classes == 1 else None}
+        data = self._task(shape)
         for genome in self._children()[::5]:
-            assert self.space.build(genome, blueprint)(inputs).shape in allowed
+            outputs = self._run(genome, data)[1]
+            assert data.loss(outputs, data.train.labels[:2]).isfinite()
+            assert data.kind != "classes" or outputs.shape == (2, data.classes)
 
     def test_each_network_has_fresh_parameters(self) -> None:
         for genome in self._children()[::5]:
@@ -168,11 +168,14 @@ class SpaceContract:
         assert last.status in ("ok", "unsupported"), last.cause
 
     def _parameters(self, genome: Any, seed: int) -> list[torch.Tensor]:
-        blueprint, inputs = self._task((3, 12, 12))
+        data = self._task((3, 12, 12))
         torch.default_generator.manual_seed(seed)
-        network = self.space.build(genome, blueprint)
-        network(inputs)  # a lazy layer makes its weights at its first call
-        return list(network.parameters())
+        return list(self._run(genome, data)[0].parameters())
+
+    def _run(self, genome: Any, data: Data) -> tuple[torch.nn.Module, torch.Tensor]:
+        """A small network, and its outputs for two inputs."""
+        network = place(self.space.build(genome, data.blueprint(**SMALL)), data)
+        return network, network(data.train.images(slice(2)).contiguous())
 
     def _own_data(self) -> Data | None:
         if self.data is None:
@@ -180,12 +183,13 @@ class SpaceContract:
         is_named = isinstance(self.data, str | os.PathLike)
         return _data(str(self.data) if is_named else as_file(self.data))
 
-    def _task(self, image_shape: tuple[int, int, int]) -> tuple[Blueprint, torch.Tensor]:
-        """A small blueprint and two inputs, of the space's own data or else of random images."""
+    def _task(self, image_shape: tuple[int, int, int]) -> Data:
+        """The space's own data, or else two random images."""
         if data := self._own_data():
-            blueprint = Blueprint(data.shape, data.classes, 3, 8, vocabulary=data.vocabulary)
-            return blueprint, data.train.images(slice(2)).contiguous()
-        return Blueprint(image_shape, 7, 3, 8), torch.randn(2, *image_shape)
+            return data
+        images, mean = torch.randn(2, *image_shape), torch.zeros(())
+        split = Split(images, torch.arange(2), mean, mean + 1)
+        return Data(split, split, classes=7, mirror=False)
 
     def _children(self) -> list[Any]:
         rng, space = np.random.default_rng(0), self.space

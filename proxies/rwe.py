@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Neutral, Proxy, Range, Score
+from harness.contracts import (
+    MAX_CHANNELS,
+    MAX_LAYERS,
+    Builder,
+    Data,
+    Neutral,
+    Proxy,
+    Range,
+    Score,
+    Unsupported,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -39,6 +49,9 @@ class RWE(Proxy):
     images: int | None = Field(
         2560, ge=20, description="Images, split 80/20 into training and validation (none: all)"
     )
+    positions: Annotated[int, Neutral(20_480)] = Field(
+        20_480, ge=1, description="With a label at each position, how many of them are sampled"
+    )
     batchnorm: Literal["untouched", "calibrated"] = Field(
         "untouched", description="Keep BatchNorm's initial statistics, or set them from 256 images"
     )
@@ -70,29 +83,66 @@ class RWE(Proxy):
 
         from proxies.shared import random_features
         from proxies.shared.initialisation import initialised
+        from proxies.shared.positions import Sample
 
         train, valid = data.train, data.valid
         if self.images is not None:
             count = round(TRAIN_SHARE * self.images)
             train, valid = train.first(count), valid.first(self.images - count)
         network = initialised(build(), train.images(slice(2)), self.init, self.gain)
-        images = len(train) + len(valid)
-        calibrate = self.batchnorm == "calibrated"
-        seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)
+        calibrate, sample = self.batchnorm == "calibrated", None
+        if data.kind == "positions":
+            if self.pooling > 1:
+                raise Unsupported("pooling has no meaning with a label at each position")
+            sample = Sample(network, data, (train, valid), self.positions, calibrate)
+            seen, unseen, labels, classes = (
+                sample.seen,
+                sample.unseen,
+                sample.labels,
+                sample.classes,
+            )
+        else:
+            seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)
+            labels, classes = (train.labels, valid.labels), data.classes
+        if data.kind == "multi-label":
+            labels = (
+                random_features.known_or_mean(labels[0]),
+                random_features.known_or_mean(labels[1]),
+            )
         if self.scaling == "standardised":
             seen, unseen = random_features.standardise(seen, unseen)
         if self.head in ("leave-one-out", "fit"):
-            features, labels = torch.cat([seen, unseen]), torch.cat([train.labels, valid.labels])
             left_out = self.head == "leave-one-out"
-            fit = random_features.explained_variance(
-                features, labels, data.classes, self.ridge, left_out
+            value = 100 * random_features.explained_variance(
+                torch.cat([seen, unseen]), torch.cat(labels), classes, self.ridge, left_out
             )
-            return Score(100 * fit, images=images)
-        if self.head == "ridge" or data.regression:  # a vote needs classes
-            outputs = random_features.ridge(seen, train.labels, unseen, data.classes, self.ridge)
         else:
-            outputs = random_features.vote(seen, train.labels, unseen, data.classes, self)
-        return Score(data.metric(outputs, valid.labels), images=images)
+            outputs = self._predict(data, seen, labels[0], unseen, classes)
+            value = data.judge(sample.outputs(outputs) if sample else [(outputs, valid.labels)])
+        return Score(value, images=len(train) + len(valid))
+
+    def _predict(
+        self,
+        data: Data,
+        seen: torch.Tensor,
+        labels: torch.Tensor,
+        unseen: torch.Tensor,
+        classes: int,
+    ) -> torch.Tensor:
+        """What the task's metric takes. For positions, probabilities."""
+        from proxies.shared import random_features
+
+        if self.head == "ridge" or labels.is_floating_point():  # a vote needs classes
+            outputs = random_features.ridge(seen, labels, unseen, classes, self.ridge)
+        elif data.kind == "classes" and not data.is_customised:
+            return random_features.vote(seen, labels, unseen, classes, self)
+        else:  # a metric other than accuracy has no use for votes
+            outputs = random_features.probabilities(seen, labels, unseen, classes, self)
+        if data.kind == "multi-label":
+            outputs = 4 * outputs - 2  # the logit's tangent at a half, as ridge may pass 0 and 1
+        elif data.kind == "classes" and data.is_customised:
+            outputs = outputs.clamp(min=random_features.LEAST_PROBABILITY).log()
+        return outputs.float() if data.is_customised else outputs
 
     def effort(self, train_images: int) -> float:
         return min(self.images or float("inf"), train_images / TRAIN_SHARE)

@@ -16,10 +16,28 @@ class Params(Proxy):
     counts_size = True
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        return Score(sum(parameter.numel() for parameter in build().parameters()))
+        network = build()
+        total = sum(parameter.numel() for parameter in network.parameters())
+        if data.vocabulary is None:
+            return Score(total)
+        # A tied table is one parameter, and so is left out once.
+        tables = {each for layer in _tables(network, data) for each in layer.parameters()}
+        return Score(total, extras={"non_embedding": total - sum(each.numel() for each in tables)})
 
     def effort(self, train_images: int) -> float:
         return 1
+
+
+def _tables(network: torch.nn.Module, data: Data) -> list[torch.nn.Module]:
+    """The embeddings, and a head with an output for each token that one of them holds."""
+    from torch import nn
+
+    layers = list(network.modules())
+    tables = [each for each in layers if isinstance(each, nn.Embedding | nn.EmbeddingBag)]
+    rows = {each.num_embeddings for each in tables if each.num_embeddings >= (data.vocabulary or 0)}
+    last = [each for each in layers if isinstance(each, nn.Linear | nn.Conv1d)][-1:]
+    heads = [each for each in last if data.kind == "positions" and len(each.weight) in rows]
+    return [*tables, *heads]
 
 
 class Flops(Proxy):

@@ -13,15 +13,15 @@ from harness import registry
 
 COSINE = partial(optim.SGD, lr=0.1, momentum=0.9, weight_decay=3e-4)
 RECIPES = {
-    "low-fidelity": {"make": COSINE, "cosine": True},
+    "low-fidelity": {"make": COSINE, "cosine": True, "batch": 32},
     "reference": {"make": COSINE, "cosine": True, "epochs": 4, "batch": 64},
     "reduced-adadelta": {"make": partial(optim.Adadelta, lr=1.0)},
-    "reduced-adam": {"make": partial(optim.Adam, lr=0.01)},
-    "reduced-adamax": {"make": partial(optim.Adamax, lr=0.02)},
-    "reduced-rmsprop": {"make": partial(optim.RMSprop, lr=0.003)},
-    "reduced-sgd": {"make": partial(optim.SGD, lr=0.2)},
-    "reduced-sgd-momentum": {"make": partial(optim.SGD, lr=0.05, momentum=0.9)},
-    "reduced-sgd-nesterov": {"make": partial(optim.SGD, lr=0.05, momentum=0.9, nesterov=True)},
+    "reduced-adam": {"make": partial(optim.Adam, lr=0.005)},
+    "reduced-adamax": {"make": partial(optim.Adamax, lr=0.01)},
+    "reduced-rmsprop": {"make": partial(optim.RMSprop, lr=0.0015)},
+    "reduced-sgd": {"make": partial(optim.SGD, lr=0.1)},
+    "reduced-sgd-momentum": {"make": partial(optim.SGD, lr=0.025, momentum=0.9)},
+    "reduced-sgd-nesterov": {"make": partial(optim.SGD, lr=0.025, momentum=0.9, nesterov=True)},
 }
 TOLERANCE = 1e-9
 
@@ -47,7 +47,7 @@ def weights(network):
     return parameters_to_vector(each.detach().contiguous() for each in network.parameters())
 
 
-def train_plainly(data, make, cosine=False, epochs=2, batch=32):
+def train_plainly(data, make, cosine=False, epochs=2, batch=16):
     """The weights, the validation accuracy, and the sum of each epoch's mean loss."""
     network, steps = fresh_network(), len(data.train) // batch
     optimizer = make(network.parameters())

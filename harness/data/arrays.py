@@ -1,9 +1,12 @@
-"""A data set from the arrays `x` and `y`, with or without `x_test` and `y_test`."""
+"""A data set from the arrays `x` and `y`, with or without `x_test` and `y_test`.
+
+Inputs that are a dictionary are the arrays `x.NAME` and `x_test.NAME`.
+"""
 
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,29 +14,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.contracts import InputError
+from harness.contracts import IGNORED, InputError
 from harness.data.dataset import (
     TEST_SHARE,
     TRAIN_SHARE,
     Dataset,
     Examples,
-    Scale,
     check_memory,
     fingerprint,
 )
+from harness.data.inputs import TOKENS, read_inputs, scale_for
+from harness.data.labels import Labels, notes_on_classes, numbered, read_labels, standardised
 from harness.support.console import log
 from harness.support.text import count, listed, shorten
 
-MAX_COLOURS = 4
-"""An axis that is longer is a side of the image, and one that isn't may be its channels."""
-MAX_VOCABULARY = 10_000_000
-USABLE_MAGNITUDES = (0.01, 10)
-"""Floats whose largest channel has a root mean square in this range count as prepared."""
-
-
-FEW_VALUES = 20
 NAMES = ("x", "y", "x_test", "y_test")
-MIN_ROWS = 20
+MIN_ROWS, MIN_TEST_ROWS = 20, 2
 
 NamedArrays = Mapping[str, NDArray[Any]]
 
@@ -55,44 +51,85 @@ def load(path: Path) -> Dataset:
 def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     """Check the arrays, work out what they are, and shuffle and split them."""
     _check(arrays)
-    x, y = (np.concatenate([arrays[n] for n in arrays if n[0] == letter]) for letter in "xy")
-    values, has_images, vocabulary = _read_inputs(x)
-    rows, given = Examples(values, y.reshape(len(y), -1)), len(arrays["x"])
-    train, test = rows[:given].shuffled(), rows[given:].shuffled()
-    if not len(test):
-        cut = round(TEST_SHARE * given)
-        train, test = train[cut:], train[:cut]
+    # The order of a dictionary changes nothing. The main input is the tokens, or else the largest.
+    keys = sorted(_inputs(arrays), key=lambda k: (k != f".{TOKENS}", -arrays[f"x{k}"].size, k))
+    x = {key[1:]: _joined(arrays, "x", key) for key in keys}
+    inputs = read_inputs(x)
+    shape = inputs.keywords[0].shape if inputs.keywords else inputs.shape
+    labels = read_labels(_joined(arrays, "y"), x, shape)
+    train, test = _split(inputs.values, labels, len(arrays["y"]))
+    notes = [*notes, *labels.notes]
+    if unlabelled := len(labels.values) - len(train) - len(test):
+        notes.append(f"The data leaves out {count(unlabelled, 'row')} without any label.")
     seen = round(TRAIN_SHARE * len(train))  # Only the rows that proxies train on set a scale.
+    values, target_scale, vocabulary = [train.labels, test.labels], None, inputs.vocabulary
     class_names: tuple[str, ...] = ()
-    if y.dtype.kind == "f":
-        _check_no_classes(y)
-        labels, target_scale = _quantities(train.labels, test.labels, seen)
-        task = count(len(target_scale.mean), "regression target")
-    else:
-        (labels, class_names), target_scale = _classes(train.labels, test.labels), None
-        task = f"{len(class_names):,} classes"
+    outputs = labels.values.shape[1]
+    if labels.kind == "regression":
+        values, target_scale = standardised(train.labels, test.labels, seen)
+    elif labels.kind == "classes":
+        values, class_names = numbered(train.labels, test.labels)
+    elif labels.kind == "positions":
+        outputs = int(labels.values.max()) + 1
+        # A language model has one table for the tokens that it reads and those that it predicts.
+        vocabulary = vocabulary and max(vocabulary, outputs)
+        outputs = vocabulary if vocabulary and labels.next_token else outputs
     train, test = (
         Examples(np.ascontiguousarray(part.pixels), own)
-        for part, own in zip((train, test), labels, strict=True)
+        for part, own in zip((train, test), values, strict=True)
     )
-    if scale := _scale_for(train.pixels[:seen], has_images):
-        notes = [*notes, "x is far from unit scale, so each of its channels is standardised."]
-    kind = has_images, values.dtype.name, train.labels.dtype.name  # Equal bytes can be other data.
+    if scale := scale_for(train.pixels[:seen], inputs):
+        notes.append("x is far from unit scale, so each of its channels is standardised.")
+    # Equal bytes can be other data.
+    form: tuple[object, ...] = inputs.has_images, inputs.values.dtype.name, train.labels.dtype.name
+    if inputs.keywords or labels.kind not in ("classes", "regression"):
+        form += labels.kind, train.labels.shape, *inputs.keywords
     dataset = Dataset(
         name,
         "",
         train,
         test,
         class_names,
-        hashlib.sha256(f"{kind}{fingerprint(train, test)}".encode()).hexdigest()[:16],
+        hashlib.sha256(f"{form}{fingerprint(train, test)}".encode()).hexdigest()[:16],
         is_users=True,
-        has_images=has_images,
+        has_images=inputs.has_images,
         vocabulary=vocabulary,
+        keywords=inputs.keywords,
         input_scale=scale,
+        kind=labels.kind,
+        unnamed_outputs=outputs,
+        next_token=labels.next_token,
         target_scale=target_scale,
-        notes=(*notes, *_notes_on_classes(train.labels, test.labels, class_names)),
+        notes=(*notes, *notes_on_classes(train.labels, test.labels, class_names)),
     )
-    return replace(dataset, description=f"{name}: {dataset.describe_inputs()}; {task}")
+    description = f"{name}: {dataset.describe_inputs()}; {dataset.describe_labels()}"
+    return replace(dataset, description=description)
+
+
+def _inputs(arrays: NamedArrays, name: str = "x") -> list[str]:
+    """What follows the name in each of its arrays: nothing, or a dot and a keyword."""
+    return [key.removeprefix(name) for key in arrays if key.partition(".")[0] == name]
+
+
+def _joined(arrays: NamedArrays, letter: str, key: str = "") -> NDArray[Any]:
+    names = f"{letter}{key}", f"{letter}_test{key}"
+    return np.concatenate([arrays[name] for name in names if name in arrays])
+
+
+def _split(inputs: NDArray[Any], labels: Labels, given: int) -> tuple[Examples, Examples]:
+    """The first `given` rows train, and the rest test. Without any, a share of them is held out."""
+    rows = Examples(inputs, labels.values)
+    train, test = rows[:given], rows[given:]
+    has_test = len(test) > 0
+    if labels.kind in ("positions", "multi-label"):  # so that no batch is without a label
+        train, test = (
+            part[np.flatnonzero((part.labels != IGNORED).reshape(-1, rows.labels[0].size).any(1))]
+            for part in (train, test)
+        )
+        if len(train) < MIN_ROWS or (has_test and len(test) < MIN_TEST_ROWS):
+            raise InputError(f"too few rows have a label other than {IGNORED}")
+    train, cut = train.shuffled(), round(TEST_SHARE * len(train))
+    return (train, test.shuffled()) if has_test else (train[cut:], train[:cut])
 
 
 def _read(path: Path) -> tuple[NamedArrays, list[str]]:
@@ -112,16 +149,15 @@ def _read(path: Path) -> tuple[NamedArrays, list[str]]:
 
 def _keys(present: list[str]) -> dict[str, str]:
     """The file's key for each of our names. `X`, `x_train` and `train_x` all mean `x`."""
-    keys = {}
+    keys: dict[str, str] = {}
     for name in NAMES:
         letter, _, part = name.partition("_")
         spellings = (name, f"{letter}_{part or 'train'}", f"{part or 'train'}_{letter}")
-        found = [key for key in present if key.lower() in spellings]
-        if len(found) > 1:
-            raise InputError(f"both {found[0]} and {found[1]} could be {name}")
-        if found:
-            keys[name] = found[0]
-    if tuple(keys) not in (NAMES[:2], NAMES):
+        for key in present:
+            start, dot, keyword = key.partition(".") if letter == "x" else (key, "", "")
+            if start.lower() in spellings and keys.setdefault(name + dot + keyword, key) != key:
+                raise InputError(f"both {keys[name + dot + keyword]} and {key} could be {name}")
+    if tuple(dict.fromkeys(key.partition(".")[0] for key in keys)) not in (NAMES[:2], NAMES):
         has = listed(shorten(key, 30) for key in present) if present else "none"
         raise InputError(
             f"it needs the arrays x and y, with both or neither of x_test and y_test, and it has "
@@ -146,18 +182,21 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, key: str) -> NDArr
 def _check(arrays: NamedArrays) -> None:
     for name, array in arrays.items():
         _check_values(name, array)
-    for suffix, least in (("", MIN_ROWS), ("_test", 2)):
-        if f"x{suffix}" not in arrays:
-            continue
-        inputs, labels = len(arrays[f"x{suffix}"]), len(arrays[f"y{suffix}"])
-        if inputs != labels:
-            raise InputError(f"x{suffix} has {count(inputs, 'row')}, but y{suffix} has {labels:,}")
-        if inputs < least:
-            raise InputError(f"x{suffix} has {count(inputs, 'row')}, and needs at least {least}")
-    for name in "xy":
-        train, test = (_form(name, arrays.get(key, arrays[name])) for key in (name, f"{name}_test"))
-        if train != test:
-            raise InputError(f"{name} holds {train}, but {name}_test holds {test}")
+    keys = _inputs(arrays)
+    if "" in keys and len(keys) > 1:
+        raise InputError(f"it has both x and x{max(keys)}")
+    if "y_test" in arrays and (odd := sorted({*keys} ^ {*_inputs(arrays, "x_test")})):
+        raise InputError(f"it has only one of x{odd[-1]} and x_test{odd[-1]}")
+    for name, array in arrays.items():
+        suffix = "_test" if name[1:].startswith("_test") else ""
+        rows, least = count(len(array), "row"), MIN_TEST_ROWS if suffix else MIN_ROWS
+        if len(array) != (labels := len(arrays[f"y{suffix}"])):
+            raise InputError(f"{name} has {rows}, but y{suffix} has {labels:,}")
+        if len(array) < least:
+            raise InputError(f"{name} has {rows}, and needs at least {least}")
+        twin = name[0] + name[1:].removeprefix(suffix)
+        if (train := _form(twin, arrays[twin])) != (test := _form(name, array)):
+            raise InputError(f"{twin} holds {train}, but {name} holds {test}")
 
 
 def _check_values(name: str, array: NDArray[Any]) -> None:
@@ -180,122 +219,6 @@ def _check_values(name: str, array: NDArray[Any]) -> None:
 def _form(name: str, array: NDArray[Any]) -> str:
     """What a test array has to share with its training array."""
     kinds = {"b": "booleans", "f": "floats", "S": "byte strings", "U": "text"}
-    is_image = name == "x" and array.dtype == np.uint8
+    is_image = name[0] == "x" and array.dtype == np.uint8
     kind = "uint8" if is_image else kinds.get(array.dtype.kind, "whole numbers")
     return f"{kind} in the shape {'x'.join(['N', *map(str, array.shape[1:])])}"
-
-
-def _read_inputs(x: NDArray[Any]) -> tuple[NDArray[Any], bool, int | None]:
-    """The values as a `Dataset` keeps them, whether they are images, and any vocabulary.
-
-    The type decides: bytes are images, other whole numbers token ids, and the rest floats.
-    """
-    x = x[:, None] if x.ndim == 1 else x
-    if x.dtype == np.uint8:
-        return _channels_last(x), True, None
-    if x.dtype.kind in "iu":
-        check_memory("x, as int64,", 8 * x.size)
-        return x.astype(np.int64), False, _vocabulary(x)
-    check_memory("x, as float32,", 4 * x.size)
-    x = x.astype(np.float32, copy=False)
-    are_images = x.ndim == 4 and min(x.shape[2:]) > MAX_COLOURS
-    return x.transpose(0, 2, 3, 1) if are_images else x, are_images, None
-
-
-def _scale_for(values: NDArray[Any], are_images: bool) -> Scale | None:
-    """Floats in raw units are standardised. Prepared ones may rely on their values, as on zeros."""
-    if values.dtype != np.float32:
-        return None
-    channels = np.moveaxis(values, -1 if are_images else 1, 0)
-    largest = max(np.sqrt(np.square(each, dtype=np.float64).mean()) for each in channels)
-    low, high = USABLE_MAGNITUDES
-    return None if low <= largest <= high else Scale.of(values, -1 if are_images else 1)
-
-
-def _channels_last(x: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if x.ndim == 3 and min(x.shape[1:]) > MAX_COLOURS:
-        return x[..., None]
-    shape = "x".join(["N", *map(str, x.shape[1:])])
-    if x.ndim != 4:
-        raise InputError(
-            f"x is uint8, which means images, but its shape is {shape}. Use int64 for token ids, "
-            "or float32 for measurements."
-        )
-    channels_first, channels_last = x.shape[1] <= MAX_COLOURS, x.shape[3] <= MAX_COLOURS
-    if channels_first == channels_last:
-        raise InputError(
-            f"x has the shape {shape}, so its channels could come first or last. "
-            "Give it as float32, with the channels first."
-        )
-    return x if channels_last else x.transpose(0, 2, 3, 1)
-
-
-def _vocabulary(x: NDArray[Any]) -> int:
-    low, high = int(x.min()), int(x.max())
-    if low < 0 or high >= MAX_VOCABULARY:
-        raise InputError(
-            f"x holds whole numbers, which means token ids from 0 to {MAX_VOCABULARY - 1:,}, but "
-            f"it has {low if low < 0 else high:,}. Use float32 for measurements."
-        )
-    return high + 1
-
-
-def _classes(train: NDArray[Any], test: NDArray[Any]) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
-    """The training and test labels as numbers, and the name of each number."""
-    if train.shape[1] > 1:
-        raise InputError(
-            f"y has {train.shape[1]:,} labels in each row, and classification takes one. "
-            "If it is one-hot, use y.argmax(1). For regression, use floats."
-        )
-    values, numbers = np.unique(np.concatenate([train, test])[:, 0], return_inverse=True)
-    names = tuple(
-        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-        for value in values.tolist()
-    )
-    if len(names) > len(numbers) / 2:
-        raise InputError(
-            f"y has {len(names):,} classes in {len(numbers):,} rows. For regression, use floats."
-        )
-    if len(np.unique(train)) < 2:
-        raise InputError(f"the training rows have one class, {shorten(names[numbers[0]], 40)}")
-    return np.split(numbers.astype(np.int64), [len(train)]), names
-
-
-def _notes_on_classes(
-    train: NDArray[Any], test: NDArray[Any], names: tuple[str, ...]
-) -> Iterator[str]:
-    if names and len(unseen := np.setdiff1d(test, train)):
-        yield (
-            f"{np.isin(test, unseen).mean():.1%} of the test rows have a class that no training "
-            f"row has, such as {shorten(names[unseen[0]], 40)}."
-        )
-    if names and len(np.unique(test)) < 2:
-        yield "All the test rows have one class, so test accuracy says little."
-
-
-def _quantities(
-    train: NDArray[Any], test: NDArray[Any], seen: int
-) -> tuple[list[NDArray[Any]], Scale]:
-    """The training and test targets, standardised, and the scale that was used."""
-    train, test = train.astype(np.float64), test.astype(np.float64)
-    for part, rows in (("training", train[:seen]), ("validation", train[seen:]), ("test", test)):
-        if len(constant := np.flatnonzero(np.ptp(rows, axis=0) == 0)):
-            which = f"column {constant[0]} of y" if rows.shape[1] > 1 else "y"
-            raise InputError(f"{which} has one value in all the {part} rows, so R² is undefined")
-    scale = Scale.of(train[:seen], axis=1)
-    return [((rows - scale.mean) / scale.std).astype(np.float32) for rows in (train, test)], scale
-
-
-def _check_no_classes(y: NDArray[np.floating[Any]]) -> None:
-    """pandas and torch often keep classes as floats, which would be learnt as quantities."""
-    values = np.unique(y)
-    if (values != values.round()).any():
-        return
-    counts_up = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    if y.ndim == 1 and len(values) > 1 and (len(values) <= FEW_VALUES or counts_up):
-        raise InputError(
-            f"y holds floats, but they are {len(values):,} different whole numbers. For classes, "
-            "use y.astype(int). For regression, give y the shape N x 1."
-        )
-    if y.ndim == 2 and values.tolist() == [0, 1] and (y.sum(axis=1) == 1).all():
-        raise InputError("y is one-hot, and classification takes one label: use y.argmax(1)")

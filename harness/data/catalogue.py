@@ -13,6 +13,7 @@ from harness.contracts import InputError
 from harness.data import arrays, digits, folder
 from harness.data.dataset import Dataset, Examples, fingerprint, may_mirror, resized
 from harness.data.downloads import Unavailable, cache_folder, download
+from harness.data.functions import OwnFunctions, with_functions
 from harness.support.console import log
 from harness.support.text import unknown
 
@@ -28,7 +29,12 @@ DESCRIPTIONS = {
 }
 
 
-def load_dataset(name: str, image_size: int | None = None, mirror: bool = False) -> Dataset:
+def load_dataset(
+    name: str,
+    image_size: int | None = None,
+    mirror: bool = False,
+    functions: OwnFunctions | None = None,
+) -> Dataset:
     """A data set by its name, or an image folder or an .npz file by its path.
 
     With `mirror`, the user vouches that a mirrored image keeps its label.
@@ -46,7 +52,8 @@ def load_dataset(name: str, image_size: int | None = None, mirror: bool = False)
         dataset = replace(dataset, mirror=mirror or may_mirror(dataset.class_names))
     if dataset.withholds_mirror:
         log("These images are never mirrored. If that would keep their labels, add mirror=true.")
-    return resized(dataset, image_size) if image_size else dataset
+    dataset = resized(dataset, image_size) if image_size else dataset
+    return with_functions(dataset, functions) if functions else dataset
 
 
 def check_name(name: str) -> None:

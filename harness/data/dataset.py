@@ -7,23 +7,31 @@ import re
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from harness.contracts import Data, InputError, Split
-from harness.support.text import count
+from harness.contracts import IGNORED, Data, InputError, Split, TaskKind
+from harness.support.text import count, listed
 
 if TYPE_CHECKING:
     import torch
+
+    from harness.data.functions import OwnFunction
 
 TRAIN_SHARE = 0.8
 TEST_SHARE = 1 / 6
 """Held out of data that has no test part, as CIFAR-10 holds out 10,000 of 60,000."""
 STATISTICS_IMAGES = 4096
+METRICS: dict[TaskKind, str] = {
+    "classes": "accuracy",
+    "regression": "R²",
+    "multi-label": "mean average precision",
+    "positions": "accuracy",
+}
 MEMORY_SHARE = 1 / 8
 """Each worker keeps its own copy of the data."""
 CIFAR10 = {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"}
@@ -64,11 +72,24 @@ class Scale:
         return cls(values.mean(others, np.float64), std)
 
 
-class TokenSplit(Split):
-    """Token ids, which are never normalised."""
+def pixel_scale(images: NDArray[Any]) -> Scale:
+    """For each channel of N x H x W x C values from 0 to 255."""
+    sample = images[:STATISTICS_IMAGES]
+    return Scale(sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1))
 
-    def images(self, index: slice | torch.Tensor) -> torch.Tensor:
-        return self.pixels[index].clone()
+
+class Keyword(NamedTuple):
+    """One array of a dictionary of inputs. Several lie side by side in a row, each flattened."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    """As the network gets it."""
+    is_discrete: bool = False
+    has_bytes: bool = False
+
+
+NextToken = Literal["given", "shifted here"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +101,7 @@ class Dataset:
     train: Examples
     test: Examples
     class_names: tuple[str, ...]
-    """Empty for regression."""
+    """Empty unless each row has one class."""
     fingerprint: str
     mirror: bool = False
     """Whether a mirrored image is known to keep its label."""
@@ -90,8 +111,15 @@ class Dataset:
     """Where several test images are made from one original, the number of each one's."""
     has_images: bool = True
     vocabulary: int | None = None
+    keywords: tuple[Keyword, ...] = ()
     input_scale: Scale | None = None
     """For each channel of float inputs, unless they are used as they are."""
+    kind: TaskKind = "classes"
+    unnamed_outputs: int = 0
+    next_token: NextToken | None = None
+    """Whether each position's label is the next token, and who made it so."""
+    loss: OwnFunction | None = None
+    metric: OwnFunction | Literal["loss"] | None = None
     target_scale: Scale | None = None
     """For regression, what the labels were standardised with."""
     notes: tuple[str, ...] = ()
@@ -105,23 +133,48 @@ class Dataset:
     @property
     def shape(self) -> tuple[int, ...]:
         """One input, as a network gets it."""
+        if self.keywords:
+            return self.keywords[0].shape
         sizes = self.train.pixels.shape[1:]
         return (sizes[-1], *sizes[:-1]) if self.has_images else sizes
 
     @property
     def regression(self) -> bool:
         """Whether the labels are quantities."""
-        return not self.class_names
+        return self.kind == "regression"
 
     @property
     def outputs(self) -> int:
-        """The classes, or the targets of a regression."""
-        return len(self.class_names) or self.train.labels.shape[1]
+        """The classes, or the labels or targets of a row."""
+        return len(self.class_names) or self.unnamed_outputs
+
+    @property
+    def metric_name(self) -> str:
+        """What a training on it measures. Higher is better."""
+        if self.metric == "loss":
+            return "negative test loss"
+        if self.metric:
+            return f"{'negative ' * self.metric.lower_is_better}test {self.metric.name}"
+        return f"test {METRICS[self.kind]} (%)"
+
+    def chance(self) -> float | None:
+        """The metric of the best guess that ignores the inputs, if that is known."""
+        train, test = self.train.labels, self.test.labels
+        if self.metric:
+            return None
+        if self.kind == "regression":
+            return 0
+        if self.kind == "multi-label":
+            positive, known = (test == 1).sum(0), (test != IGNORED).sum(0)
+            shares = positive[positive > 0] / known[positive > 0]
+            return 100 * float(shares.mean()) if len(shares) else None
+        commonest = np.bincount(train[train != IGNORED]).argmax()
+        return 100 * float(np.mean(test[test != IGNORED] == commonest))
 
     @property
     def augmentable(self) -> bool:
-        """Moving or covering part of an image keeps its class, but may change a quantity."""
-        return self.has_images and not self.regression
+        """Moving or covering part of an image keeps its class, but not a mask or a quantity."""
+        return self.has_images and self.kind in ("classes", "multi-label")
 
     @property
     def withholds_mirror(self) -> bool:
@@ -131,6 +184,12 @@ class Dataset:
     def describe_inputs(self) -> str:
         """Their shape and kind, for people."""
         shape = "x".join(map(str, self.shape))
+        if len(self.keywords) > 1:
+            sizes = ("x".join(map(str, each.shape)) or "1" for each in self.keywords)
+            names = (
+                f"{each.name} ({size})" for each, size in zip(self.keywords, sizes, strict=True)
+            )
+            return f"rows of {listed(names)}"
         if self.vocabulary:
             return f"rows of {shape} token ids from a vocabulary of {self.vocabulary:,}"
         if self.has_images:
@@ -138,39 +197,27 @@ class Dataset:
             return f"{width}x{height} images with {count(self.shape[0], 'channel')}"
         return f"rows of {shape} floats"
 
+    def describe_labels(self) -> str:
+        """The task, for people."""
+        if self.kind == "positions":
+            positions = "x".join(map(str, self.train.labels.shape[1:]))
+            label = "the next token" if self.next_token else f"one of {self.outputs:,} classes"
+            return f"{label} at each of {positions} positions"
+        if self.kind == "multi-label":
+            return f"any of {self.outputs:,} labels"
+        regression = count(self.outputs, "regression target")
+        return regression if self.regression else f"{self.outputs:,} classes"
+
     def on(self, device: torch.device, final: bool = False) -> Data:
         """Train and validation examples or, for the `final` training, all those and the test."""
-        import torch
+        from harness.data.tasks import task_of
 
-        cut, scale = self.search_images, self._scale()
-        channels = (-1, *[1] * (len(self.shape) - 1))
-        mean, std = (
-            torch.tensor(values, dtype=torch.float32, device=device).view(channels)
-            for values in (scale.mean, scale.std)
-        )
-
-        def split(images: Examples) -> Split:
-            pixels = torch.tensor(images.pixels, device=device)
-            pixels = pixels.permute(0, 3, 1, 2) if self.has_images else pixels
-            kind = TokenSplit if self.vocabulary else Split
-            return kind(pixels, torch.tensor(images.labels, device=device), mean, std)
-
+        cut = self.search_images
         train, valid = (self.train, self.test) if final else (self.train[:cut], self.train[cut:])
-        return Data(
-            split(train),
-            split(valid),
-            self.outputs,
-            self.mirror,
-            self.regression,
-            self.vocabulary,
-            self.augmentable,
-        )
-
-    def _scale(self) -> Scale:
-        if self.train.pixels.dtype != np.uint8:
-            return self.input_scale or Scale(np.zeros(1), np.ones(1))
-        sample = self.train.pixels[: min(self.search_images, STATISTICS_IMAGES)]
-        return Scale(sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1))
+        scale = self.input_scale or Scale(np.zeros(1), np.ones(1))
+        if self.train.pixels.dtype == np.uint8:
+            scale = pixel_scale(self.train.pixels[:cut])
+        return task_of(self, train, valid, scale, device)
 
 
 def fingerprint(*parts: Examples) -> str:
@@ -205,6 +252,8 @@ def resized(dataset: Dataset, side: int) -> Dataset:
         raise InputError(
             f"image_size applies to images, and {dataset.name} has {dataset.describe_inputs()}"
         )
+    if dataset.kind == "positions":
+        raise InputError("image_size would not resize the masks in y. Resize both yourself.")
     channels, height, width = dataset.shape
     if height == width == side:
         return dataset

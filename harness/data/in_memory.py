@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from harness.contracts import InputError
 from harness.data.arrays import NAMES, from_arrays
 from harness.data.dataset import check_memory
 from harness.data.downloads import cache_folder
+from harness.data.inputs import TOKENS
 from harness.support.files import Stamps, stamps
 from harness.support.generators import borrowed_generators
 from harness.support.text import listed
@@ -32,12 +33,15 @@ from harness.support.text import listed
 PROBES = 16
 """Items that are read again, since a `Dataset` may rest on more than its state and files."""
 ROWS_BETWEEN_CHECKS = 256
-ITEM_BYTES = 256
-"""What two small arrays take, apart from their values."""
+ITEM_BYTES = 128
+"""What a small array takes, apart from its values."""
 
-Arrays = Sequence[NDArray[Any]]
+LABEL_KEYS = ("labels", "label", "y", "targets", "target", "mask", "masks")
+"""Where a dictionary may have its labels, in order of preference."""
 
-_last: tuple[Arrays, str] = ((), "")
+Arrays = Mapping[str, NDArray[Any]]
+
+_last: tuple[Arrays, str] = ({}, "")
 """A copy of the last data, and its file's name. Comparing is several times faster than hashing."""
 _read: dict[int, "FilesRead"] = {}
 """By the id of each living `Dataset`."""
@@ -48,7 +52,7 @@ _opened = ContextVar[set[str] | None]("opened", default=None)
 class FilesRead:
     """A `Dataset`'s contents, with all that tells whether they still hold."""
 
-    contents: Arrays
+    contents: Sequence[Any]
     state: bytes | None
     files: Stamps
     probes: Arrays
@@ -57,22 +61,60 @@ class FilesRead:
 def as_file(data: Any) -> str:
     """The path of an .npz file in the cache that holds this data, named after its contents."""
     global _last
-    arrays = [_array(name, part) for name, part in zip(NAMES, _parts(data), strict=False)]
-    named = dict(zip(NAMES, arrays, strict=False))
+    arrays = _named(_parts(data))
     if not _equal(arrays, _last[0]):
-        check_memory("the arrays", sum(array.nbytes for array in arrays))
-        from_arrays(named, "data", [])  # so that bad data leaves no file
-        _last = [array.copy("K") for array in arrays], f"data-{_digest(arrays)}.npz"
+        check_memory("the arrays", sum(array.nbytes for array in arrays.values()))
+        from_arrays(arrays, "data", [])  # so that bad data leaves no file
+        copies = {name: array.copy("K") for name, array in arrays.items()}
+        _last = copies, f"data-{_digest(arrays)}.npz"
     path = cache_folder().resolve() / "arrays" / _last[1]
     if not path.exists():
-        _save(named, path)
+        _save(arrays, path)
     return str(path)
+
+
+def _named(parts: Sequence[Any]) -> dict[str, NDArray[Any]]:
+    """The parts under their names in a file."""
+    arrays = {}
+    for name, part in zip(NAMES, parts, strict=False):
+        if name[0] == "y" or not isinstance(part, Mapping):
+            arrays[name] = _array(name, part)
+            continue
+        if not (
+            keys := sorted(part.keys() - {"labels"}, key=str)
+        ):  # no network is shown its labels
+            raise InputError(f"{name} is a dictionary without any input")
+        if odd := [key for key in keys if not (isinstance(key, str) and key.isidentifier())]:
+            raise InputError(f"{name} has the key {odd[0]!r}, which can't be a network's keyword")
+        arrays |= {f"{name}.{key}": _array(f"{name}.{key}", part[key]) for key in keys}
+    return arrays
+
+
+def _pair(item: Any) -> Sequence[Any]:
+    """The inputs and the labels of one item of a `Dataset`, or of a dictionary of arrays."""
+    if isinstance(item, Mapping):
+        has_tokens = TOKENS in item  # beside which a mask is one of padding
+        found = [key for key in LABEL_KEYS if key in item and not (has_tokens and "mask" in key)]
+        if not found:
+            advice = f" To predict next tokens, give labels={TOKENS}." if has_tokens else ""
+            raise InputError(
+                f"a dictionary needs its labels under the key labels, and this one has "
+                f"{listed(map(str, item)) if item else 'no keys'}.{advice}"
+            )
+        return {key: value for key, value in item.items() if key != found[0]}, item[found[0]]
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise InputError("each item of a Dataset has to be a pair, (input, label), or a dictionary")
+    return item
 
 
 def _parts(data: Any) -> Sequence[Any]:
     """`x` and `y`, and then any `x_test` and `y_test`."""
     parts = data if isinstance(data, tuple | list) else [data]
-    datasets = sum(isinstance(part, Dataset) for part in parts)
+    if parts and all(isinstance(part, Mapping) for part in parts):
+        is_whole = len(parts) <= 2  # a longer list holds single rows
+        return [each for part in parts for each in _pair(part)] if is_whole else _stack(parts)
+    # Hugging Face's data sets are not torch's, but are read alike.
+    datasets = sum(isinstance(part, Dataset) or hasattr(part, "column_names") for part in parts)
     if datasets == len(parts) and datasets in (1, 2):
         _check_same_classes(*parts)
         return [array for part in parts for array in _contents(part)]
@@ -136,16 +178,16 @@ def _array(name: str, value: Any) -> NDArray[Any]:
 
 
 def _equal(ours: Arrays, theirs: Arrays) -> bool:
-    return len(ours) == len(theirs) and all(
-        one.dtype == other.dtype and np.array_equal(one, other)
-        for one, other in zip(ours, theirs, strict=True)
+    return ours.keys() == theirs.keys() and all(
+        array.dtype == theirs[name].dtype and np.array_equal(array, theirs[name])
+        for name, array in ours.items()
     )
 
 
 def _digest(arrays: Arrays) -> str:
     digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype.str}{array.shape}".encode())
+    for name, array in arrays.items():
+        digest.update(f"{name.partition('.')[2]}{array.dtype.str}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:16]
 
@@ -174,10 +216,12 @@ def _contents(dataset: Any) -> Sequence[Any]:
         raise InputError(f"the Dataset {type(dataset).__name__} needs a __len__")
     size, known, state = len(dataset), _read.get(id(dataset)), _state(dataset)
     spread = np.linspace(0, size - 1, min(size, PROBES), dtype=int).tolist()
-    probes = [np.array(size), *_stack(dataset[index] for index in spread)]
+    probes = _named(_stack(dataset[index] for index in spread)) | {"size": np.array(size)}
     is_same = known and state and known.state == state and _equal(probes, known.probes)
     if not (known and is_same and known.files == stamps(known.files)):
-        check_memory("the Dataset", size * probes[1][0].nbytes)
+        check_memory(
+            "the Dataset", size * sum(each.nbytes for each in probes.values()) // len(spread)
+        )
         _watch_opened_files()
         token = _opened.set(files := set[str]())
         try:
@@ -210,25 +254,28 @@ def _watch_opened_files() -> None:
     sys.addaudithook(note)
 
 
-def _stack(items: Iterable[Any]) -> Arrays:
-    inputs: list[NDArray[Any]] = []
-    labels: list[NDArray[Any]] = []
+def _stack(items: Iterable[Any]) -> Sequence[Any]:
+    """The inputs, as an array or a dictionary of them, and the labels."""
+    rows: list[Arrays] = []
     with borrowed_generators(seed=0):  # so that random transforms give the same data each time
         for item in items:
-            if not isinstance(item, tuple | list) or len(item) != 2:
-                raise InputError("each item of a Dataset has to be a pair: (input, label)")
             # Copies, since a Dataset may fill one buffer again and again.
-            inputs.append(_array("an item's input", item[0]).copy())
-            labels.append(_array("an item's label", item[1]).copy())
-            if len(inputs) % ROWS_BETWEEN_CHECKS == 0:  # an iterable one may never end
-                check_memory("the Dataset", len(inputs) * (inputs[0].nbytes + ITEM_BYTES))
-    if not inputs:
+            rows.append({name: array.copy() for name, array in _named(_pair(item)).items()})
+            if len(rows) % ROWS_BETWEEN_CHECKS == 0:  # an iterable one may never end
+                each = sum(array.nbytes + ITEM_BYTES for array in rows[0].values())
+                check_memory("the Dataset", len(rows) * each)
+    if not rows:
         raise InputError("the Dataset is empty")
-    for what, rows in (("inputs", inputs), ("labels", labels)):
-        first, *others = dict.fromkeys(row.shape for row in rows)
+    if any(row.keys() != rows[0].keys() for row in rows):
+        raise InputError("the Dataset's items have different keys")
+    arrays = {}
+    for name in rows[0]:
+        first, *others = dict.fromkeys(row[name].shape for row in rows)
         if others:
             raise InputError(
-                f"the Dataset's {what} have different shapes, such as {first} and {others[0]}. "
-                "Pad or resize them."
+                f"the Dataset's items have {name} in different shapes, such as {first} and "
+                f"{others[0]}. Pad or resize them."
             )
-    return np.stack(inputs), np.stack(labels)
+        arrays[name] = np.stack([row[name] for row in rows])
+    labels = arrays.pop("y")
+    return arrays.get("x", {name[2:]: array for name, array in arrays.items()}), labels

@@ -7,32 +7,39 @@ import torch
 
 from harness.data.catalogue import DESCRIPTIONS, load_dataset
 from harness.data.dataset import ScratchCopy
+from harness.data.functions import OwnFunctions
 from harness.support.files import stamps
+
+Request = tuple[str, int | None, torch.device, bool, OwnFunctions | None]
 
 
 class Loaded:
     """One data set on one device."""
 
-    def __init__(
-        self, name: str, image_size: int | None, device: torch.device, mirror: bool
-    ) -> None:
-        self.request = name, image_size, device, mirror
+    def __init__(self, request: Request) -> None:
+        name, image_size, device, mirror, functions = self.request = request
         paths = [] if name.lower() in DESCRIPTIONS else _below(Path(name).expanduser())
         self.stamps = stamps(paths)  # first, so that no later change is missed
-        self.data = load_dataset(name, image_size, mirror).on(device)
+        self.data = load_dataset(name, image_size, mirror, functions).on(device)
         self.scratch = ScratchCopy()
 
 
 _last: Loaded | None = None
 
 
-def recent(name: str, image_size: int | None, device: torch.device, mirror: bool = False) -> Loaded:
+def recent(
+    name: str,
+    image_size: int | None,
+    device: torch.device,
+    mirror: bool = False,
+    functions: OwnFunctions | None = None,
+) -> Loaded:
     """The data, loaded again only if it is other than the last call's or has changed."""
     global _last
-    request = name, image_size, device, mirror
+    request = name, image_size, device, mirror, functions
     if _last is None or _last.request != request or _last.stamps != stamps(_last.stamps):
         _last = None  # so that two are never in memory
-        _last = Loaded(*request)
+        _last = Loaded(request)
     return _last
 
 

@@ -7,6 +7,7 @@ from harness.contracts import InputError, Space
 from harness.data.dataset import Dataset
 from harness.plan.sample import is_file
 from harness.plan.truth import check_truth
+from harness.registry import is_built_in
 from harness.settings.config import Config
 from harness.settings.models import (
     MAX_ARCHITECTURES,
@@ -56,7 +57,12 @@ def check_evaluations(config: Config[Any], architectures: int) -> None:
 
 
 def check_inputs(name: str, space: Space[Any], dataset: Dataset) -> None:
-    """Refuse a space of image networks on other data."""
+    """Refuse a space of image networks on other data, and a built-in space on masks."""
+    if dataset.kind == "positions" and dataset.has_images and is_built_in(type(space)):
+        raise InputError(
+            f"the networks of {name} give one class for a whole image, and {dataset.name} has "
+            f"{dataset.describe_labels()}. Give your own networks with spaces=."
+        )
     if space.needs_images and not dataset.has_images:
         raise InputError(
             f"the networks of {name} take images, and {dataset.name} has "

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
-from harness.contracts import Split, Unsupported
+from harness.contracts import IGNORED, Split, Unsupported
 from proxies import fast
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.modes import BatchStatistics, eager
@@ -24,6 +24,7 @@ MAP_VALUES = 2**28
 TRACED_VALUES = {"cpu": 2**18, "cuda": 2**23}
 """Of the inputs in one traced pass, so that large images don't fill the memory."""
 CALIBRATION_IMAGES = 256
+LEAST_PROBABILITY = 1e-9
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -56,19 +57,28 @@ def extract(
     """The head's inputs for both splits, or with `pooling` a finer grid of them."""
     specimen = Specimen(network.eval(), train.images(slice(2)))
     if calibrate:
-        with BatchStatistics(momentum=1):
-            network(train.images(slice(CALIBRATION_IMAGES)))
+        calibrate_norms(network, train, CALIBRATION_IMAGES)
     size = chunk_size(specimen.example.shape[1:], specimen.example.device, _largest_map(specimen))
     forward = _extractor(specimen, pooling)
 
     def features(split: Split) -> Tensor:
         chunks = (slice(start, start + size) for start in range(0, len(split), size))
-        values = torch.cat([forward(split.images(chunk)).flatten(1) for chunk in chunks])
-        if not values.isfinite().all():
-            raise FloatingPointError("the random network's features overflowed")
-        return values
+        return finite(torch.cat([forward(split.images(chunk)).flatten(1) for chunk in chunks]))
 
     return features(train), features(valid)
+
+
+def calibrate_norms(network: nn.Module, train: Split, count: int) -> None:
+    """Give each BatchNorm the statistics of the first inputs."""
+    with BatchStatistics(momentum=1):
+        network(train.images(slice(count)))
+
+
+def finite(features: Tensor) -> Tensor:
+    """The features, unless they overflowed."""
+    if not features.isfinite().all():
+        raise FloatingPointError("the random network's features overflowed")
+    return features
 
 
 def chunk_size(shape: torch.Size, device: torch.device, largest_map: int = 1) -> int:
@@ -208,6 +218,15 @@ def vote(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, settings: E
     return votes + logits.softmax(2).mean(0) / 2
 
 
+def probabilities(
+    seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, settings: Ensemble
+) -> Tensor:
+    """The classifiers' mean, for each unseen image."""
+    return (
+        (pad(unseen, (0, 1), value=1.0) @ fit(seen, labels, classes, settings)).softmax(2).mean(0)
+    )
+
+
 def ridge(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, penalty: float) -> Tensor:
     """The outputs of ridge regression, with an unpenalised intercept."""
     mean, targets = seen.double().mean(0), _targets(labels, classes)
@@ -227,6 +246,12 @@ def explained_variance(
         # An image's error when left out is its residual over one minus its leverage (Allen, 1974).
         errors /= 1 - (centred * solver.T).sum(1, keepdim=True) - 1 / len(labels)
     return float(1 - errors.square().sum() / targets.square().sum())
+
+
+def known_or_mean(labels: Tensor) -> Tensor:
+    """Several labels for each row, with the share of ones in place of any that is ignored."""
+    known = labels != IGNORED
+    return torch.where(known, labels, (labels * known).sum(0) / known.sum(0).clamp(min=1))
 
 
 def _targets(labels: Tensor, classes: int) -> Tensor:

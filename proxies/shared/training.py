@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn, optim
 from torch.jit import ScriptModule
 from torch.nn.functional import cross_entropy, pad
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from harness.contracts import Builder, Checkpoints, Data, Score, Split, Unsupported
+from harness.contracts import IGNORED, Builder, Checkpoints, Data, Score, Split, Unsupported
 from proxies import fast
 from proxies.shared.anatomy.modes import MOMENTUM, DefaultMomentum, eager
 from proxies.shared.anatomy.plain import is_plain
@@ -88,14 +89,19 @@ def classification_loss(outputs: Tensor, labels: Tensor, smoothing: float) -> Te
     return cross_entropy(outputs, labels, label_smoothing=smoothing)
 
 
-def as_logits(outputs: Tensor) -> Tensor:
+def as_logits(outputs: Tensor, axis: int) -> Tensor:
     """The logarithms of probabilities, so that the loss doesn't apply a second softmax.
 
     Other outputs stay as they are. The choice is made on the device, which a GPU needn't wait for.
     """
     values = outputs.detach().float()
-    is_softmax = (values >= 0).all() & ((values.sum(1) - 1).abs() < SUM_TOLERANCE).all()
+    is_softmax = (values >= 0).all() & ((values.sum(axis) - 1).abs() < SUM_TOLERANCE).all()
     return torch.where(is_softmax, outputs.clamp(min=LEAST_PROBABILITY).log(), outputs)
+
+
+def has_static_loss(data: Data) -> bool:
+    """Whether the loss runs the same operations on every batch, so that a step can be replayed."""
+    return data.kind in ("classes", "regression") and not data.is_customised
 
 
 def learning_rate(recipe: Recipe, epoch: float, epochs: int) -> float:
@@ -143,7 +149,8 @@ class Trainer:
     ) -> None:
         self.network, self.recipe, self.epochs = network, recipe, epochs
         self.loss = data.loss if data else classification_loss
-        self.may_end_in_softmax = not (is_plain(network) or (data and data.regression))
+        self.class_axis = data.class_axis if data else lambda _: 1
+        self.is_plain = is_plain(network)
         self.within, self.momentum = within, _reset_momentum(network)
         example = data.train.images(slice(CHECKED_INPUTS)) if data else None
         with within():
@@ -159,8 +166,14 @@ class Trainer:
         self.optimizer = OPTIMIZERS[recipe.optimizer](
             self.parameters, lr=recipe.rate, weight_decay=recipe.weight_decay, foreach=True
         )
-        graphed = recipe.cuda_graph and self.device.type == "cuda" and has_static_graph(network)
+        is_static = has_static_graph(network) and (data is None or has_static_loss(data))
+        graphed = recipe.cuda_graph and self.device.type == "cuda" and is_static
         self.gradients = GraphedStep(self._gradients) if graphed else self._gradients
+        self.rows = data.examine(self.predict) if data else None
+        """The most in one pass, if the size of the outputs limits that."""
+        uses_batch = any(isinstance(each, _BatchNorm) for each in network.modules())
+        if self.rows and self.rows < recipe.batch and not uses_batch:
+            self.backward = self._backward_in_pieces
 
     def run_epoch(self, epoch: int, batches: Iterable[Batch], steps: int) -> float:
         """Train on the `steps` batches of an epoch, counted from 0, and return the mean loss."""
@@ -185,17 +198,23 @@ class Trainer:
             self.model.eval()
         with self._autocast(), self.within():
             logits: Tensor = self.model(images)
-        if not logits.isfinite().all():
+        if not torch.stack(logits.aminmax()).isfinite().all():
             raise FloatingPointError("training diverged: the network's outputs are not finite")
         return self._logits(logits)
 
-    def outputs(self, split: Split) -> Tensor:
-        """The predictions for a whole split."""
-        parts = (slice(at, at + EVALUATION_BATCH) for at in range(0, len(split), EVALUATION_BATCH))
-        return torch.cat([self.predict(split.images(part)) for part in parts]).float()
+    def outputs(self, split: Split) -> Iterator[Batch]:
+        """The predictions for a whole split with their labels, a batch at a time."""
+        size = min(EVALUATION_BATCH, self.rows or EVALUATION_BATCH)
+        for start in range(0, len(split), size):
+            part = slice(start, start + size)
+            yield self.predict(split.images(part)).float(), split.labels[part]
 
     def _logits(self, outputs: Tensor) -> Tensor:
-        return as_logits(outputs) if self.may_end_in_softmax else outputs
+        axis = None if self.is_plain else self.class_axis(outputs)
+        # Outputs for each position are too many to copy for nothing.
+        if axis is None or (outputs.dim() > 2 and outputs.detach().min() < 0):
+            return outputs
+        return as_logits(outputs, axis)
 
     def _autocast(self) -> torch.autocast:
         # A CUDA graph can't hold autocast's cache of cast weights.
@@ -212,6 +231,18 @@ class Trainer:
         objective, loss = self._losses(images, labels)
         objective.backward()
         return loss.detach()
+
+    def _backward_in_pieces(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Gives the whole batch's gradient, as each piece counts for its share of the labels."""
+        assert self.rows
+        self.optimizer.zero_grad()
+        total, count = torch.zeros((), device=self.device), (labels != IGNORED).sum()
+        for inputs, own in zip(images.split(self.rows), labels.split(self.rows), strict=True):
+            objective, loss = self._losses(inputs, own)
+            share = (own != IGNORED).sum() / count
+            (objective * share).backward()
+            total += loss.detach() * share
+        return total
 
     def _losses(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """What training minimises, and the main head's part of it."""
@@ -241,7 +272,9 @@ def train_and_measure(
     network = build(auxiliary=recipe.auxiliary > 0, drop_path=recipe.drop_path > 0)
     _require_settable_momentum(network)
     batch = min(recipe.batch, len(train))
-    replayed = fast.suits_replay(network, batch * math.prod(data.shape[1:]))
+    replayed = has_static_loss(data) and fast.suits_replay(
+        network, batch * math.prod(data.shape[1:])
+    )
     within: Context = nullcontext if is_built_in(network) else eager
     with within():
         fast.try_channels_last(network, train.images(slice(CHECKED_INPUTS)))
@@ -255,9 +288,7 @@ def train_and_measure(
         if scoring == "training-loss":
             return -losses[epoch - 1]
         if epoch not in scores:
-            judged = trainer.outputs(valid), valid.labels
-            is_metric = scoring == "accuracy"
-            scores[epoch] = data.metric(*judged) if is_metric else -float(data.loss(*judged))
+            scores[epoch] = data.judge(trainer.outputs(valid), by_loss=scoring != "accuracy")
         return scores[epoch]
 
     def measure() -> Score:
@@ -272,6 +303,7 @@ def train_and_measure(
         if any(epoch < later < epoch + average for later in checkpoints):
             score(epoch)
         if epoch in checkpoints:
+            data.examine(trainer.predict)  # a branch that starts at zero shows its leak only now
             yield measure
 
 

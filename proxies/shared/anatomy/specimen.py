@@ -91,6 +91,8 @@ class Specimen:
         self.stand_ins: list[Tensor] = []
         self.batch_statistics = False
         """Whether passes use the batch's statistics, even in a BatchNorm that is a function."""
+        self.skips_head = False
+        """Whether traces end before the head, whose outputs may be very many, if there is one."""
         self.faster: Faster = as_written
         """Applied to a plain network for a trace, once its hooks are in place."""
         if not self.is_plain:
@@ -110,6 +112,16 @@ class Specimen:
         kinds = (Kind.WEIGHTED, Kind.NORM)
         layers = [each for each in self.description.whole() if each.kind in kinds]
         return list(map(with_all_experts, layers)) if self.description.may_branch else layers
+
+    @cached_property
+    def only_head(self) -> Operation | None:
+        """The one linear map that gives the logits, if no earlier one shares its weights."""
+        heads = self.description.heads()
+        if len(heads) != 1 or heads[0].is_embedding or len(heads[0].weights) != 1:
+            return None
+        maps = (each for each in self.layers if not each.is_embedding)
+        uses = sum(w.tensor is heads[0].weights[0].tensor for each in maps for w in each.weights)
+        return heads[0] if uses == 1 else None
 
     def weights(self) -> list[Tensor]:
         """Each weight that is in use, once: no biases and no norms."""
@@ -155,7 +167,8 @@ class Specimen:
         """For one call of `run`."""
         if self.is_plain:
             return PlainTracer({*kinds} - {Kind.OTHER}, look, self.faster)
-        return Tracer(self.stand_ins, look)
+        head = self.only_head if self.skips_head else None
+        return Tracer(self.stand_ins, look, head and head.weights[0].tensor)
 
     def run(self, tracer: Tracer | PlainTracer, inputs: Tensor) -> Tensor:
         """The logits of a pass under this tracer."""
@@ -180,10 +193,15 @@ class Specimen:
             return found[operation].clone()  # The network may go on to change it.
 
         logits, description = self.trace(inputs, keep)
-        is_as_long = len(description.operations) == len(self.description.operations)
-        if len(found) < len(names) or not is_as_long:
+        if len(found) < len(names) or not self._runs_alike(description, max(names, default=0)):
             raise Unsupported("the operations that the network runs depend on its input")
         return logits, found
+
+    def _runs_alike(self, other: Description, last: int) -> bool:
+        """Up to this operation. Later ones may differ, as they do in a batch without padding."""
+        ours, theirs = (each.operations[: last + 1] for each in (self.description, other))
+        is_as_long = len(other.operations) == len(self.description.operations)
+        return is_as_long or [each.name for each in ours] == [each.name for each in theirs]
 
     def is_entry(self, operation: Operation) -> bool:
         """Whether it gives the input as numbers, which for token ids an embedding does."""

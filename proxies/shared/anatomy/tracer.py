@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import cache
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -62,15 +62,23 @@ def _glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
+class _ReachedHead(BaseException):
+    """Ends a pass, even through a network that catches errors. It holds what the head reads."""
+
+
 class Tracer(CallMode):
     """Describes one forward pass.
 
     A weight that the network computes, as pruning does, is replaced by one of `stand_ins`, which
     the first pass fills. A proxy can then redraw it and differentiate by it, like any parameter.
+    With a `head`, the pass ends before the layer that multiplies by that weight.
     """
 
-    def __init__(self, stand_ins: list[Tensor], look: Look | None = None) -> None:
+    def __init__(
+        self, stand_ins: list[Tensor], look: Look | None = None, head: Tensor | None = None
+    ) -> None:
         super().__init__()
+        self._head = head
         self.description, self._look = Description(), look
         self._stand_ins = stand_ins
         self._origins: dict[int, tuple[weakref.ref[Tensor], Operation | _Constant]] = {}
@@ -79,14 +87,18 @@ class Tracer(CallMode):
         self._inputs = 0
 
     def run(self, network: Callable[[Tensor], Any], inputs: Tensor) -> Tensor:
-        """The network's logits, without a final softmax."""
+        """The network's logits, without a final softmax, or else what the `head` reads."""
         self._inputs, inputs = len(inputs), inputs.clone()
         is_signal = inputs.is_floating_point()
         layout = Layout(0, 1 if is_signal and inputs.dim() > 1 else None)
         first = Operation(0, "input", Kind.INPUT, (), inputs.shape, layout, len(inputs), is_signal)
         inputs = self._publish(first, inputs)
-        with eager(), self:
-            output = network(inputs)
+        try:
+            with eager(), self:
+                output = network(inputs)
+        except _ReachedHead as reached:
+            self.description.output, features = reached.args
+            return cast(Tensor, features)
         if not isinstance(output, Tensor):
             raise Unsupported(f"the network returns a {type(output).__name__}, and not a tensor")
         return self._logits(output)
@@ -105,6 +117,8 @@ class Tracer(CallMode):
         if name in ("multi_head_attention_forward", "glu"):
             with self:
                 return (_glu if name == "glu" else _attention())(*args, **kwargs)
+        if name == "logit" and (logits := self._before_sigmoid(args[0])) is not None:
+            return logits
         if name in ("max", "min") and len(tensors_in(args)) == 2:
             call = call._replace(name=f"{name}imum")
         elif name in calls.GROUPED:
@@ -113,6 +127,16 @@ class Tracer(CallMode):
             self.description.may_branch = True
             call = call._replace(args=(args[0], int(args[1])))
         return self._trace(call)
+
+    def _before_sigmoid(self, probabilities: Tensor) -> Tensor | None:
+        """Exactly, since a saturated sigmoid can't be undone from its values."""
+        last = self.operation_of(probabilities)
+        while last and last.name in (*calls.RESHAPES, "squeeze", "unsqueeze"):
+            last = last.start
+        if not (last and last.name == "sigmoid" and last.start in self._recent):
+            return None
+        with self:
+            return self._recent[last.start].reshape(probabilities.shape)
 
     def _chooses_expert(self, stack: Tensor, index: object) -> bool:
         """Whether one number takes a matrix from a stack of weights, which is no embedding."""
@@ -129,6 +153,8 @@ class Tracer(CallMode):
         learnt = [x for x, origin in pairs if origin is _Constant.LEARNT]
         self.description.touched.update(map(id, learnt))
         call, weights, learnt = self._with_weights(call, live, learnt)
+        if live and call.name != "embedding" and any(_owner(x) is self._head for x in weights):
+            raise _ReachedHead(*live[0])
         in_place = call.in_place
         for source, tensor in live:
             overwritten = in_place and tensor is tensors[0] and call.name in calls.ELEMENTWISE
