@@ -11,6 +11,7 @@ import harness
 from harness import registry
 from harness.tables.truth import read_truth, table_of
 from tests.studies import few_resamples, skip_figures  # noqa: F401
+from tests.test_docs import examples
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Choices for a categorical", "ignore::optuna.exceptions.ExperimentalWarning"
@@ -127,3 +128,11 @@ def test_a_module_of_a_trial_is_a_space_and_a_small_one_is_used_whole(pool, tmp_
     result = harness.run(spaces=Net, truth="printed.csv", proxies="params")
     assert sorted(set(result.scores.truth)) == [20, 40, 80]
     assert any("lr" in note and "blur" in note for note in result.notes)
+
+
+def test_the_guides_minimised_study_favours_wide_networks(pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skip_figures(monkeypatch)
+    (code,), names = examples("your-training.md", "python"), {"__name__": "__main__"}
+    exec(code.replace("nwot", "params"), names)
+    assert names["result"].fidelity.spearman.min() > 0.5

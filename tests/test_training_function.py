@@ -1,5 +1,6 @@
 """The user's own training function, as the ground truth and as a proxy."""
 
+import os
 import pickle
 from functools import partial
 
@@ -10,9 +11,13 @@ import torch
 from torch import nn
 
 import harness
+from examples import own_loop
+from harness import cli
+from harness.plan.truth import check_direction
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
 from tests.studies import few_resamples, skip_figures  # noqa: F401
+from tests.test_docs import commands, examples, follow, save  # noqa: F401
 
 X = np.random.default_rng(0).normal(size=(120, 4)).astype("float32")
 HERE = __name__
@@ -106,6 +111,41 @@ def test_a_loss_is_never_taken_for_an_accuracy(keys, pool):
     assert result.fidelity.spearman.tolist() == pytest.approx([1, 1, 1])
 
 
+def validated(network, data, criterion=None):
+    total = 0.0
+    total += nn.functional.cross_entropy(network(X), data).item()
+    return total / 2
+
+
+def through_a_helper(network, data):
+    yield validated(network, data)
+
+
+def turned_round(network, data):
+    return -validated(network, data)
+
+
+def beside_a_loss(network, data):
+    def training_step(batch):
+        return data.loss(*batch)
+
+    loss_function = nn.CrossEntropyLoss()
+    return network.evaluate(training_step, loss_function)
+
+
+def test_only_a_source_that_gives_a_loss_is_refused():
+    def check(function):
+        check_direction(
+            resolve(RunSettings, None, {"truth": function, "proxies": "params"}).reference
+        )
+
+    for function in (validated, through_a_helper, partial(validated, criterion=1)):
+        with pytest.raises(harness.InputError, match="cross_entropy"):
+            check(function)
+    for function in (turned_round, beside_a_loss, returns, lambda network, data: 1):
+        check(function)
+
+
 def test_early_stopping_keeps_its_last_figure_and_a_crash_costs_one_result(keys):
     def train(network, data, epochs=3):
         assert not network._forward_hooks
@@ -124,8 +164,9 @@ def test_early_stopping_keeps_its_last_figure_and_a_crash_costs_one_result(keys)
     assert any("disk full" in note for note in result.notes)
 
 
-def test_a_checkpoint_that_it_saves_and_loads_makes_no_result_outdated(keys, pool):
+def test_what_it_sets_or_saves_itself_makes_no_result_outdated(keys, pool):
     def train(network, data):
+        os.environ.setdefault("MY_LOGGER", "offline")
         torch.save(network.state_dict(), "best.pt")
         return float(len(torch.load("best.pt")["0.bias"]))
 
@@ -191,3 +232,24 @@ def test_checkpoints_may_be_numbers(keys):
 
     scores = study(keys, "none", proxies=[Curve], architectures=1).scores
     assert scores[scores.proxy.str.endswith("@2")].score.tolist() == [2]
+
+
+def test_the_example_chooses_a_network_that_its_loop_has_taught(keys):
+    found = own_loop.choose(trainings=2, pool=6, max_params=3000, train={"epochs": 2})
+    assert found.picks.truth.notna().sum() == 2
+    assert found.picks.truth.max() > 15  # guessing gets 10
+    assert sum(each.numel() for each in found.network(found.best).parameters()) <= 3000
+
+
+@pytest.mark.slow
+def test_the_recipe(follow):  # noqa: F811
+    names = {"__name__": "__main__"}
+    module, selecting = examples("recipes/own-loop.md", "python")
+    save(module)
+    exec(selecting.replace("trainings=8, pool=40", "trainings=2, pool=4"), names)
+    assert isinstance(names["winner"], nn.Sequential)
+    (line,) = commands(*examples("recipes/own-loop.md", "sh"))
+    assert cli.main([*line, "architectures=2", "truth_repeats=1"]) == 0
+    assert {"my_project:train@1", "my_project:train@2"} < set(
+        pd.read_csv("my-loop/scores.csv").proxy
+    )

@@ -1,9 +1,6 @@
 """The user's own training function, as the ground truth or as a short run of it."""
 
-import ast
-import inspect
-import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from harness.adapters.functions import FunctionProxy, epochs_key, name_of, own_function
@@ -65,44 +62,3 @@ def epochs_of(training: Proxy) -> int | None:
 def at_epochs(training: P, epochs: int) -> P:
     """The same training at another length."""
     return training.model_copy(update={epochs_key(training): epochs})
-
-
-def names_of_figure(training: Proxy) -> Iterator[list[str]]:
-    """The names in what its source returns or yields, then in what those are made of, and so on.
-
-    An expression with a minus ends the trail, since that may have turned a loss round.
-    """
-    assert isinstance(training, TrainingFunction)
-    function = own_function(type(training).function)
-    try:
-        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(source))))
-    except (OSError, TypeError, SyntaxError):  # as for a function that was typed at a prompt
-        return
-    made_of: dict[str, list[ast.expr]] = {}
-    for node in nodes:
-        match node:
-            case ast.Assign([target, *_], value) | ast.AugAssign(target, _, value):
-                made_of.setdefault(ast.unparse(target), []).append(value)
-    ends = ast.Lambda if getattr(function, "__name__", "") == "<lambda>" else ast.Return | ast.Yield
-    level = [getattr(each, "value", None) or each for each in nodes if isinstance(each, ends)]
-    while parts := [part for expression in level for part in ast.walk(expression)]:
-        if any(isinstance(part, ast.USub | ast.Sub) for part in _outside_indices(parts)):
-            return
-        yield (names := list(filter(None, map(_name, parts))))
-        level = [value for name in names for value in made_of.pop(name, ())]
-
-
-def _outside_indices(parts: list[ast.AST]) -> Iterator[ast.AST]:
-    """Without the minus of `losses[-1]`."""
-    indices = [part.slice for part in parts if isinstance(part, ast.Subscript)]
-    inside = [node for index in indices for node in ast.walk(index)]
-    operations = (part for part in parts if isinstance(part, ast.UnaryOp | ast.BinOp))
-    return (part.op for part in operations if part not in inside)
-
-
-def _name(node: ast.AST) -> str:
-    match node:
-        case ast.Name(name) | ast.Attribute(_, name) | ast.Constant(str(name)):
-            return name
-    return ""

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from harness import registry
-from harness.adapters.training import lacks_direction, names_of_figure
+from harness.adapters.figure_names import names_of_figure
+from harness.adapters.functions import own_function
+from harness.adapters.training import TrainingFunction, lacks_direction
 from harness.contracts import InputError, Neutral, Proxy, Space, Table
 from harness.data.downloads import fetch
 from harness.migrations.studies import upgrade_table
@@ -46,10 +48,10 @@ def check_direction(reference: Proxy, rows: Iterable[Mapping[str, Any]] = ()) ->
 
     Its source may say so, and otherwise the `rows` of its epochs.
     """
-    if not lacks_direction(reference):
+    if not (isinstance(reference, TrainingFunction) and lacks_direction(reference)):
         return
     check_rises(rows)
-    for names in names_of_figure(reference):
+    for names in names_of_figure(own_function(type(reference).function)):
         measures = {measure_of(name): name for name in names}
         if measures.keys() & {"accuracy", "higher"}:
             return

@@ -128,11 +128,6 @@ def _truth_source(settings: RunnerSettings, given: Any, spaces: int) -> TruthSou
 def _add_training(truth: TruthSource, proxies: list[str], objects: dict[str, list[Any]]) -> None:
     """Make the user's function the reference. Among the proxies, it is a short run of that."""
     kind, given = registry.proxies(), truth.given
-    if given is None and truth.text.startswith("__main__:"):
-        raise InputError(
-            f"this study's ground truth, {truth.text}, was given in Python. Give it again there, "
-            "or name it as truth=module:function."
-        )
     found = kind.load(truth.text) if given is None else kind.checked(given)
     if not issubclass(found, FunctionProxy):
         raise InputError(f"truth={truth.text} has to be a function of a network and the data")

@@ -46,7 +46,7 @@ class TruthSource:
         names = tuple(dict.fromkeys(name.strip() for name in word.split(",")))
         if all(re.fullmatch(r"[\w-]{1,40}", name) for name in names) and not Path(text).is_file():
             return cls("table", ",".join(names), names)
-        if re.fullmatch(r"[\w.]+:\w+", text) and not Path(text).is_file():
+        if re.fullmatch(r"[^:/\\]+:\w+", text) and not Path(text).is_file():
             return cls("function", text)
         return cls("file", text)
 
