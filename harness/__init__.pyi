@@ -1,7 +1,7 @@
 # Written by `python -m harness.commands.signatures`, from each command's keys. Don't edit it.
 # fmt: off
 # ruff: noqa
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,8 +30,9 @@ from harness.reporting.result import Result as Result
 __all__ = ['Blueprint', 'InputError', 'Neutral', 'PopulationProxy', 'Proxy', 'Range', 'Result', 'Score', 'Space', 'Unsupported', 'calibrate', 'catalogue', 'check', 'correlate', 'merge', 'report', 'run', 'score', 'search', 'select', 'simulate', 'train', 'tune']
 
 def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
         cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
         kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
@@ -46,6 +47,8 @@ def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)
@@ -73,10 +76,11 @@ def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
     """
 
 def check(folder: str | Path, /, *, data: Any = 'digits', image_size: int | None = None,
-        mirror: bool = False, preset: Literal['quick', 'paper'] = 'quick', seed: int = 0,
-        workers: int | None = None, cluster: str | None = None, device: str = 'auto',
-        timeout: float | str | None = None, kernels: bool = True, trained_weights: bool = False,
-        out: str | Path | None = None, lower_is_better: bool | None = None,
+        mirror: bool = False, loss: str | Callable[..., Any] | None = None,
+        metric: str | Callable[..., Any] | None = None, preset: Literal['quick',
+        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
+        kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         proxies: Any = ('all',), spaces: Any = ('nasnet',), repeats: int = 1,
         tolerance: float | str | None = None, **keys: Any) -> CheckResult:
     r"""Gate the current code, with any changed settings, against the study in `folder`.
@@ -85,6 +89,8 @@ def check(folder: str | Path, /, *, data: Any = 'digits', image_size: int | None
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)
@@ -94,7 +100,6 @@ def check(folder: str | Path, /, *, data: Any = 'digits', image_size: int | None
         kernels: Use the fast CPU kernels (false: plain torch, to rule them out)
         trained_weights: Score your networks with the weights that they have (false: fresh ones)
         out: A folder for check.md (none: only print it)
-        lower_is_better: Whether your own ground truth is like a loss (none: as it says itself)
         proxies: Names, zero-cost, reduced, all, module:Class or module:function. Compare settings
             with vary.rwe.images=256,1024
         spaces: Names, all, or a class, a function or a dictionary of models as module:name
@@ -144,8 +149,9 @@ def report(folder: str | Path, /, *, out: str | Path | None = None,
     """
 
 def run(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
         cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
         kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
@@ -163,6 +169,8 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)
@@ -189,8 +197,9 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
     """
 
 def search(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
         cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
         kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
@@ -204,6 +213,8 @@ def search(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)
@@ -229,8 +240,9 @@ def search(file: str | Path | None = None, /, *, data: Any = 'digits',
     """
 
 def select(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
         cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
         kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
@@ -247,6 +259,8 @@ def select(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)
@@ -300,16 +314,18 @@ def simulate(file: str | Path | None = None, /, *, preset: Literal['quick', 'pap
     """
 
 def train(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None, device: str = 'auto',
-        kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
-        spaces: Any = ('nasnet',), architectures: Path | str | None = None,
-        pick: int | None = None, recipe: Literal['cifar', 'imagenet'] = 'cifar',
-        crop_area: float | str = 0.08, jitter: float | str = 0.4, export: bool = True,
-        layers: int | None = None, channels: int | None = None, images: int | None = None,
-        valid_images: int | None = None, batch: int = 64, optimizer: Literal['adadelta', 'adam',
-        'adamax', 'adamw', 'rmsprop', 'sgd', 'sgd-momentum', 'sgd-nesterov'] = 'sgd-momentum',
-        rate: float | str = 0.1, schedule: Literal['cosine', 'linear', 'constant'] = 'cosine',
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        device: str = 'auto', kernels: bool = True, trained_weights: bool = False,
+        out: str | Path | None = None, spaces: Any = ('nasnet',),
+        architectures: Path | str | None = None, pick: int | None = None,
+        recipe: Literal['cifar', 'imagenet'] = 'cifar', crop_area: float | str = 0.08,
+        jitter: float | str = 0.4, export: bool = True, layers: int | None = None,
+        channels: int | None = None, images: int | None = None, valid_images: int | None = None,
+        batch: int = 64, optimizer: Literal['adadelta', 'adam', 'adamax', 'adamw', 'rmsprop',
+        'sgd', 'sgd-momentum', 'sgd-nesterov'] = 'sgd-momentum', rate: float | str = 0.1,
+        schedule: Literal['cosine', 'linear', 'constant'] = 'cosine',
         final_rate: float | str = 0, warmup_epochs: int = 0, weight_decay: float | str = 0.0003,
         clip: float | str | None = 5, shift: float | str = 0, flip: bool = False,
         cutout: float | str = 0, drop_path: float | str = 0, auxiliary: float | str = 0,
@@ -324,6 +340,8 @@ def train(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Side of the images (none: as they are; for imagenet 64, paper 224)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the weights, order and augmentation
         workers: imagenet: decoding processes for each rank
@@ -362,8 +380,9 @@ def train(file: str | Path | None = None, /, *, data: Any = 'digits',
     """
 
 def tune(file: str | Path | None = None, /, *, data: Any = 'digits',
-        image_size: int | None = None, mirror: bool = False, preset: Literal['quick',
-        'paper'] = 'quick', seed: int = 0, workers: int | None = None,
+        image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
+        Any] | None = None, metric: str | Callable[..., Any] | None = None,
+        preset: Literal['quick', 'paper'] = 'quick', seed: int = 0, workers: int | None = None,
         cluster: str | None = None, device: str = 'auto', timeout: float | str | None = None,
         kernels: bool = True, trained_weights: bool = False, out: str | Path | None = None,
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
@@ -377,6 +396,8 @@ def tune(file: str | Path | None = None, /, *, data: Any = 'digits',
         data: digits, cifar10, cifar100, fashion-mnist, an image folder, or an .npz file
         image_size: Resize the images to this (none: their commonest size)
         mirror: Your own images keep their labels when mirrored, so flip= may apply
+        loss: A function of (outputs, labels), as module:name (none: the task's own)
+        metric: Such a function to judge by, or loss (none: the task's own)
         preset: A laptop's budget, or the papers' settings
         seed: Seeds the sample and the first repeat
         workers: Processes (none: one for each core or GPU; 0: evaluate in this one, to debug)

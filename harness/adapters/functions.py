@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -69,6 +70,15 @@ def name_of(function: Callable[..., Any]) -> tuple[str, str]:
     return getattr(inner, "__module__", None) or "__main__", name.strip("<>")
 
 
+def saved_name(function: Callable[..., Any] | str | None) -> str | None:
+    """`module:name`, with `__main__` as the module unless importing it gives this very function."""
+    if function is None or isinstance(function, str):
+        return function
+    module, name = name_of(function)
+    is_found = getattr(sys.modules.get(module), name, None) is function
+    return f"{module if is_found else '__main__'}:{name}"
+
+
 def accepts(function: Callable[..., Any], count: int) -> bool:
     """Whether it can be called with this many arguments."""
     try:
@@ -125,7 +135,7 @@ class FunctionProxy(FromFunction, Proxy):
         return [str(epoch + 1) for epoch in range(getattr(self, key) if key else 0)]
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Any:
-        answer = self.call(build().train(), data)
+        answer = self.call(build().train(), data.as_given())
         if not isinstance(answer, Iterator):
             return _detached(answer)
         return (partial(_detached, figure) for figure in self._at_checkpoints(answer))

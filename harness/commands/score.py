@@ -19,12 +19,13 @@ from harness.evaluate.scores import Row, rank_together
 from harness.evaluate.workers.evaluator import using_kernels
 from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.networks import OutputCount, place
-from harness.settings.models import RunnerSettings
+from harness.plan.functions import own_functions
+from harness.settings.models import DATA_KEYS, RunnerSettings
 from harness.settings.resolving import proxies_of
 from harness.settings.values import validate
 from harness.support.generators import borrowed_generators
 
-CONTEXT_KEYS = ("data", "image_size", "mirror", "preset", "seed", "device", "kernels")
+CONTEXT_KEYS = ("data", *DATA_KEYS, "preset", "seed", "device", "kernels")
 
 Named = str | PurePath | Proxy | type[Proxy] | Callable[..., Any]
 Network = nn.Module | Callable[[], nn.Module]
@@ -44,9 +45,9 @@ def score(
 ) -> float | list[float] | pd.DataFrame:
     """Score a copy of a network as it is, weights included, or of each in a list or a dictionary.
 
-    The keywords are `data`, `image_size`, `mirror`, `preset`, `seed`, `device`, `kernels` and the
-    proxies' own settings. A proxy may be the path of a predictor that `calibrate` saved. One with
-    checkpoints gives its last. Higher is always better.
+    The keywords are `data`, `image_size`, `mirror`, `loss`, `metric`, `preset`, `seed`, `device`,
+    `kernels` and the proxies' own settings. A proxy may be the path of a predictor that `calibrate`
+    saved. One with checkpoints gives its last. Higher is always better.
 
     A dictionary of networks or a list of proxies gives a DataFrame, with NaN where there is no
     score, and why in `attrs["reasons"][proxy][network]`. The other forms raise `Unsupported`, or
@@ -69,7 +70,8 @@ def score(
         raise InputError("this proxy ranks networks against each other: pass a list of several")
     device = torch.device(devices.matching(context.device)[0])
     with torch.inference_mode(False):
-        loaded = recent(context.data, context.image_size, device, context.mirror)
+        functions = own_functions(context.loss, context.metric)
+        loaded = recent(context.data, context.image_size, device, context.mirror, functions)
     columns = {
         label: _column(each, networks, loaded, context, wants_table)
         for label, each in proxies.items()

@@ -25,7 +25,7 @@ STUB_HEADER = """\
 # Written by `python -m harness.commands.signatures`, from each command's keys. Don't edit it.
 # fmt: off
 # ruff: noqa
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,6 +71,8 @@ def _type(key: str, annotation: Any) -> str:
     for kind in alternatives(annotation):
         if get_origin(kind) is Literal:
             names.append(f"Literal{list(get_args(kind))}")
+        elif get_origin(kind) is Callable:
+            names.append("Callable[..., Any]")
         elif get_origin(kind) in (tuple, list):
             names += ["Sequence[Any]", "float", "str"]
         elif isinstance(kind, type) and kind in TYPES:

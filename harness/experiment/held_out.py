@@ -14,7 +14,7 @@ from harness.experiment.truth import TableTruth
 from harness.plan.planner import proxy_plans
 from harness.plan.sample import families, is_file, shuffled
 from harness.settings.config import Config
-from harness.settings.models import StudySettings
+from harness.settings.models import DATA_KEYS, StudySettings
 
 HELD_OUT = "held-out.txt"
 MIN_SIDE = 4
@@ -89,8 +89,8 @@ class HeldOutStudy:
     ) -> dict[str, object]:
         """The keys that make `run` take the held-out side, by `skip=` or else from a list."""
         settings, whole = self.config.settings, self.sample.architectures
-        shared = {"data", "image_size", "preset", "seed", "repeats", "truth"}
-        shared |= {"kernels", "mirror", "trained_weights", "lower_is_better"}
+        shared = {"data", *DATA_KEYS, "preset", "seed", "repeats", "truth"}
+        shared |= {"kernels", "trained_weights", "lower_is_better"}
         shared -= Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
         space = self.space_name, self.config.spaces[self.space_name]

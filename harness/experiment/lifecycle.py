@@ -18,6 +18,7 @@ from harness.experiment.truth import TableTruth, TrainedTruth, Truth
 from harness.plan.checks import check_early
 from harness.plan.definition import Definition
 from harness.plan.folder import Folder, WouldLoseResults
+from harness.plan.functions import own_functions
 from harness.plan.model import DataFacts, Plan, SpacePlan
 from harness.plan.networks import GivesNetworks, network_of
 from harness.plan.notes import on_training
@@ -86,7 +87,9 @@ class Experiment(Generic[S]):
     @cached_property
     def runner(self) -> Runner:
         """The store and the workers, with the data."""
-        dataset = load_dataset(self.settings.data, self.settings.image_size, self.settings.mirror)
+        keys = self.settings
+        functions = own_functions(keys.loss, keys.metric)
+        dataset = load_dataset(keys.data, keys.image_size, keys.mirror, functions)
         return self._exits.enter_context(Runner(dataset, self.settings))
 
     @cached_property
@@ -178,4 +181,7 @@ def saved_network(file: Path, architecture: str, space: str | None) -> "nn.Modul
 
 def _blueprint(dataset: Dataset) -> Blueprint:
     """Its depth and width are left to the space."""
-    return Blueprint(dataset.shape, dataset.outputs, 1, 1, vocabulary=dataset.vocabulary)
+    inputs = {each.name: each.shape for each in dataset.keywords}
+    return Blueprint(
+        dataset.shape, dataset.outputs, 1, 1, vocabulary=dataset.vocabulary, inputs=inputs
+    )

@@ -15,6 +15,7 @@ from harness.evaluate.store import Store
 from harness.plan.model import Plan, ProxyPlan, SpacePlan
 from harness.registry import BASELINES, REFERENCE
 from harness.settings.config import RUN, SIZE
+from harness.settings.models import DATA_KEYS
 from harness.settings.values import format_command, format_keys, validate
 
 NUMBERS = ["score", "seconds", "truth", "params", "macs", "lineage", "generation"]
@@ -126,7 +127,7 @@ class StoredSpace:
             "architectures": listed or len(self.space.architectures),
         }
         keys |= {key: settings[key] for key in ("seed", "truth_repeats")}
-        optional = "skip", "image_size", "mirror", "trained_weights", "lower_is_better"
+        optional = "skip", *DATA_KEYS, "trained_weights", "lower_is_better"
         keys |= {key: settings[key] for key in optional if settings.get(key)}
         for owner in (name, REFERENCE):
             keys |= {f"{owner}.{key}": value for key, value in settings[owner].items()}

@@ -121,8 +121,8 @@ def _chance(plan: Plan, table: Table) -> float | None:
     if table.metric == R_SQUARED:
         return 0
     classes = table.class_names if table.data else plan.data.class_names
-    if not classes or "accuracy (%)" not in table.metric:
-        return None
     is_same_data = not table.data or table.data_fingerprint == plan.data.fingerprint
     majority = plan.data.majority if is_same_data else None
+    if not classes or "accuracy (%)" not in table.metric:
+        return majority if table.metric == plan.data.metric else None
     return max(100 / len(classes), majority or 0)

@@ -7,7 +7,6 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import BaseModel
 
 from harness.adapters.training import is_negated, lacks_direction
@@ -40,21 +39,23 @@ class DataFacts(BaseModel):
     description: str
     fingerprint: str
     class_names: tuple[str, ...]
-    """Empty for regression."""
+    """Empty unless each row has one class."""
     train: int
     valid: int
     test: int
     is_users: bool
     """Whether it is the user's own folder or file."""
     majority: float | None = None
-    """For the user's own classes, the test accuracy of always guessing the commonest."""
+    """For the user's own data, the test metric of the best guess that ignores the inputs."""
+    metric_name: str = ""
+    """Empty in the files of releases that had only accuracy and R²."""
     augmentable: bool = True
     notes: tuple[str, ...] = ()
 
     @property
     def metric(self) -> str:
         """What a reference that is trained on it measures."""
-        return "test accuracy (%)" if self.class_names else R_SQUARED
+        return self.metric_name or ("test accuracy (%)" if self.class_names else R_SQUARED)
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataFacts":
@@ -68,15 +69,11 @@ class DataFacts(BaseModel):
             valid=len(dataset.train) - dataset.search_images,
             test=len(dataset.test),
             is_users=dataset.is_users,
-            majority=_majority(dataset) if dataset.is_users and dataset.class_names else None,
+            majority=dataset.chance() if dataset.is_users else None,
+            metric_name=dataset.metric_name,
             augmentable=dataset.augmentable,
             notes=dataset.notes,
         )
-
-
-def _majority(dataset: Dataset) -> float:
-    commonest = np.bincount(dataset.train.labels).argmax()
-    return 100 * float(np.mean(dataset.test.labels == commonest))
 
 
 def row_labels(name: str, checkpoints: Sequence[str]) -> list[str]:

@@ -86,6 +86,8 @@ class Config(Generic[S]):
         if self.truth.kind == "given" or not all(starmap(_has_name, plugins)):
             return {}
         keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
+        if any(keys.get(key, "").startswith("__main__:") for key in ("loss", "metric")):
+            return {}
         keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
         saved = self.as_settings()
         for name, plugin in self._plugins().items():

@@ -1,8 +1,9 @@
 """The keys that commands accept."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -10,10 +11,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationInfo,
     field_validator,
 )
 
+from harness.adapters.functions import saved_name
 from harness.contracts import Neutral
 from harness.settings.truth import TruthSource
 
@@ -21,6 +24,8 @@ MAX_ARCHITECTURES = 100_000
 MAX_REPEATS = 1000
 MAX_WORKERS = 1024
 DEFAULT_STORE = Path("runs/store.sqlite")
+DATA_KEYS = ("image_size", "mirror", "loss", "metric")
+"""With `data`, they say what the task is."""
 
 UNITS = {"": 1, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -35,6 +40,7 @@ def _in_seconds(time: object) -> object:
 
 
 Seconds = Annotated[float, Field(gt=0, le=1e12), BeforeValidator(_in_seconds)]
+Function = Annotated[str | Callable[..., Any] | None, PlainSerializer(saved_name), Neutral(None)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -65,6 +71,12 @@ class RunnerSettings(Settings):
     )
     mirror: Annotated[bool, Neutral(False)] = Field(
         False, description="Your own images keep their labels when mirrored, so flip= may apply"
+    )
+    loss: Function = Field(
+        None, description="A function of (outputs, labels), as module:name (none: the task's own)"
+    )
+    metric: Function = Field(
+        None, description="Such a function to judge by, or loss (none: the task's own)"
     )
     preset: Literal["quick", "paper"] = Field(
         "quick", description="A laptop's budget, or the papers' settings"
