@@ -105,9 +105,8 @@ def _unused_augmentation(plan: Plan) -> Iterator[str]:
 
 def _quick_preset(plan: Plan) -> Iterator[str]:
     own_space = any(space.identity.source or space.fixed_count for space in plan.spaces.values())
-    own_inputs = own_space or plan.data.is_users or plan.truth.is_users or plan.truth.names
-    own_inputs = own_inputs or plan.truth.kind == "function"
-    if plan.settings["preset"] == "quick" and not own_inputs:
+    own_truth = plan.truth.is_users or plan.truth.names or plan.truth.kind == "function"
+    if plan.settings["preset"] == "quick" and not (own_space or own_truth or plan.data.is_users):
         yield (
             "This is the quick preset, sized for a laptop. The papers' own settings are "
             "preset=paper with data=cifar10, and need a GPU."
