@@ -23,7 +23,7 @@ from harness.evaluate.scores import Row, score_rows
 from harness.evaluate.store import Setup, Store
 from harness.evaluate.tasks import Group, Outcome, Request, Task
 from harness.evaluate.workers.base import Workers
-from harness.evaluate.workers.inputs import changed, read_here
+from harness.evaluate.workers.inputs import as_set_here, changed, read_here
 from harness.evaluate.workers.pool import Pool
 from harness.evaluate.workers.size_limit import check_sizes
 from harness.plan.code.snapshot import Snapshot
@@ -249,6 +249,8 @@ class Runner:
             for task, outcome in self._outcomes(pool, tasks):
                 # A worker is sent the variables in which the proxy kept what it read here.
                 outcome.inputs = read_here(task) | outcome.inputs
+                if not self.settings.cluster:
+                    outcome.inputs = as_set_here(outcome.inputs)
                 saver.add(task, outcome)
                 self._crashed.discard(task.key)
                 if outcome.crashed:

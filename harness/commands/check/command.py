@@ -84,7 +84,7 @@ def _replayed(baseline: Plan) -> dict[str, Any]:
     keys = {
         k: v
         for k, v in baseline.settings.items()
-        if not isinstance(v, dict) and k not in ("budget", "versus")
+        if not isinstance(v, dict) and k not in ("budget", "versus", "lower_is_better")
     }
     for name, fields in [
         *baseline.given.items(),

@@ -70,7 +70,7 @@ def recording(inputs: dict[str, str]) -> Iterator[None]:
 
 def _is_written_since(name: str, start: float) -> bool:
     """As a training's own checkpoint is, which `torch.save` writes without Python's `open`."""
-    return Path(name).is_file() and start < Path(name).stat().st_mtime <= time.time()
+    return Path(name).exists() and start < Path(name).stat().st_mtime <= time.time()
 
 
 def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,6 +93,11 @@ def note_import(name: str) -> None:
 def changed(inputs: Mapping[str, str]) -> list[str]:
     """Those that no longer have these contents."""
     return [name for name, digest in inputs.items() if _state(name) != digest]
+
+
+def as_set_here(inputs: Mapping[str, str]) -> dict[str, str]:
+    """With this process's values of the variables. A worker and a training set some themselves."""
+    return {name: _state(name) if name.startswith(VARIABLE) else inputs[name] for name in inputs}
 
 
 def _note(name: str, only_read: bool = True) -> None:

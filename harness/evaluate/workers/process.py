@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -37,6 +38,8 @@ def start(coordinator: int) -> None:
     """Leave Ctrl-C to the coordinator, and see that nothing outlives it."""
     global _guard
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Loky makes its own method the default, under which a user's DataLoader can't start workers.
+    multiprocessing.set_start_method(None, force=True)
     # A network is thousands of objects, and the memory gauge collects before each evaluation.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     # Loky restarts a worker that grows by 300 MB, which would lose its data. It has no option.
