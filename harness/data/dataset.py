@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import psutil
@@ -15,17 +15,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from harness.contracts import IGNORED, Data, InputError, Split, TaskKind
+from harness.data.parts import Keyword, NextToken, OwnFunction, Scale, pixel_scale
 from harness.support.text import count, listed
 
 if TYPE_CHECKING:
     import torch
 
-    from harness.data.functions import OwnFunction
-
 TRAIN_SHARE = 0.8
 TEST_SHARE = 1 / 6
 """Held out of data that has no test part, as CIFAR-10 holds out 10,000 of 60,000."""
-STATISTICS_IMAGES = 4096
 METRICS: dict[TaskKind, str] = {
     "classes": "accuracy",
     "regression": "R²",
@@ -54,42 +52,6 @@ class Examples:
     def shuffled(self) -> Examples:
         """A fixed random order, by the one NumPy generator whose stream never changes."""
         return self[np.random.RandomState(0).permutation(len(self))]
-
-
-@dataclass(frozen=True)
-class Scale:
-    """What is subtracted from values, and what they are then divided by."""
-
-    mean: NDArray[np.float64]
-    std: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, values: NDArray[Any], axis: int) -> Scale:
-        """The statistics of each position along an axis. A constant one is only centred."""
-        others = tuple(other for other in range(values.ndim) if other != axis % values.ndim)
-        varies = values.min(others) < values.max(others)
-        std = np.where(varies, values.std(others, np.float64), 1)
-        return cls(values.mean(others, np.float64), std)
-
-
-def pixel_scale(images: NDArray[Any]) -> Scale:
-    """For each channel of N x H x W x C values from 0 to 255."""
-    sample = images[:STATISTICS_IMAGES]
-    return Scale(sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1))
-
-
-class Keyword(NamedTuple):
-    """One array of a dictionary of inputs. Several lie side by side in a row, each flattened."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    """As the network gets it."""
-    is_discrete: bool = False
-    has_bytes: bool = False
-
-
-NextToken = Literal["given", "shifted here"]
 
 
 @dataclass(frozen=True)
@@ -210,14 +172,43 @@ class Dataset:
 
     def on(self, device: torch.device, final: bool = False) -> Data:
         """Train and validation examples or, for the `final` training, all those and the test."""
-        from harness.data.tasks import task_of
+        import torch
 
-        cut = self.search_images
-        train, valid = (self.train, self.test) if final else (self.train[:cut], self.train[cut:])
-        scale = self.input_scale or Scale(np.zeros(1), np.ones(1))
+        from harness.data.tasks import TASKS, TokenSplit
+
+        cut, scale = self.search_images, self.input_scale or Scale(np.zeros(1), np.ones(1))
         if self.train.pixels.dtype == np.uint8:
             scale = pixel_scale(self.train.pixels[:cut])
-        return task_of(self, train, valid, scale, device)
+        channels = (-1, *[1] * (self.train.pixels.ndim - 2))
+        mean, std = (
+            torch.tensor(values, dtype=torch.float32, device=device).view(channels)
+            for values in (scale.mean, scale.std)
+        )
+
+        def split(examples: Examples) -> Split:
+            pixels = torch.tensor(examples.pixels, device=device)
+            pixels = pixels.permute(0, 3, 1, 2) if self.has_images else pixels
+            kind = TokenSplit if pixels.dtype == torch.int64 else Split
+            return kind(pixels, torch.tensor(examples.labels, device=device), mean, std)
+
+        train, valid = (self.train, self.test) if final else (self.train[:cut], self.train[cut:])
+        return TASKS[self.kind](
+            split(train),
+            split(valid),
+            self.outputs,
+            self.mirror,
+            regression=self.regression,
+            vocabulary=self.vocabulary,
+            augmentable=self.augmentable,
+            is_customised=bool(self.loss or self.metric),
+            has_mixed_inputs=len({each.is_discrete for each in self.keywords}) > 1,
+            keywords=self.keywords,
+            own_loss=self.loss,
+            own_metric=None if self.metric == "loss" else self.metric,
+            is_judged_by_loss=self.metric == "loss",
+            next_token=self.next_token,
+            target_scale=self.target_scale,
+        )
 
 
 def fingerprint(*parts: Examples) -> str:

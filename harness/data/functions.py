@@ -1,62 +1,19 @@
 """The user's `loss` and `metric`, in place of a task's own."""
 
-from __future__ import annotations
-
 import hashlib
 import math
-import pickle
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from harness.contracts import InputError
-from harness.data.dataset import Dataset, Examples, Scale
+from harness.data.dataset import Dataset, Examples
+from harness.data.parts import OwnFunction, Scale
 from harness.support.console import log
 from harness.support.generators import borrowed_generators
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 TRIED_ROWS, TRIED_OUTPUTS = 256, 2**22
-
-
-@dataclass(frozen=True)
-class OwnFunction:
-    """A function of the outputs and the labels."""
-
-    name: str
-    digest: str
-    """Of its code, and of all that it reads."""
-    function: Callable[..., Any] = field(compare=False)
-    pickled: bytes | None = field(compare=False, repr=False)
-    """As it was when the digest was taken, or None if it can't be pickled."""
-    lower_is_better: bool = False
-    shifts: bool = False
-    """Whether it compares each position's outputs with the next position's label."""
-
-    def __call__(self, outputs: Tensor, labels: Tensor) -> Any:
-        """Its value, negated if it is a metric and lower is better."""
-        from torch import nn
-
-        if isinstance(self.function, nn.Module):  # it may hold the classes' weights
-            self.function.to(outputs.device)
-        # Both are copies, which the function may change.
-        value = self.function(outputs, labels.roll(1, 1) if self.shifts else labels.clone())
-        return -value if self.lower_is_better else value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self.pickled is None:
-            raise pickle.PicklingError(f"{self.name} can't be sent to it. Use workers=0")
-        return _unpickled, (vars(self) | {"function": None},)
-
-    def __deepcopy__(self, memo: object) -> OwnFunction:
-        return self
-
-
-def _unpickled(fields: dict[str, Any]) -> OwnFunction:
-    return OwnFunction(**fields | {"function": pickle.loads(fields["pickled"])})
 
 
 class OwnFunctions(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.contracts import InputError
-from harness.data.dataset import Keyword, Scale, check_memory, pixel_scale
+from harness.data.dataset import check_memory
+from harness.data.parts import Keyword, Scale, pixel_scale
 
 MAX_COLOURS = 4
 """An axis that is longer is a side of the image, and one that isn't may be its channels."""

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.contracts import IGNORED, InputError, TaskKind
-from harness.data.dataset import NextToken, Scale
 from harness.data.inputs import ATTENDED, MAX_VOCABULARY
+from harness.data.parts import NextToken, Scale
 from harness.support.text import count, shorten
 
 FEW_VALUES = 20

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.contracts import IGNORED, Blueprint, Data, Split, Unsupported
-from harness.data.dataset import Dataset, Examples, Keyword, NextToken, Scale
+from harness.data.parts import Keyword, NextToken, Scale
 
 OUTPUTS_IN_A_PASS = 2**24
 """A training step holds about four tensors of this many floats."""
@@ -382,38 +382,3 @@ def _taken(held: list[Batch]) -> Batch:
 
 
 TASKS = {task.kind: task for task in (Task, Regression, MultiLabel, Positions)}
-
-
-def task_of(
-    dataset: Dataset, train: Examples, valid: Examples, scale: Scale, device: torch.device
-) -> Task:
-    """Two parts of the data set on a device, with the scale of their inputs."""
-    channels = (-1, *[1] * (train.pixels.ndim - 2))
-    mean, std = (
-        torch.tensor(values, dtype=torch.float32, device=device).view(channels)
-        for values in (scale.mean, scale.std)
-    )
-
-    def split(examples: Examples) -> Split:
-        pixels = torch.tensor(examples.pixels, device=device)
-        pixels = pixels.permute(0, 3, 1, 2) if dataset.has_images else pixels
-        kind = TokenSplit if pixels.dtype == torch.int64 else Split
-        return kind(pixels, torch.tensor(examples.labels, device=device), mean, std)
-
-    return TASKS[dataset.kind](
-        split(train),
-        split(valid),
-        dataset.outputs,
-        dataset.mirror,
-        regression=dataset.regression,
-        vocabulary=dataset.vocabulary,
-        augmentable=dataset.augmentable,
-        is_customised=bool(dataset.loss or dataset.metric),
-        has_mixed_inputs=len({each.is_discrete for each in dataset.keywords}) > 1,
-        keywords=dataset.keywords,
-        own_loss=dataset.loss,
-        own_metric=None if dataset.metric == "loss" else dataset.metric,
-        is_judged_by_loss=dataset.metric == "loss",
-        next_token=dataset.next_token,
-        target_scale=dataset.target_scale,
-    )

@@ -9,7 +9,8 @@ import cloudpickle
 
 from harness.adapters.functions import accepts, name_of
 from harness.contracts import InputError
-from harness.data.functions import OwnFunction, OwnFunctions
+from harness.data.functions import OwnFunctions
+from harness.data.parts import OwnFunction
 from harness.plan.code.describer import Describer
 from harness.plan.code.snapshot import Snapshot
 
