@@ -27,8 +27,9 @@ SCORE_COLUMNS = (
     "hardware",
     "software",
 )
-SIZE_COLUMNS = {"params": "params", "flops": "macs"}
-"""The column that holds each baseline's size."""
+NON_EMBEDDING = "non_embedding"
+SIZE_COLUMNS = {"params": "params", "flops": "macs", NON_EMBEDDING: NON_EMBEDDING}
+"""The column that holds each baseline's size. Only networks with embeddings have the last."""
 
 OTHER = "other"
 """The family of a proxy that has none."""
@@ -91,6 +92,17 @@ class Evidence:
     """Each row label's family, such as "zero-cost". A label that is absent is "other"."""
     growth: dict[str, Growth] = field(default_factory=dict)
     """Each space's way to a larger study. A user's table of scores has none."""
+
+
+def with_non_embedding(scores: pd.DataFrame) -> pd.DataFrame:
+    """With rows of their own for the counts without embeddings, which come with the parameters."""
+    if NON_EMBEDDING not in scores:
+        return scores
+    rows = scores[(scores["proxy"] == "params") & scores[NON_EMBEDDING].notna()]
+    if (rows[NON_EMBEDDING] == rows["score"]).all():
+        return scores
+    rows = rows.assign(proxy=NON_EMBEDDING, score=rows[NON_EMBEDDING])
+    return pd.concat([scores, rows], ignore_index=True)
 
 
 def hardware_of(scores: pd.DataFrame) -> "pd.Series[str]":

@@ -9,7 +9,7 @@ import pandas as pd
 
 from harness.analyse import chance, intervals, resampling, statistics, verdict
 from harness.analyse import truth as ground_truth
-from harness.analyse.evidence import OTHER, Evidence, cost_hardware, on_one_hardware
+from harness.analyse.evidence import OTHER, SIZE_COLUMNS, Evidence, cost_hardware, on_one_hardware
 from harness.analyse.intervals import (
     ALPHA,
     Correlation,
@@ -21,7 +21,6 @@ from harness.analyse.intervals import (
 from harness.analyse.population import Mask, Population, usable_scores
 from harness.analyse.resampling import Floats
 from harness.analyse.statistics import beyond_size
-from harness.registry import BASELINES
 
 Row = dict[str, Any]
 
@@ -242,7 +241,7 @@ class _SpaceStudy:
     def _against_size(self, proxy: str, repeats: Floats) -> Row:
         """The gain over the better baseline, and the correlation that size does not explain."""
         sizes = self.population.sizes
-        if not sizes or proxy in BASELINES:
+        if not sizes or proxy in SIZE_COLUMNS:
             return {}
         masks = np.isfinite(repeats) & np.isfinite(list(sizes.values())).all(axis=0)
         if self._why_undefined(repeats, masks):

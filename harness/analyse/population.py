@@ -35,7 +35,8 @@ class Population:
         rows = rows[np.isfinite(rows["truth"].astype(float))]
         position, architectures = pd.factorize(rows["architecture"], sort=True)
         rows = rows.assign(position=position, score=usable_scores(rows))
-        facts = rows.groupby("position")[["truth", "lineage", *SIZE_COLUMNS.values()]].first()
+        facts = rows.reindex(columns=["position", "truth", "lineage", *SIZE_COLUMNS.values()])
+        facts = facts.groupby("position").first()
         truth = np.asarray(facts["truth"], np.float64)
         scores = {
             str(proxy): by_repeat(part, "score", len(truth))

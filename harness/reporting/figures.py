@@ -13,11 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy import stats
 
-from harness.analyse.evidence import OTHER
+from harness.analyse.evidence import OTHER, SIZE_COLUMNS
 from harness.analyse.fidelity import run_of
 from harness.analyse.population import Population
 from harness.analyse.verdict import Judgement, backwards, recommendable
-from harness.registry import BASELINES
 from harness.render import labels
 from harness.render.document import Cell, Figure
 from harness.render.style import (
@@ -174,7 +173,7 @@ def draw_grid(
 
 def _kinds(rows: pd.DataFrame) -> Any:
     good, baseline, undecided, wrong = _KINDS
-    tests = [rows["proxy"].isin(BASELINES), recommendable(rows), backwards(rows)]
+    tests = [rows["proxy"].isin(SIZE_COLUMNS), recommendable(rows), backwards(rows)]
     return np.select(tests, [baseline, good, wrong], undecided)
 
 

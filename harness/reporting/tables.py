@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import pandas as pd
 
-from harness.analyse.evidence import on_one_hardware
+from harness.analyse.evidence import SIZE_COLUMNS, on_one_hardware
 from harness.analyse.intervals import with_interval
 from harness.analyse.population import usable_scores
 from harness.analyse.verdict import Judgement, backwards
 from harness.calibration.learning import TellingFeature
-from harness.registry import BASELINES
 from harness.render.document import Block, Cell, Heading, Paragraph, TableBlock
 from harness.support import text
 
@@ -29,7 +28,7 @@ def leaders(found: Judgement, versus: str = "") -> pd.DataFrame:
     ranked = found.ranked
     shown = {versus, *ranked["proxy"].head(FEW_ROWS if len(ranked) <= FEW_ROWS else LEADING_ROWS)}
     shown |= {*ranked.drop_duplicates("family")["proxy"], *(row.proxy for row in found.by_budget)}
-    shown |= {*ranked["proxy"][ranked["proxy"].isin(BASELINES)].head(1)}
+    shown |= {*ranked["proxy"][ranked["proxy"].isin(SIZE_COLUMNS)].head(1)}
     return ranked[ranked["proxy"].isin(shown)]
 
 

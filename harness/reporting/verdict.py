@@ -12,9 +12,8 @@ from typing import Any
 
 import pandas as pd
 
-from harness.analyse.evidence import Evidence
+from harness.analyse.evidence import SIZE_COLUMNS, Evidence
 from harness.analyse.verdict import Judgement, backwards, judge, lineages_needed, often_lost
-from harness.registry import BASELINES
 from harness.render.document import Cell, Code
 from harness.reporting.advice import Words, advice, steps_to
 from harness.support import text
@@ -198,7 +197,7 @@ def _against_size(found: Judgement) -> Iterator[str]:
 
 def _size_reversed(found: Judgement, top: Any) -> Iterator[str]:
     """A gain over size means little where the smaller networks are the better ones."""
-    sizes = found.ranked[found.ranked["proxy"].isin(BASELINES) & backwards(found.ranked)]
+    sizes = found.ranked[found.ranked["proxy"].isin(SIZE_COLUMNS) & backwards(found.ranked)]
     if sizes.empty:
         return
     size = sizes.sort_values("spearman").iloc[0]
@@ -216,7 +215,7 @@ def _against_rival(found: Judgement, versus: str) -> str:
     if compared.empty:
         return f"No proxy can be compared with {versus} here."
     # The baselines join every study unasked, so the question is about the others.
-    asked = compared[~compared["proxy"].isin(BASELINES)]
+    asked = compared[~compared["proxy"].isin(SIZE_COLUMNS)]
     row = (compared if asked.empty else asked).iloc[0]
     p = row.versus_difference_p
     test = "too few lineages for a p-value"
