@@ -47,6 +47,13 @@ def readings(cell: str) -> dict[str, float]:
     return found
 
 
+def are_plain(cells: Iterable[str], small: bool) -> bool:
+    """Whether each cell is empty, or as a program prints a number that has only one reading."""
+    decimals = "[0-9]+" if small else "([0-9]{1,2}|[0-9]{4,})"
+    pattern = re.compile(rf"(-?[0-9]+(\.{decimals})?(e[-+][0-9]{{1,2}})?|nan|NaN)?")
+    return all(map(pattern.fullmatch, cells))
+
+
 def has_suffix(cell: str) -> bool:
     """Whether a number is written as 1.2M is."""
     return _split_suffix(cell)[1] > 0
@@ -59,6 +66,8 @@ def sure_marks(cells: Iterable[dict[str, float]]) -> set[str]:
 
 def unquote(cell: str) -> str:
     """A cell without the spaces, quotes or formula that keep it as text in a spreadsheet."""
+    if cell.isascii() and '"' not in cell and "'" not in cell:
+        return cell.strip()
     cell = cell.strip().strip("\u200b\ufeff").replace("\xa0", " ")
     cell = unicodedata.normalize("NFC", cell)  # macOS writes an accent as a second character.
     if quoted := re.fullmatch(r'=?"((?:[^"]|"")*)"|\'([^\']*)\'?|“([^”]*)”', cell):

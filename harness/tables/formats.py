@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from harness.tables.names import FREE_TEXT, has_word
 from harness.tables.sheet import NumberedCells, Sheet, count_rows, listing
 
 MAX_BYTES = 100_000_000
+MAX_LOG_BYTES = 400_000_000
+PART_CELLS = 500_000
 MAX_TITLE_LINES = 50
 SEPARATORS = "\t;,|"
 
@@ -54,6 +57,21 @@ def read_sheet(
     In text, the column whose role is "architecture" may hold unquoted separators, if `is_whole`
     accepts the text that results.
     """
+    return next(_read(path, role, is_whole, worksheet, is_log=False))
+
+
+def read_log(path: Path, role: HeaderRole, worksheet: str | None = None) -> Iterator[Sheet]:
+    """The same in parts, for a table that may be long and still being written."""
+    return _read(path, role, lambda text: False, worksheet, is_log=True)
+
+
+def _read(
+    path: Path,
+    role: HeaderRole,
+    is_whole: Callable[[str], bool],
+    worksheet: str | None,
+    is_log: bool,
+) -> Iterator[Sheet]:
     suffix = path.suffix.lower()
     if suffix in UNREAD_FORMATS:
         raise InputError(
@@ -62,12 +80,24 @@ def read_sheet(
         )
     content = _read_with_pandas(path) if suffix in READERS else None
     if isinstance(content, dict):
-        return _from_workbook(content, plain(path.name), role, worksheet)
-    if worksheet is not None:
+        yield _from_workbook(content, plain(path.name), role, worksheet)
+    elif worksheet is not None:
         raise InputError(f"sheet= chooses a sheet of a workbook, and {path.name} is not one")
-    if content is None:
-        return _from_text(path, role, is_whole)
-    return from_frame(content, plain(path.name))
+    elif content is None:
+        yield from _from_text(path, role, is_whole, is_log)
+    elif is_log:
+        yield from parts_of(content, plain(path.name))
+    else:
+        yield from_frame(content, plain(path.name))
+
+
+def parts_of(frame: pd.DataFrame, source: str = "table") -> Iterator[Sheet]:
+    """A long DataFrame in parts, since all of it as text could fill the memory."""
+    size = PART_CELLS // max(len(frame.columns), 1) + 1
+    for start in range(0, max(len(frame), 1), size):
+        sheet = from_frame(frame.iloc[start : start + size], source)
+        sheet.rows = [(start + number, cells) for number, cells in sheet.rows]
+        yield sheet
 
 
 def from_frame(frame: pd.DataFrame, source: str = "table") -> Sheet:
@@ -81,10 +111,10 @@ def from_frame(frame: pd.DataFrame, source: str = "table") -> Sheet:
     return Sheet(source, [str(name).strip() for name in frame.columns], _rows(frame), unit="row")
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, limit: int | None = None) -> list[str]:
     """A text file's lines."""
     try:
-        _check_size(path)
+        _check_size(path, limit or MAX_BYTES)
         return path.read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -99,13 +129,15 @@ def open_brackets(text: str) -> int:
     return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
 
 
-def _check_size(path: Path) -> None:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB")
+def _check_size(path: Path, limit: int) -> None:
+    if path.is_file() and path.stat().st_size > limit:
+        raise InputError(f"{path} is larger than the limit of {limit // 10**6} MB")
 
 
-def _from_text(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) -> Sheet:
-    lines = read_lines(path)
+def _from_text(
+    path: Path, role: HeaderRole, is_whole: Callable[[str], bool], is_log: bool
+) -> Iterator[Sheet]:
+    lines = read_lines(path, MAX_LOG_BYTES if is_log else None)
     if re.match(r'\[?\{"', "".join("".join(lines[:3]).split())):
         raise InputError(
             f"{path.name} is JSON. Save it as CSV, or as JSON lines with one object for each row "
@@ -115,32 +147,37 @@ def _from_text(path: Path, role: HeaderRole, is_whole: Callable[[str], bool]) ->
     records = _records(path, lines, start, separator)
     header = _trimmed([" ".join(unquote(cell).split()) for cell in next(records)[1]])
     sheet = Sheet(plain(path.name), header, [], separator)
-    if not any(map(role, header)):
-        return sheet
+    if not any(map(role, header)) and not is_log:
+        yield sheet
+        return
     unquoted = next((at for at, name in enumerate(header) if role(name) == "architecture"), None)
-    comments = []
+    comments, width = [], len(header)
     for number, record in records:
-        line, cells = lines[number - 1], [unquote(cell) for cell in record]
-        if not any(cells) or _trimmed(cells) == header or line.startswith("```"):
+        line, cells = lines[number - 1], _trimmed([unquote(cell) for cell in record])
+        is_half_written = is_log and number == len(lines) and len(record) < width
+        if not cells or cells == header or line.startswith("```") or is_half_written:
             continue
         if line.lstrip().startswith("#") and not (readings(cells[0]) or cells[0] == "#N/A"):
             comments.append(number)
             continue
-        if len(_trimmed(cells)) > len(header):
-            joined = _rejoin(line, record, separator, len(header), unquoted, is_whole)
+        if len(cells) > width:
+            joined = _rejoin(line, record, separator, width, unquoted, is_whole)
             if joined is None:
                 raise InputError(
-                    f"{path.name}, line {number}: {len(_trimmed(cells))} cells, but the header on "
-                    f"line {start + 1} has {len(header)}. Check the architecture, and put quotes "
+                    f"{path.name}, line {number}: {len(cells)} cells, but the header on "
+                    f"line {start + 1} has {width}. Check the architecture, and put quotes "
                     f"around any cell that holds {separator!r}"
                 )
             cells = joined
-        sheet.rows.append((number, (cells + [""] * len(header))[: len(header)]))
-    if separator == ",":
+        if is_log and len(sheet.rows) * width > PART_CELLS:
+            yield sheet
+            sheet = replace(sheet, rows=[], notes=[])
+        sheet.rows.append((number, (cells + [""] * width)[:width]))
+    if separator == "," and not is_log:  # A program wrote the log, and quoted what it had to.
         _check_decimal_commas(sheet, lines, role)
     if comments:
         sheet.note(f"skipped as # comments: {count_rows(comments, 'line')}")
-    return sheet
+    yield sheet
 
 
 def _check_decimal_commas(sheet: Sheet, lines: list[str], role: HeaderRole) -> None:
@@ -257,8 +294,10 @@ def _rejoin(
 
 def _trimmed(cells: list[str]) -> list[str]:
     """The cells without the empty ones at their end."""
-    filled = [position for position, cell in enumerate(cells) if cell]
-    return cells[: filled[-1] + 1] if filled else []
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]
 
 
 if TYPE_CHECKING:
@@ -269,7 +308,7 @@ def _read_with_pandas(path: Path) -> Any:
     import pandas as pd  # here, since workers and the early checks import this module
 
     description, reader, options = READERS[path.suffix.lower()]
-    _check_size(path)
+    _check_size(path, MAX_BYTES)
     try:
         return getattr(pd, reader)(path, **options)
     except ImportError as error:
@@ -321,6 +360,8 @@ def _rows(frame: pd.DataFrame) -> list[NumberedCells]:
 
 def cell_text(cell: Any) -> str:
     """A cell as text that is read back as the same number."""
+    if type(cell) in (int, float) and (text := repr(cell))[-4:-3] != ".":
+        return text  # Nearly every cell of a large table.
     if getattr(cell, "shape", None) in ((), (1,)):
         cell = cell.item()  # A tensor prints only four decimals.
     elif isinstance(cell, np.ndarray):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from harness.tables.cells import BLANKS, quote
 from harness.tables.names import ARCHITECTURE, SEED, bare_key, has_word, key, words
@@ -105,6 +106,17 @@ def spell_failures(sheet: Sheet, truth: int) -> None:
 def state_columns(sheet: Sheet) -> list[int]:
     """The columns that say how far each training got."""
     return sheet.where(lambda name: _subject(name) in ("state", "status"))
+
+
+def ending(cell: str) -> Literal["finished", "diverged", "unfinished", "unknown"]:
+    """What a status says of a run. Ray calls a run terminated whether or not it was cut short."""
+    state = _state(cell)
+    if state in ("diverged", "nan"):
+        return "diverged"
+    if re.fullmatch(f"{_UNFINISHED}|{_FAILED}", state):
+        return "unfinished"
+    is_finished = re.fullmatch(f"{_FINISHED}|earlystop(ped|ping)?", state)
+    return "finished" if is_finished and state not in ("terminated", "ok") else "unknown"
 
 
 def _subject(name: str) -> str:

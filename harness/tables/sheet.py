@@ -9,7 +9,7 @@ from functools import cached_property
 
 from harness.contracts import InputError
 from harness.support.text import count, plain
-from harness.tables.cells import BLANKS, has_suffix, quote, readings, sure_marks
+from harness.tables.cells import BLANKS, are_plain, has_suffix, quote, readings, sure_marks
 from harness.tables.names import ARCHITECTURE, key, words
 
 MAX_LISTED_CHARACTERS = 400
@@ -117,6 +117,8 @@ class Sheet:
     def numbers(self, column: int, *, small: bool = False) -> list[float | None]:
         """A column's values, with None for blanks. `small` ones have no thousands to group."""
         cells = self.text(column)
+        if are_plain(cells, small):
+            return [float(cell) if cell else None for cell in cells]
         options = [readings(cell) for cell in cells]
         marks = sure_marks(options)
         values: list[float | None] = []

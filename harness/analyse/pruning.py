@@ -1,0 +1,141 @@
+"""Optuna's pruners, replayed on finished learning curves."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+from optuna.trial import TrialState
+
+from harness.analyse.curves import MIN_RUNS, Curve, Curves, floored
+from harness.analyse.intervals import with_interval
+from harness.analyse.resampling import Floats, Integers
+
+ORDERS = 10
+MAX_TRIALS = 100
+TOLERANCE = 0.05
+"""The regret that a rule may have, as a share of the best run's lead over the median."""
+FACTOR = 3
+COLUMNS = (
+    *("rule", *with_interval("saved"), *with_interval("regret"), "n", "trials", "orders"),
+    *("chosen", "saved_when_choosing", "regret_when_choosing", "tolerance"),
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pruner, with the steps at which it decides."""
+
+    name: str
+    settings: dict[str, Any]
+    decisions: Sequence[int]
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{key}={value}" for key, value in self.settings.items())
+        return f"optuna.pruners.{self.name}({settings})"
+
+
+def rules(last: int) -> Iterator[Rule]:
+    """The pruners that are tried, on runs that end at this step."""
+    early, tenth, fifth, third = (max(1, round(last / parts)) for parts in (30, 10, 5, 3))
+    for name, share, start in (
+        ("MedianPruner", {}, fifth),
+        ("PercentilePruner", {"percentile": 25.0}, tenth),
+    ):
+        timing = {"n_warmup_steps": start, "interval_steps": third}
+        yield Rule(name, share | timing, range(start, last + 1, third))
+    for name, limit, start in (
+        *(("SuccessiveHalvingPruner", {}, start) for start in sorted({early, tenth, third})),
+        ("HyperbandPruner", {"max_resource": last}, tenth),
+    ):
+        rungs = [start * FACTOR**rung for rung in range(last.bit_length())]
+        yield Rule(name, {"min_resource": start, **limit, "reduction_factor": FACTOR}, rungs)
+
+
+def steps_of(epochs: Floats) -> Integers:
+    """What Optuna is told. It takes whole numbers, so other epochs are counted from 1."""
+    is_whole = (epochs % 1 == 0).all() and epochs[0] >= 0
+    return epochs.astype(int) if is_whole else np.arange(1, len(epochs) + 1)
+
+
+def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
+    """Each rule's saving and regret on half of the runs, after the other half has chosen one.
+
+    It has no rows unless there are enough runs, each of which goes on to its final result.
+    """
+    known = np.flatnonzero(curve.values.notna().all(axis="columns") & ~np.isnan(curve.final))
+    epochs = curve.values.columns.to_numpy(float)
+    rng = np.random.default_rng(seed)
+    families = rng.permutation(np.unique(curves.groups[known]))
+    chooses = np.isin(curves.groups[known], families[::2])
+    halves = known[chooses], known[~chooses]
+    can_stop = not curves.separate and not math.isnan(curve.full) and len(epochs) > 2
+    if not can_stop or min(map(len, halves)) < MIN_RUNS:
+        return pd.DataFrame(columns=list(COLUMNS))
+
+    values, final, steps = curve.values.to_numpy(float), floored(curve.final), steps_of(epochs)
+    ends = np.full(len(final), curve.full) if curves.ends is None else curves.ends
+    costs = np.minimum.outer(ends, epochs) + curves.from_zero
+
+    def replay(rule: Rule, order: Integers, name: int) -> tuple[float, float]:
+        stops = stops_of(rule, values[order], steps, str(name))
+        last = values[order, -1]
+        winner = np.where(stops < 0, np.maximum(last, np.finfo(float).min), -np.inf).argmax()
+        saved = 1 - costs[order, stops].sum() / costs[order, -1].sum()
+        return saved, final[order[last.argmax()]] - final[order[winner]]
+
+    orders = [[rng.permutation(half)[:MAX_TRIALS] for _ in range(ORDERS)] for half in halves]
+    rows = []
+    for rule in rules(int(steps[-1])):
+        choosing, measured = (
+            np.array([replay(rule, order, name) for name, order in enumerate(each)])
+            for each in orders
+        )
+        figures = np.array([measured.mean(axis=0), measured.min(axis=0), measured.max(axis=0)])
+        sizes = len(halves[1]), len(orders[1][0]), ORDERS
+        rows.append([str(rule), *figures.T.ravel(), *sizes, False, *choosing.mean(axis=0)])
+    table = pd.DataFrame(rows, columns=list(COLUMNS[:-1]))
+    table["tolerance"] = TOLERANCE * (final[halves[0]].max() - np.median(final[halves[0]]))
+    savings = table["saved_when_choosing"].where(
+        table["regret_when_choosing"] <= table["tolerance"]
+    )
+    if savings.max() > 0:
+        table["chosen"] = table.index == savings.idxmax()
+    return table
+
+
+def stops_of(rule: Rule, values: Floats, steps: Integers, name: str) -> Integers:
+    """The column at which an Optuna study of this name prunes each row, or -1 if it doesn't."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        study = optuna.create_study(
+            study_name=name,
+            direction="maximize",
+            sampler=optuna.samplers.RandomSampler(0),
+            pruner=getattr(optuna.pruners, rule.name)(**rule.settings),
+        )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    decisions = np.unique(steps.searchsorted(rule.decisions))
+    decisions = decisions[decisions < len(steps)].tolist()
+    stops = np.full(len(values), -1)
+    for run, row in enumerate(values):
+        trial, reported = study.ask(), -1
+        for column in decisions:
+            # Between two decisions a pruner reads only the best value, so the rest can be spared.
+            best = reported + 1 + int(row[reported + 1 : column + 1].argmax())
+            for each in sorted({best, column}):
+                trial.report(row[each] if np.isfinite(row[each]) else math.nan, int(steps[each]))
+            reported = column
+            if trial.should_prune():
+                stops[run] = column
+                break
+        if stops[run] < 0 and np.isfinite(row[-1]):
+            study.tell(trial, row[-1])
+        else:
+            study.tell(trial, state=TrialState.FAIL if stops[run] < 0 else TrialState.PRUNED)
+    return stops

@@ -1,0 +1,1 @@
+"""`curves`: how few epochs are enough, from learning curves."""
