@@ -9,7 +9,7 @@ from typing import Any
 from harness import contracts
 
 _CONTRACTS = "Blueprint InputError Neutral PopulationProxy Proxy Range Score Space Unsupported"
-_COMMANDS = "calibrate check correlate merge report run search select simulate train tune"
+_COMMANDS = "calibrate check correlate curves merge report run search select simulate train tune"
 _HOMES = dict.fromkeys(_CONTRACTS.split(), contracts.__name__) | {
     "Result": "harness.reporting.result",
     "catalogue": "harness.commands.listing",

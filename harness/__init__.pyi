@@ -9,6 +9,7 @@ from pandas import DataFrame
 
 from harness.commands.calibrate.command import CalibrationResult
 from harness.commands.check.command import CheckResult
+from harness.commands.curves.command import CurvesResult
 from harness.commands.listing import catalogue as catalogue
 from harness.commands.score import score as score
 from harness.commands.search.objectives import SearchResult
@@ -27,7 +28,7 @@ from harness.contracts import Space as Space
 from harness.contracts import Unsupported as Unsupported
 from harness.reporting.result import Result as Result
 
-__all__ = ['Blueprint', 'InputError', 'Neutral', 'PopulationProxy', 'Proxy', 'Range', 'Result', 'Score', 'Space', 'Unsupported', 'calibrate', 'catalogue', 'check', 'correlate', 'merge', 'report', 'run', 'score', 'search', 'select', 'simulate', 'train', 'tune']
+__all__ = ['Blueprint', 'InputError', 'Neutral', 'PopulationProxy', 'Proxy', 'Range', 'Result', 'Score', 'Space', 'Unsupported', 'calibrate', 'catalogue', 'check', 'correlate', 'curves', 'merge', 'report', 'run', 'score', 'search', 'select', 'simulate', 'train', 'tune']
 
 def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
         image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,
@@ -128,6 +129,33 @@ def correlate(table: str | Path | DataFrame, /, truth: str = 'accuracy', *, prox
         sheet: A workbook's sheet (none: the one with a table)
         versus: A rival proxy. Every other gets its difference from it
         seed: Seeds the bootstrap
+        out: Output folder (none: one under runs/)
+    """
+
+def curves(log: Any = None, /, *, spaces: Any = (), target: float | str = 0.9,
+        run: Sequence[Any] | float | str = (), epoch: str | None = None,
+        metric: str | None = None, truth: Any = None, lower_is_better: bool | None = None,
+        epochs: float | str | None = None, size: str | None = None, files: str = '*.csv',
+        ignore: Sequence[Any] | float | str = (), sheet: str | None = None, seed: int = 0,
+        out: str | Path | None = None, **settings: Any) -> CurvesResult:
+    r"""Report from which epoch runs rank as their final results do, and which pruner to use.
+
+    `log` is a file, a folder of runs' files, a DataFrame or an Optuna study.
+
+    Args:
+        spaces: Spaces whose published curves and short runs take the place of a log
+        target: The Spearman correlation that is enough
+        run: The columns that tell runs apart (empty: found by name, or each file)
+        epoch: The column of epochs or steps (none: found by its name)
+        metric: The column to stop on (none: the main validation figure)
+        truth: The column of final results (none: the metric's last value)
+        lower_is_better: The metric's direction (none: by its name, or the way that runs move)
+        epochs: The last epoch of a finished run (none: the last that is logged)
+        size: The column of network sizes (none: a parameter count, found by name)
+        files: The logs in a folder, at any depth
+        ignore: Columns to treat as absent
+        sheet: A workbook's sheet (none: the one with a table)
+        seed: Seeds the bootstrap and the replays
         out: Output folder (none: one under runs/)
     """
 

@@ -85,6 +85,13 @@ COMMANDS = {
         "Report on your own table of scores, with no training",
         "scores.csv truth=accuracy",
     ),
+    "curves": Command(
+        "curves.command:curves",
+        "commands.curves.settings:CurvesSettings",
+        "[LOG] [key=value ...]",
+        "Find how few epochs are enough, from your training logs or from published curves",
+        "lightning_logs metric=val_acc",
+    ),
     "train": Command(
         "train.command:train",
         "commands.train.settings:TrainSettings",

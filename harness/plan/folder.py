@@ -24,6 +24,7 @@ STAGE = ".unfinished"
 
 _REPORTS = ("report.html", "report.md")
 _STUDY = (*_REPORTS, "scores.csv", "fidelity.csv", "fidelity.tex", "retention.csv", "verdict.json")
+_CURVES = ("curves.csv", "stopping.csv")
 _SEARCH = ("history.csv", "front.csv", "front.txt", "random.csv", "hypervolume.csv", "fidelity.csv")
 
 
@@ -58,6 +59,7 @@ OUTPUTS = {
         ("selection.json",),
     ),
     "simulate": Outputs("simulation", (*_REPORTS, "simulation.csv")),
+    "curves": Outputs("study of curves", (*_REPORTS, *_CURVES, "runs.csv", "verdict.json")),
     "correlate": Outputs("study of a table", _STUDY),
 }
 
