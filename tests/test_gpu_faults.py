@@ -166,9 +166,8 @@ def gpus(monkeypatch):
         if function is process.prepare and slot.setup[1] in failures:
             failures.remove(slot.setup[1])
             raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable\nMore advice.")
-        return (
-            (None, False) if function is process.warm_up else outcome(score=int(slot.setup[1][-1]))
-        )
+        number = int(slot.setup[1][-1])
+        return (None, False) if function is process.warm_up else [outcome(score=number)]
 
     monkeypatch.setattr(pools.Slot, "call", call)
     return failures

@@ -92,6 +92,8 @@ def test_the_keys_of_every_built_in_plug_in(own_weights):
         then = {}
         if preset == "quick" and name in QUICK_RATES:
             then = {"batch": 32, "rate": QUICK_RATES[name]}
+        if label == "jacov quick":
+            then = {"batch": 32}
         assert key(name, configure(load(name), preset, then)) == pinned, label
 
 

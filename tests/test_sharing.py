@@ -70,7 +70,7 @@ def test_a_score_has_the_same_bits_alone_and_in_any_order(space, text, pool, mon
     catalogue = registry.proxies()
     proxies = [catalogue.load(name)() for name in catalogue.families["zero-cost"]]
     proxies += [zc.SNIP(batch=8), zc.SNIP(init="gaussian"), zc.SNIP(channels=3), zc.Zen(momentum=1)]
-    proxies += [zc.EPENAS(batch=32), zc.Zen(init="network"), zc.Fisher(per="channel")]
+    proxies += [zc.Zen(init="network"), zc.Fisher(per="channel")]
     forwards, backwards = evaluate(space, text, proxies), evaluate(space, text, proxies[::-1])
     monkeypatch.setattr(measuring.Meter, "share", lambda _, name, compute, may_keep: compute())
     assert forwards == backwards[::-1] == evaluate(space, text, proxies)

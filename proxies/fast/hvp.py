@@ -59,7 +59,9 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return _NormGradient.apply(dy, *ctx.saved_tensors), None, None, None
+        saved, is_first = ctx.saved_tensors, torch.is_grad_enabled()
+        dx = _NormGradient.apply(dy, *saved) if is_first else _project(dy, *saved)[0]
+        return dx, None, None, None
 
 
 class _NormGradient(torch.autograd.Function):
@@ -76,8 +78,8 @@ class _NormGradient(torch.autograd.Function):
         # The gradient is a symmetric linear map of dy, so the same map carries the probe back.
         projected, probe_slope = _project(probe, x, weight, mean, inverse)
         overlap = (probe * dx).mean((0, 2, 3)) * inverse
-        a, b, c = (-(inverse * each)[:, None, None] for each in (overlap, slope, probe_slope))
-        curvature = (x - mean[:, None, None]).mul_(a).addcmul_(projected, b).addcmul_(dx, c)
+        a, b, c = (torch.stack([overlap, slope, probe_slope]) * -inverse).view(3, -1, 1, 1)
+        curvature = (x - mean.view(-1, 1, 1)).mul_(a).addcmul_(projected, b).addcmul_(dx, c)
         return projected, curvature, None, None, None
 
 
@@ -131,6 +133,8 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():  # the second pass, which nothing differentiates
+            return None, *reversed(ctx.gradients(dy))
         weight, x, y = ctx.saved_tensors
         dx, dweight = _ConvolutionGradients.apply(
             ctx.convolve, ctx.gradients, y.detach(), weight, x, dy

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.overrides import TorchFunctionMode, wrap_torch_function
+from torch.overrides import TorchFunctionMode
 
 from harness.contracts import cpu_kernels
 from proxies.fast.kernels import Array
@@ -45,7 +45,7 @@ def suits_batch(x: Tensor) -> bool:
 
 def pack(x: Tensor) -> Array:
     """The maps as C x H x W x N, padded to whole vectors of images."""
-    array = x.detach().numpy().transpose(1, 2, 3, 0)
+    array = x.numpy(force=True).transpose(1, 2, 3, 0)
     images = array.shape[3]
     if array.flags.c_contiguous and images % LANES == 0:
         return array
@@ -107,9 +107,11 @@ class Chain:
         self.layers += layers
         self.steps.append(step)
 
-    # As one torch function, its own calls do not pass through `KeepLayout`.
-    @wrap_torch_function(lambda self, x: (x,))
     def __call__(self, x: Tensor) -> Tensor:
+        with torch._C.DisableTorchFunction():  # or each call would pass through `KeepLayout`
+            return self._run(x)
+
+    def _run(self, x: Tensor) -> Tensor:
         if not suits_batch(x):
             for layer in self.layers:
                 x = type(layer).forward(layer, x)
@@ -197,15 +199,9 @@ def _flattened(module: nn.Module) -> list[nn.Module]:
 
 def _chained_forwards(module: nn.Module) -> Iterator[tuple[nn.Module, Layer]]:
     """Modules at or under this one, each with a faster `forward`."""
-    rest = list(module.children())
+    rest = [child for child in module._modules.values() if child is not None]
     if type(module).forward is nn.Sequential.forward and "forward" not in vars(module):
-        layers = [
-            layer
-            for child in module._modules.values()
-            if child is not None
-            for layer in _flattened(child)
-        ]
-        parts = chained(layers)
+        parts = chained([layer for child in rest for layer in _flattened(child)])
         yield module, partial(_run_in_order, parts)
         rest = [part for part in parts if isinstance(part, nn.Module)]
     elif step := step_for_forward(module):
@@ -227,18 +223,17 @@ def _as_it_is_now(layer: nn.Module, x: Tensor) -> Any:
     return type(layer).forward(layer, x)
 
 
+def _may_gain(network: nn.Module) -> bool:
+    """On dense convolutions alone, torch's channels-last operators are as fast or faster."""
+    layers = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    return cpu_kernels.get() and any(layer.groups == layer.in_channels > 1 for layer in layers)
+
+
 def suits_kernels(network: nn.Module) -> bool:
     """Whether they are on, and it is a float32 network on the CPU with a depthwise convolution."""
-    if not cpu_kernels.get():
-        return False
-    # On dense convolutions alone, torch's channels-last operators are as fast or faster.
-    layers = list(network.modules())
-    depthwise = any(
-        isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 for layer in layers
-    )
-    return depthwise and all(
+    return _may_gain(network) and all(
         tensor.is_cpu and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
-        for layer in layers
+        for layer in network.modules()
         for tensor in (*layer._parameters.values(), *layer._buffers.values())
         if tensor is not None
     )
@@ -291,7 +286,8 @@ class Accelerated(nn.Module):
 
 def accelerated(network: nn.Module, example: Tensor) -> nn.Module:
     """A built-in network on the kernels if they suit it and such a batch, or else untouched."""
-    return Accelerated(network) if suits_batch(example) and suits_kernels(network) else network
+    suits = example.is_cpu and suits_batch(example) and _may_gain(network)
+    return Accelerated(network) if suits else network
 
 
 def accelerated_if_narrow(network: nn.Module, example: Tensor) -> nn.Module:
@@ -336,7 +332,7 @@ def _channels_last(network: nn.Module) -> nn.Module:
 def quicken_pooling(network: nn.Module) -> None:
     """Put a network's average pools on their kernel for good, if the rest of it runs in torch."""
     pools = [layer for layer in network.modules() if type(layer) is nn.AvgPool2d]
-    if pools and cpu_kernels.get() and not suits_kernels(network):
+    if pools and cpu_kernels.get() and not _may_gain(network):
         for layer in pools:
             if step := step_for(layer):
                 vars(layer)["forward"] = partial(_pooled, layer, step)

@@ -1,8 +1,10 @@
 """Torch's layers as steps on C x H x W x N arrays, each with its own backward pass."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from ctypes import addressof, c_char
 from functools import cache, partial
 from typing import Any, Protocol
 
@@ -56,6 +58,7 @@ Bound = tuple[Array, Callable[[], None]]
 """An output, and the call that fills it."""
 
 
+CACHE_LINE = 64
 POINTWISE_WEIGHTS, POINTWISE_BYTES = 1024, 2**19
 """Of a 1x1 convolution and its input, up to which it is quicker not to copy the windows first."""
 
@@ -73,12 +76,15 @@ class Step(Protocol):
 
 
 def empty(*shape: int) -> Array:
-    """Memory from torch, which aligns it to cache lines. NumPy does not."""
-    return torch.empty(shape, dtype=torch.float32).numpy()
+    """Aligned to cache lines. NumPy doesn't do that, and torch takes twice as long."""
+    memory = np.empty(4 * math.prod(shape) + CACHE_LINE, np.uint8)
+    return np.ndarray(
+        shape, np.float32, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE
+    )
 
 
 def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
+    return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 @cache

@@ -202,7 +202,7 @@ class JacobCov(OneBatch):
 
     passes = 2
 
-    batch: BatchSetting = 32
+    batch: BatchSetting = 64  # as for EPE-NAS, which then needs no pass of its own
 
     def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.gradients import jacov

@@ -42,9 +42,13 @@ def nwot(specimen: Specimen, images: Tensor) -> float:
 
     def agreements(on: Tensor) -> Tensor:
         signs = on.float().mul_(2).sub_(1)
-        return ((signs @ signs.T).double() + on.shape[1]) / 2
+        return signs @ signs.T
 
-    kernel = torch.stack([*_summarise_units(specimen, images, agreements).values()]).sum(0)
+    # Agreements less disagreements. The diagonal has the number of units.
+    margins = (
+        torch.stack([*_summarise_units(specimen, images, agreements).values()]).double().sum(0)
+    )
+    kernel = (margins + margins[0, 0]) / 2
     return float(eigenvalues(kernel).log1p().sum())
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.linalg import vector_norm
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import get_total_norm
@@ -170,19 +170,21 @@ def jacobian(specimen: Specimen, images: Tensor) -> Jacobian:
         inputs = images.detach().requires_grad_()
         with skipping_dead_branches(specimen), frozen_if_plain(specimen):
             logits = specimen.logits(inputs, fast.accelerated)
-            rows = _summed_gradients(logits, [inputs])[0].flatten(1)
+            rows = _summed_gradients(specimen, logits, [inputs])[0].flatten(1)
     else:
         logits, entries = specimen.outputs_of(specimen.entries(), images)
-        pairs = zip(entries, _summed_gradients(logits, [*entries.values()]), strict=True)
+        pairs = zip(entries, _summed_gradients(specimen, logits, [*entries.values()]), strict=True)
         rows = torch.cat([entry.as_rows(slope).flatten(1) for entry, slope in pairs], dim=1)
     return Jacobian(correlations(rows, constant=1).cpu(), logits[0].numel())
 
 
-def _summed_gradients(logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
+def _summed_gradients(specimen: Specimen, logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
     """Exact zeros where the sum cancels them, as it does if every path ends in a BatchNorm.
 
     Depth magnifies the rounding error that is left, and an uneven sum's gradient just as much.
     """
+    if specimen.is_plain and type([*specimen.network.modules()][-2]) is nn.ReLU:  # before the head
+        return gradients(logits.sum(), inputs)
     slopes = torch.autograd.grad(logits.sum(), inputs, retain_graph=True, materialize_grads=True)
     size, variation = get_total_norm(slopes), (logits - logits.mean(0)).norm()
     if 0 < size * inputs[0].std() < SMALL_SLOPE * variation:

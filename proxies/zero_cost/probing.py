@@ -31,6 +31,7 @@ def prepare(
     specimen.batch_statistics, specimen.faster = True, fast.accelerated_if_narrow
     if specimen.is_plain:
         fast.quicken_pooling(network)
+        specimen.weights()  # Listed now, so that each score that shares it is charged for that.
     if init != "network":
         redraw(specimen.layers, init, runs=specimen.runs)
     return specimen
@@ -54,7 +55,7 @@ def skipping_dead_branches(specimen: Specimen) -> Iterator[None]:
 @contextmanager
 def frozen_if_plain(specimen: Specimen) -> Iterator[None]:
     """Spare the kernels the weights' gradients. A trace finds its weights by their having one."""
-    parameters = list(specimen.network.parameters()) if specimen.is_plain else []
+    parameters = specimen.weights() if specimen.is_plain else []
     for parameter in parameters:
         parameter.requires_grad = False
     try:
@@ -111,10 +112,11 @@ def gradients(
     return torch.autograd.grad(output, inputs, create_graph=create_graph, materialize_grads=True)
 
 
+@torch.no_grad()
 def total(terms: Iterable[Tensor]) -> float:
     """The sum of all elements of all terms, in double precision."""
-    sums = [term.detach().sum(dtype=torch.float64) for term in terms]
-    return float(torch.stack(sums).sum()) if sums else 0.0
+    sums = [term.sum(dtype=torch.float64) if term.dim() else term for term in terms]
+    return float(torch.stack(sums).double().sum()) if sums else 0.0
 
 
 def eigenvalues(matrix: Tensor) -> Tensor:

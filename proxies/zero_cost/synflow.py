@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.contracts import Unsupported
+from proxies.fast.network import using_forwards
 from proxies.shared.anatomy import Description, Kind, Look, Operation, Specimen
 from proxies.shared.anatomy.calls import (
     ATTENTION,
@@ -75,6 +76,8 @@ class _LogScaled(CallMode):
     It also skips torch's norms, and keeps everything in double precision.
     """
 
+    has_scaled = False
+
     def handle(self, call: Call) -> Any:
         name, func, args, kwargs = call
         if name in NORMS:
@@ -84,7 +87,7 @@ class _LogScaled(CallMode):
             return copy
         if name == ATTENTION:  # its softmax is held constant, as in `_linearise`
             args = (*(each.detach() for each in args[:2]), *args[2:])
-        if log_scale := _log_scale([*args, *kwargs.values()]):
+        if log_scale := _log_scale([*args, *kwargs.values()]) if self.has_scaled else 0.0:
             kept = 2 if name in AFFINE else 0  # The input has that scale, and a weight has none.
             args = (*args[:kept], *_rescale(args[kept:], log_scale))
             kwargs = {k: v if k == "weight" else _rescale(v, log_scale) for k, v in kwargs.items()}
@@ -98,6 +101,7 @@ class _LogScaled(CallMode):
             raise Unsupported(f"activations pass {CEILING:g}, and {name} can't be rescaled")
         if CEILING < (peak := float(result.detach().max())) < math.inf:
             result, log_scale = result / peak, log_scale + math.log(peak)
+            self.has_scaled = True
         result.log_scale = log_scale
         return result
 
@@ -142,17 +146,20 @@ def _is_after_head(operation: Operation) -> bool:
 @contextmanager
 def _made_positive(specimen: Specimen) -> Iterator[None]:
     """Absolute weights in double precision, and no batch statistics, for a `with` block."""
-    before = {each: each.data for each in (*specimen.network.parameters(), *specimen.stand_ins)}
-    if not specimen.is_plain:  # a plain one's buffers are those of norms, which are skipped
-        specimen.network.double()
-    for parameter, values in before.items():
+    if specimen.is_plain:  # its other tensors are those of norms, which are skipped
+        layers = (layer for layer in specimen.layers if layer.weights)
+        tensors = [*specimen.weights(), *(bias for layer in layers for bias in layer.biases)]
+    else:
+        tensors = [*specimen.network.double().parameters(), *specimen.stand_ins]
+    before = [(each, each.data) for each in tensors]
+    for parameter, values in before:
         parameter.data = values.abs().double()
     specimen.batch_statistics = False
     try:
         yield
     finally:
         specimen.batch_statistics = True
-        for parameter, values in before.items() if specimen.is_plain else ():
+        for parameter, values in before:
             parameter.data = values
 
 
@@ -166,7 +173,11 @@ def synflow(specimen: Specimen) -> float:
     with _made_positive(specimen):
         with _LogScaled():
             if specimen.is_plain:
-                output = specimen.network(example).sum()
+                norms = (
+                    each for each in specimen.network.modules() if type(each) is nn.BatchNorm2d
+                )
+                with using_forwards(dict.fromkeys(norms, lambda x: x)):
+                    output = specimen.network(example).sum()
             else:
                 look = _without_last_activations(specimen.description)
                 output = specimen.trace(example, look)[0].sum()

@@ -61,8 +61,20 @@ class Slot:
             )
         return self.executor.submit(function, *arguments).result(timeout)
 
-    def run(self, payload: Payload, timeout: float | None) -> Outcome:
-        """Evaluate a task. If the process is lost, the next task gets a new one."""
+    def run(self, payloads: Sequence[Payload], timeout: float | None) -> list[Outcome]:
+        """Evaluate a bundle's tasks. If the process is lost, the next task gets a new one."""
+        outcomes: list[Outcome] = []
+        # Each call takes milliseconds, but only a call of its own can time a task out.
+        if len(payloads) > 1 and not timeout and all(map(self._is_ready, payloads)):
+            try:
+                outcomes = self.call(process.evaluate, [replace(p, modules=None) for p in payloads])
+            except Exception:  # one at a time, they show which is the cause
+                self.stop()
+            if outcomes and not self._survived(outcomes[-1]):
+                self.stop()
+        return outcomes + [self._run(payload, timeout) for payload in payloads[len(outcomes) :]]
+
+    def _run(self, payload: Payload, timeout: float | None) -> Outcome:
         if self.patched_by not in (None, payload.code):
             self.stop()
         warm = self._start() if self.warm is None else self.warm
@@ -71,8 +83,8 @@ class Slot:
             if (outcome := self._warm_up(payload, warm, limit)) is None:
                 limit = timeout
                 bare = replace(payload, modules=None)
-                outcome = cast(Outcome, self.call(process.evaluate, bare, timeout=limit))
-            if not outcome.crashed or (not outcome.spoils_worker and self._still_works()):
+                outcome = cast(Outcome, self.call(process.evaluate, [bare], timeout=limit)[0])
+            if self._survived(outcome):
                 return outcome
         except TimeoutError:
             outcome = crash(payload.scores, f"stopped at the time limit of {limit:g} s")
@@ -96,6 +108,15 @@ class Slot:
                 return warm
         raise Unusable(f"a worker can't start on {self.setup[1]} ({cause})")
 
+    def _is_ready(self, payload: Payload) -> bool:
+        is_warm = (payload.proxy, payload.code) in (self.warm or ())
+        return (
+            is_warm and payload.network in self.checked and self.patched_by in (None, payload.code)
+        )
+
+    def _survived(self, outcome: Outcome) -> bool:
+        return not outcome.crashed or (not outcome.spoils_worker and self._still_works())
+
     def _still_works(self) -> bool:
         """An error's type and words don't tell whether it has broken one of the libraries."""
         try:
@@ -107,7 +128,7 @@ class Slot:
     def _warm_up(
         self, payload: Payload, warm: set[tuple[str, str]], limit: float | None
     ) -> Outcome | None:
-        if (payload.proxy, payload.code) in warm and payload.network in self.checked:
+        if self._is_ready(payload):
             return None
         if any(code == payload.code for _, code in warm):
             payload = replace(payload, modules=None)
@@ -175,7 +196,7 @@ class Pool(OtherProcesses):
         while True:
             slot, retired = self.idle.get(), False
             try:
-                return [slot.run(payload, self.timeout) for payload in payloads]
+                return slot.run(payloads, self.timeout)
             except Unusable as error:
                 # It would fail the whole queue in the time that the others take for one task.
                 if not (retired := self._retire(slot)):

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from joblib.externals.loky import process_executor
@@ -72,9 +72,14 @@ def warm_up(payload: Payload) -> tuple[Outcome | None, bool]:
     return failure, bool(payload.code) and _evaluator.patches.any()
 
 
-def evaluate(payload: Payload) -> Outcome | None:
-    """Run one task."""
-    return _opened(payload, _evaluator.evaluate)
+def evaluate(payloads: Sequence[Payload]) -> list[Outcome | None]:
+    """Run the tasks in turn, up to the first that crashes, which may have spoilt this process."""
+    outcomes = []
+    for payload in payloads:
+        outcomes.append(outcome := _opened(payload, _evaluator.evaluate))
+        if outcome and outcome.crashed:
+            break
+    return outcomes
 
 
 def _opened(payload: Payload, action: Callable[[Task], Outcome | None]) -> Outcome | None:
