@@ -34,6 +34,11 @@ Init = Literal["network", "gaussian", "kaiming"]
 InitSetting = Annotated[
     Init, Field(description="Weights: the network's own, N(0, 1), or Kaiming normal (fan-in)")
 ]
+NO_CLASSES = {
+    "regression": "this is a regression",
+    "multi-label": "a row may have several",
+    "positions": "each position has its own",
+}
 BatchSetting = Annotated[int, Field(ge=2, le=4096, description="Images in a batch")]
 
 
@@ -51,14 +56,23 @@ class ZeroCost(Proxy):
 
     revives: ClassVar[bool] = True
     """Whether a head or a branch that starts at zero, and so hides layers, gets usual values."""
+    needs_logits: ClassVar[bool] = True
+    """If not, it leaves out a head that has outputs for each position, which may be very many."""
+    perturbs_inputs: ClassVar[bool] = False
+    """Whether it feeds noise in their place, or takes gradients by them."""
 
     init: InitSetting = "network"
 
     def _specimen(self, build: Builder, data: Data) -> Specimen:
         from proxies.zero_cost.probing import prepare
 
+        if self.perturbs_inputs and data.has_mixed_inputs:
+            raise Unsupported("needs inputs that are all floats or all whole numbers, and not both")
+
         def make() -> Specimen:
-            return prepare(build(), data.train.images(slice(2)), self.init, self.revives)
+            specimen = prepare(build(), data.train.images(slice(2)), self.init, self.revives)
+            specimen.skips_head = data.kind == "positions" and not self.needs_logits
+            return specimen
 
         # A plain network needs no reviving, and no pass changes it. Others are built again.
         return self._shared("network", make, lambda each: each.is_plain)
@@ -94,6 +108,11 @@ def _batch_size(data: Data, wanted: int) -> int:
     return min(wanted, len(data.train))
 
 
+def _fitting(specimen: Specimen, data: Data, size: int) -> int:
+    """Fewer rows, if their logits would fill the memory, as those of a large vocabulary do."""
+    return min(size, max(2, data.examine(specimen.logits) or size))
+
+
 def _batch(data: Data, part: slice) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """The inputs, and the loss as a function of the network's outputs."""
     return data.train.images(part), partial(data.loss, labels=data.train.labels[part])
@@ -114,8 +133,9 @@ class OneBatch(ZeroCost):
         """The score on a batch of this size."""
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        size = _batch_size(data, self.batch)
-        return Score(self._measure(self._specimen(build, data), data, size), images=size)
+        size, specimen = _batch_size(data, self.batch), self._specimen(build, data)
+        size = _fitting(specimen, data, size) if self.needs_logits else size
+        return Score(self._measure(specimen, data, size), images=size)
 
     def effort(self, train_images: int) -> float:
         return self.passes * min(self.batch, train_images)
@@ -200,6 +220,7 @@ class Fisher(OneBatch):
 class JacobCov(OneBatch):
     """How uncorrelated the images' input gradients are (Mellor et al., 2020)."""
 
+    perturbs_inputs = True
     passes = 2
 
     batch: BatchSetting = 64  # as for EPE-NAS, which then needs no pass of its own
@@ -213,6 +234,7 @@ class JacobCov(OneBatch):
 class EPENAS(OneBatch):
     """How uncorrelated the input gradients are within each class (Lopes et al., 2021)."""
 
+    perturbs_inputs = True
     passes = 2
 
     batch: BatchSetting = 64
@@ -220,14 +242,15 @@ class EPENAS(OneBatch):
     def _measure(self, specimen: Specimen, data: Data, size: int) -> float:
         from proxies.zero_cost.gradients import epe_nas
 
-        if data.regression:
-            raise Unsupported("needs classes, and this is a regression")
+        if data.kind != "classes":
+            raise Unsupported(f"needs one class for each row, and {NO_CLASSES[data.kind]}")
         return epe_nas(self._jacobian(specimen, data, size), data.train.labels[:size])
 
 
 class NWOT(OneBatch):
     """How well ReLU patterns tell images apart (NASWOT; Mellor et al., 2021)."""
 
+    needs_logits = False
     passes = 1
 
     batch: BatchSetting = 32
@@ -241,6 +264,7 @@ class NWOT(OneBatch):
 class SWAP(OneBatch):
     """Number of distinct on/off patterns of ReLU units over a batch (Peng et al., 2024)."""
 
+    needs_logits = False
     paper = {}
     passes = 1
 
@@ -256,6 +280,8 @@ class SWAP(OneBatch):
 class Zen(ZeroCost):
     """Log sensitivity of the last feature map to Gaussian input (Lin et al., 2021)."""
 
+    needs_logits = False
+    perturbs_inputs = True
     paper = {"batch": 64}
 
     init: InitSetting = "gaussian"
@@ -294,6 +320,7 @@ class ZiCo(ZeroCost):
         if size < 2:
             raise Unsupported(f"needs at least {2 * self.batches} training images")
         specimen = self._specimen(build, data)
+        size = _fitting(specimen, data, size)
         by_batch = [self._backward(specimen, data, size).by_layer] if specimen.is_plain else []
         for start in range(size * len(by_batch), size * self.batches, size):
             by_batch.append(layer_gradients(specimen, *_batch(data, slice(start, start + size))))
@@ -331,6 +358,7 @@ class MeCo(ZeroCost):
 class NEAR(ZeroCost):
     """Sum of the effective ranks of the layers' outputs (Husistein et al., 2025)."""
 
+    needs_logits = False
     paper = {"batch": 64, "images": 4096}
     tunable = OneBatch.tunable
 
@@ -354,6 +382,8 @@ class NEAR(ZeroCost):
 class AZNAS(ZeroCost, PopulationProxy):
     """Log-rank sum of expressivity, progressivity, trainability and size (Lee and Ham, 2024)."""
 
+    needs_logits = False
+    perturbs_inputs = True
     version = 1
     shares_weights = False  # No other score starts from Kaiming weights.
     paper = {"batch": 64}

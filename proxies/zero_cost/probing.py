@@ -102,7 +102,8 @@ def feeding(specimen: Specimen, values: Sequence[Tensor]) -> tuple[Tensor, Look]
         operation.as_map(replacement).copy_(next(remaining))
         return replacement
 
-    return specimen.example[[0] * len(values[0])], replace
+    # Both rows, since a network may take a shorter way through a batch without padding.
+    return specimen.example[torch.arange(len(values[0])) % 2], replace
 
 
 def gradients(

@@ -124,7 +124,10 @@ def _listed(given: str | None, space: Space[Any], seed: int) -> list[str]:
 def _announce(loop: Loop, out: Path) -> Trained:
     """The run's description, which has no curve yet."""
     job, examples = loop.job, loop.examples
-    switches = {key: True for key in ("mirror", "trained_weights") if getattr(job.settings, key)}
+    switches: dict[str, Any] = {
+        key: True for key in ("mirror", "trained_weights") if getattr(job.settings, key)
+    }
+    switches |= job.settings.model_dump(mode="json", include={"loss", "metric"}, exclude_none=True)
     run = Trained(
         pd.DataFrame(),
         out,
@@ -136,6 +139,7 @@ def _announce(loop: Loop, out: Path) -> Trained:
         loop.test_images,
         *loop.size(),
         noun=examples.noun,
+        metric_name=examples.metric_name,
     )
     loop.ranks.log(
         f"Training {run.params:,} parameters on {run.train_images:,} {run.noun}s "
@@ -152,6 +156,7 @@ def _progress(loop: Loop) -> str:
     row, epochs = loop.curve[-1], loop.recipe.epochs
     left = duration(row["seconds"] * (epochs - row["epoch"]))
     tests = ", ".join(f"{name} {row[key]:.2f}%" for key, name in MEASURES.items() if key in row)
+    tests = tests or f"{loop.examples.metric_name} {row['metric']:.4g}"
     return (
         f"epoch {row['epoch']}/{epochs}: loss {row['train_loss']:.3f}, {tests}, "
         f"{duration(row['seconds'])}"

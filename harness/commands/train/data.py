@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import joblib
 import numpy as np
@@ -18,10 +18,13 @@ from torch.utils.data import DataLoader
 from harness.commands.train.settings import Job, JobSettings, derived_seed
 from harness.contracts import Data, InputError
 from harness.data.catalogue import load_dataset
-from harness.data.dataset import Dataset, Scale, may_mirror
+from harness.data.dataset import Dataset, may_mirror
 from harness.data.folder_layout import ImageList, list_images
 from harness.data.image_files import open_image
+from harness.data.parts import Keyword, Scale
+from harness.evaluate.workers.networks import blank_data
 from harness.plan.checks import check_inputs
+from harness.plan.functions import own_functions
 from harness.support.console import log
 
 # ImageNet's channel statistics and test crop, as torchvision and DARTS use them.
@@ -58,7 +61,9 @@ class TrainingData(ABC):
     augmentable: bool = True
     dtype: torch.dtype = torch.uint8
     """Of the stored inputs."""
-    vocabulary: int | None = None
+    metric_name: str = ""
+    """What the test measures, unless that is top-1 accuracy or R²."""
+    keywords: tuple[Keyword, ...] = ()
     target_scale: Scale | None = None
     data: Data | None = None
     """All of it, unless it is streamed."""
@@ -68,9 +73,15 @@ class TrainingData(ABC):
         """What a message calls one example."""
         return "image" if self.has_images else "row"
 
+    @property
+    def task(self) -> Data:
+        """What networks are built for and fitted to."""
+        return self.data or blank_data(cast(Any, self.shape), self.outputs, torch.device("cpu"))
+
     def example(self, count: int) -> Tensor:
-        """A batch of blank inputs on the CPU."""
-        return torch.zeros(count, *self.shape, dtype=torch.int64 if self.vocabulary else None)
+        """A batch of inputs on the CPU. They are blank, unless that could mask a whole row."""
+        rows = self.task.train.images(torch.zeros(count, dtype=torch.int64)).cpu().contiguous()
+        return rows if self.keywords else torch.zeros_like(rows)
 
     @abstractmethod
     def train(self, batches: Sequence[Tensor], epoch: int) -> Iterator[Batch]:
@@ -94,8 +105,10 @@ class Resident(TrainingData):
         self.train_images, self.test_images = len(dataset.train), len(dataset.test)
         self.test_sources, self.outputs = dataset.test_sources, dataset.outputs
         self.has_images, self.augmentable = dataset.has_images, dataset.augmentable
-        self.dtype, self.vocabulary = self.data.train.pixels.dtype, dataset.vocabulary
+        self.dtype, self.keywords = self.data.train.pixels.dtype, dataset.keywords
         self.target_scale, self.withholds_mirror = dataset.target_scale, dataset.withholds_mirror
+        if self.data.is_customised or dataset.kind not in ("classes", "regression"):
+            self.metric_name = dataset.metric_name
 
     def train(self, batches: Sequence[Tensor], epoch: int) -> Iterator[Batch]:
         # One copy an epoch: a copy at each step would wait for the GPU.
@@ -203,10 +216,13 @@ class Decoder(torch.utils.data.Dataset[Batch | InputError]):
 def data_of(job: Job, device: torch.device) -> TrainingData:
     """The examples that the job's recipe takes."""
     settings = job.settings
+    functions = own_functions(settings.loss, settings.metric)
     if not (job.streams and job.image_size):
-        dataset = load_dataset(settings.data, job.image_size, settings.mirror)
+        dataset = load_dataset(settings.data, job.image_size, settings.mirror, functions)
         check_inputs(job.space_name, job.space, dataset)
         return Resident(dataset, device)
+    if any(functions):
+        raise InputError("recipe=imagenet has its own loss and metric, so it takes neither key")
     # On the CPU, the network takes far longer than decoding, and needs the cores.
     cores = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     spare = min(max(cores - 1, 0), MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0

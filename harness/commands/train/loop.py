@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from harness.commands.train.data import TrainingData, data_of
 from harness.commands.train.report import independent_images, r2_interval
 from harness.commands.train.settings import Job, derived_seed
-from harness.contracts import Blueprint, Data, InputError, Unsupported
+from harness.contracts import Data, InputError, Unsupported
 from harness.evaluate import devices
 from harness.evaluate.tasks import Fingerprint
 from harness.evaluate.workers.evaluator import using_kernels
@@ -143,9 +143,7 @@ class Loop:
         """A fresh network on the CPU."""
         space, examples = self.job.space, self.examples
         size = self.recipe.scored_size(space.layers, space.channels)
-        blueprint = Blueprint(
-            examples.shape, examples.outputs, *size, vocabulary=examples.vocabulary
-        )
+        blueprint = examples.task.blueprint(*size)
         blueprint = replace(blueprint, imagenet_stem=self.job.streams, **changes)
         with parameter_limit():
             network = space.build(space.parse(self.job.architecture), blueprint)
@@ -154,7 +152,7 @@ class Loop:
             network = redrawn(network) if self.fingerprint.redraws else network
         example = partial(examples.example, 2)
         # Auxiliary logits stay even at a weight of 0, since ranks wait for every gradient.
-        return standardised(network.cpu(), example, examples.outputs, auxiliary=True)
+        return standardised(network.cpu(), example, examples.task, auxiliary=True)
 
     def size(self) -> tuple[int, int]:
         """Parameters and multiply-adds, without the auxiliary head."""
@@ -193,7 +191,7 @@ class Loop:
 
     def effective_test_images(self) -> dict[str, float]:
         """For top-1 and top-5, how many independent images the test set is worth."""
-        if self.examples.test_sources is None:
+        if self.examples.test_sources is None or self.examples.metric_name:
             return {}
         sources = self.examples.test_sources[: self.test_images]
         try:
@@ -246,7 +244,7 @@ class Loop:
         if not Identity.of(job.space_name, job.space, snapshot).source:
             return None
         space = job.space.model_copy(update=self.recipe.model_dump(include=set(SIZE)))
-        fingerprinter = Fingerprinter(examples.example(2), examples.outputs, examples.vocabulary)
+        fingerprinter = Fingerprinter(examples.example(2), examples.task)
         return fingerprinter.fingerprint(
             space, job.architecture, job.settings.trained_weights, snapshot.digest
         )
@@ -276,7 +274,16 @@ class Loop:
     def _test(self) -> dict[str, float]:
         self.ranks.copy_buffers(self.network)
         data = self.examples.data
+        if data and self.examples.metric_name:
+            return self._test_task(data)
         return self._test_regression(data) if data and data.regression else self._test_classes()
+
+    def _test_task(self, data: Data) -> dict[str, float]:
+        """The metric may not be a sum over the rows, so every rank tests them all."""
+        data.examine(self.trainer.predict)
+        rows = torch.arange(self.test_images)
+        loss = -data.judge(self._test_batches(rows), by_loss=True)
+        return {"test_loss": loss, "metric": data.judge(self._test_batches(rows))}
 
     def _test_regression(self, data: Data) -> dict[str, float]:
         """R² is not a sum over the rows, so every rank tests them all."""
@@ -303,7 +310,7 @@ class Loop:
 
     def _test_batches(self, indices: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         # The training batch is known to fit in memory, and testing needs far less an image.
-        size = min(EVALUATION_BATCH, 4 * self.recipe.batch)
+        size = min(self.trainer.rows or EVALUATION_BATCH, EVALUATION_BATCH, 4 * self.recipe.batch)
         for images, labels in self.examples.test(indices.split(size) if len(indices) else ()):
             inputs = images if self.takes_channels_last else images.contiguous()
             yield self.trainer.predict(inputs).float(), labels

@@ -42,6 +42,7 @@ REGRESSION_NOTES = (
     "The interval is 95%, over the test {noun}s. The variation between seeds is left out.",
     "The loss is the mean squared error of the standardised targets.",
 )
+TASK_NOTES = ("The result has no interval. It varies with the test {noun}s and with the seed.",)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Trained:
     """The keys that repeat the run."""
     data: str
     class_names: tuple[str, ...]
-    """Empty for regression."""
+    """Empty unless each row has one class."""
     shape: tuple[int, ...]
     train_images: int
     test_images: int
@@ -65,6 +66,13 @@ class Trained:
     """For "top1" and "top5", where test images share an original and so count for less."""
     noun: str = "image"
     """What a report calls one of the data's examples."""
+    metric_name: str = ""
+    """What `metric` measures, on a task that has neither top-1 accuracy nor R²."""
+
+    @property
+    def metric(self) -> float:
+        """The last epoch's value of the task's metric, where higher is better."""
+        return float(self.curve[next(iter(_measures(self).values()))].iloc[-1])
 
     @property
     def top1(self) -> float:
@@ -127,11 +135,15 @@ def publish(run: Trained, out: Path) -> None:
     write_curve(run.curve, out)
     summary = {key: value for key, value in vars(run).items() if key not in ("curve", "out")}
     summary |= {"format": FORMAT, "epochs_done": len(run.curve)}
-    results = {"top1": run.top1, "top5": run.top5} if run.class_names else {"r2": run.r2}
-    for name, value in results.items():
-        summary |= {name: value, f"{name}_interval": run.interval(value, name)}
+    if run.metric_name:
+        summary["metric"], notes = run.metric, list(TASK_NOTES)
+    else:
+        del summary["metric_name"]
+        notes = list(CLASS_NOTES if run.class_names else REGRESSION_NOTES)
+        results = {"top1": run.top1, "top5": run.top5} if run.class_names else {"r2": run.r2}
+        for name, value in results.items():
+            summary |= {name: value, f"{name}_interval": run.interval(value, name)}
     (out / "train.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
-    notes = CLASS_NOTES if run.class_names else REGRESSION_NOTES
     blocks: list[Block] = [
         Verdict(verdict(run)),
         Heading("Learning curve"),
@@ -155,8 +167,12 @@ def verdict(run: Trained) -> list[str]:
     lines = []
     for name, column in _measures(run).items():
         value = float(run.curve[column].iloc[-1])
-        result = f"{value:.2f}% {span(*run.interval(value, column))}"
-        if run.class_names:
+        result = (
+            f"{value:.4g}"
+            if run.metric_name
+            else f"{value:.2f}% {span(*run.interval(value, column))}"
+        )
+        if column.startswith("top"):
             result = f"accuracy {result}, error {100 - value:.2f}%"
         lines.append(
             f"{name} {result}, on {count(run.test_images, f'test {run.noun}')} "
@@ -171,6 +187,8 @@ def verdict(run: Trained) -> list[str]:
 
 def _measures(run: Trained) -> dict[str, str]:
     """Each one's column in the curve. With five classes or fewer, top-5 says nothing."""
+    if run.metric_name:
+        return {run.metric_name[0].upper() + run.metric_name[1:]: "metric"}
     if not run.class_names:
         return {"R²": "r2"}
     return {"Top-1": "top1"} | ({"Top-5": "top5"} if len(run.class_names) > TOP else {})
@@ -179,6 +197,7 @@ def _measures(run: Trained) -> dict[str, str]:
 def _facts(run: Trained) -> dict[str, str]:
     hardware = "; ".join(run.curve["hardware"].unique())
     task = f"{len(run.class_names):,} classes" if run.class_names else "regression"
+    task = f"judged by {run.metric_name}" if run.metric_name else task
     return {
         "Space": run.settings["spaces"],
         "Architecture": run.settings["architectures"],
@@ -199,7 +218,8 @@ def _curves(run: Trained) -> matplotlib.figure.Figure:
     for label, column in _measures(run).items():
         accuracies.plot(curve["epoch"], curve[column], marker=marker, label=label)
     loss, metric = ("Cross-entropy", "accuracy") if run.class_names else ("Squared error", "R²")
-    for axes, name in ((losses, loss), (accuracies, f"Test {metric} (%)")):
+    names = ("Loss", *_measures(run)) if run.metric_name else (loss, f"Test {metric} (%)")
+    for axes, name in zip((losses, accuracies), names, strict=True):
         axes.set(xlabel="Epoch", ylabel=name)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(axis="y")

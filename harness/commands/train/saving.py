@@ -1,5 +1,6 @@
 """The checkpoint, and the trained network in forms that need nothing of this package."""
 
+import math
 import pickle
 from collections.abc import Callable
 from io import BytesIO
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from harness.commands.train.data import TrainingData
 from harness.commands.train.loop import NETWORK, Loop
 from harness.contracts import InputError
+from harness.data.tasks import unpacked
 from harness.migrations.training import upgrade_checkpoint
 from harness.settings.values import format_value
 from harness.support.console import log
@@ -59,12 +61,14 @@ def export(loop: Loop, out: Path) -> str:
     if not loop.job.settings.export:
         return ""
     log("Exporting the network.")
+    example: Any = loop.examples.example(2)  # a batch of 1 would be fixed at 1
+    shapes: Any = {0: torch.export.Dim("batch")}
+    if len(keywords := loop.examples.keywords) > 1:
+        example = unpacked(keywords, example)
+        shapes = dict.fromkeys(example, shapes)
     try:
-        program = torch.export.export(
-            ScaledNetwork(bare, loop.examples).eval(),
-            (loop.examples.example(2),),  # a batch of 1 would be fixed at 1
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-        )
+        network = ScaledNetwork(bare, loop.examples).eval()
+        program = torch.export.export(network, (example,), dynamic_shapes=(shapes,))
         _save_with(torch.export.save, program, out / PROGRAM)
     except InputError:  # the file can't be written
         raise
@@ -79,7 +83,8 @@ class ScaledNetwork(nn.Module):
 
     def __init__(self, network: nn.Module, examples: TrainingData) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.keywords = network, examples.keywords
+        self.packed_type = examples.dtype
         unit = 255 if examples.dtype == torch.uint8 else 1
         self.mean = nn.Buffer(examples.mean.cpu() / unit)
         self.std = nn.Buffer(examples.std.cpu() / unit)
@@ -88,7 +93,10 @@ class ScaledNetwork(nn.Module):
             self.target_mean = nn.Buffer(torch.tensor(scale.mean, dtype=torch.float32))
             self.target_std = nn.Buffer(torch.tensor(scale.std, dtype=torch.float32))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor | dict[str, Tensor]) -> Tensor:
+        if isinstance(images, dict):
+            parts = (images[each.name].reshape(-1, math.prod(each.shape)) for each in self.keywords)
+            images = torch.cat([part.to(self.packed_type) for part in parts], dim=1)
         inputs = (images - self.mean) / self.std if images.is_floating_point() else images
         outputs: Tensor = self.network(inputs)
         if self.regression:

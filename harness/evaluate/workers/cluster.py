@@ -111,7 +111,9 @@ class WorkerState(distributed.WorkerPlugin):
     """The data and processes on one Dask worker. Dask sends it once, to late joiners too."""
 
     def __init__(self, dataset: Dataset, settings: RunnerSettings, source: str) -> None:
-        self.dataset, self.settings, self.source = dataset, settings, source
+        # The data set has these two functions in a form that needs no import.
+        self.settings = settings.model_copy(update={"loss": None, "metric": None})
+        self.dataset, self.source = dataset, source
         self.started: Pool | None = None
 
     def setup(self, worker: Any) -> None:

@@ -23,7 +23,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from harness.adapters.models import Models, network_of, unwrapped
-from harness.contracts import Blueprint, Space
+from harness.contracts import Data, Space
 from harness.data.dataset import Dataset
 from harness.evaluate.tasks import Fingerprint, Trace
 from harness.evaluate.workers.isolation import standard_settings, undoing_changes
@@ -52,17 +52,17 @@ READS_VALUES |= {"__bool__", "__int__", "__float__", "__index__", "__array__"}
 class Fingerprinter:
     """Builds and runs networks on the CPU, and leaves the process as it was."""
 
-    def __init__(self, example: Tensor, outputs: int, vocabulary: int | None) -> None:
+    def __init__(self, example: Tensor, data: Data) -> None:
         """`example` is a batch of two inputs."""
-        self.example, self.outputs, self.vocabulary = example.cpu(), outputs, vocabulary
+        self.example, self.data = example.cpu(), data
 
     @classmethod
     def on(cls, dataset: Dataset) -> "Fingerprinter":
         """With the first inputs of this data."""
         few = replace(dataset, train=dataset.train[:8], test=dataset.test[:1])
         with standard_settings():
-            example = few.on(torch.device("cpu")).train.images(slice(2))
-        return cls(example, dataset.outputs, dataset.vocabulary)
+            data = few.on(torch.device("cpu"))
+            return cls(data.train.images(slice(2)), data)
 
     def fingerprint(
         self, space: Space[Any], text: str, keeps_weights: bool, code: Callable[[Any], str]
@@ -118,8 +118,7 @@ class Fingerprinter:
         return [trace.operations, *masks, *recorder.constants]
 
     def _built(self, space: Space[Any], genome: Any, copied: bool = True) -> nn.Module:
-        shape, size = tuple(self.example.shape[1:]), (space.layers, space.channels)
-        blueprint = Blueprint(shape, self.outputs, *size, vocabulary=self.vocabulary)
+        blueprint = self.data.blueprint(space.layers, space.channels)
         with parameter_limit():
             if isinstance(space, Models) and not copied:
                 return network_of(space.models[genome])
@@ -129,7 +128,7 @@ class Fingerprinter:
     def _prepared(self, network: nn.Module, redraws: bool) -> nn.Module:
         with borrowed_generators(0):
             network = redrawn(network) if redraws else network.cpu()
-            return standardised(network, self._example, self.outputs)
+            return standardised(network, self._example, self.data)
 
     def _example(self) -> Tensor:
         return self.example.clone(memory_format=torch.contiguous_format)

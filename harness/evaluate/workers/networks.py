@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from harness.adapters.models import Models, copy_of, unwrapped
 from harness.adapters.training import TrainingFunction
 from harness.contracts import (
-    Blueprint,
     Builder,
     Data,
     LayerCopies,
@@ -34,23 +33,31 @@ SINGULAR_VECTORS = ("_u", "_v", "weight_u", "weight_v")
 """Spectral normalisation keeps them of the weights that it has seen."""
 
 
-def returning_logits(network: nn.Module, classes: int, auxiliary: bool) -> nn.Module:
+def returning_logits(network: nn.Module, data: Data, auxiliary: bool) -> nn.Module:
     """The network, made to return a tensor in place of a tuple, a dictionary or a record."""
     if isinstance(network, torch.jit.ScriptModule):
         network = nn.Sequential(network)  # it takes no hooks
-    network.register_forward_hook(partial(_logits, classes, auxiliary))
+    positions = data.train.labels[0].numel() if data.kind == "positions" else 0
+    hook = partial(_logits, data.classes * (positions or 1), auxiliary)
+    network.register_forward_hook(partial(hook, has_positions=True) if positions else hook)
     return network
 
 
 def _logits(
-    classes: int, auxiliary: bool, network: nn.Module, _: object, output: Any
+    classes: int,
+    auxiliary: bool,
+    network: nn.Module,
+    _: object,
+    output: Any,
+    has_positions: bool = False,
 ) -> Tensor | tuple[Tensor, ...]:
     if isinstance(output, Tensor):
         return _flat(output)
     tensors = dict(_named_tensors(output))
     named = [tensors[name] for name in MAIN_NAMES if name in tensors][:1]
     fitting = [x for x in tensors.values() if x.dim() and x.shape[1:].numel() == classes]
-    candidates = named or fitting or list(tensors.values())
+    # A recurrent language model returns its state after its logits, which may have spare outputs.
+    candidates = named or fitting or list(tensors.values())[: 1 if has_positions else None]
     # Among outputs of one shape, the first is the main one and the rest are auxiliary.
     if not candidates or any(x.shape != candidates[0].shape for x in candidates):
         shapes = ", ".join(str(tuple(x.shape)) for x in tensors.values()) or "no tensor"
@@ -90,25 +97,32 @@ class OutputCount:
     """A builder that listens to its networks' passes, and so costs no pass of its own."""
 
     def __init__(self, build: Builder, data: Data) -> None:
-        self.build, self.expected = build, data.classes
+        self.build, self.data = build, data
         self.counts: list[int] = []
 
     def __call__(self, **changes: Any) -> nn.Module:
         network = self.build(**changes)
         if not getattr(network, "plain_layers", False):
-            network.register_forward_hook(partial(_note_first, self.counts))
+            network.register_forward_hook(partial(_note_first, self.counts, self.data))
         return network
 
     @property
     def mismatch(self) -> int | None:
         """The outputs for one input, if a network has run and they are not the data's."""
-        return next((count for count in self.counts if count != self.expected), None)
+        return next((count for count in self.counts if count != self.data.classes), None)
 
 
-def _note_first(counts: list[int], network: nn.Module, inputs: Any, output: Any) -> None:
+def _note_first(
+    counts: list[int], data: Data, network: nn.Module, inputs: Any, output: Any
+) -> None:
     """A later pass may be without the head."""
-    if not counts and isinstance(output, Tensor):
+    if counts or not isinstance(output, Tensor):
+        return
+    if data.kind != "positions":
         counts.append(output.shape[1:].numel())
+    elif (axis := data.class_axis(output)) is not None:
+        count = output.shape[axis]  # A text may well lack the last tokens of its vocabulary.
+        counts.append(min(count, data.classes) if data.vocabulary else count)
 
 
 OTHER_PRECISIONS = {torch.float16, torch.bfloat16, torch.float64}
@@ -121,7 +135,7 @@ def place(network: nn.Module, data: Data, auxiliary: bool = False) -> nn.Module:
         return torch.cat([data.train.images(slice(1))] * 2).contiguous()
 
     correct_pooling(data.device)
-    network = standardised(network.to(data.device), example, data.classes, auxiliary)
+    network = standardised(network.to(data.device), example, data, auxiliary)
     if not getattr(network, "plain_layers", False):
         network.register_forward_pre_hook(_as_contiguous)
     lay_out(network, data.device)
@@ -134,19 +148,20 @@ def _as_contiguous(network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ..
 
 
 def standardised(
-    network: nn.Module, example: Callable[[], Tensor], classes: int, auxiliary: bool = False
+    network: nn.Module, example: Callable[[], Tensor], data: Data, auxiliary: bool = False
 ) -> nn.Module:
     """The network in float32, with any lazy layers made, returning its logits and nothing else.
 
     With `auxiliary`, it returns any auxiliary logits too in training mode.
     """
     network = unwrapped(network)
-    if not getattr(network, "plain_layers", False):
+    is_plain = getattr(network, "plain_layers", False)
+    if not is_plain:
         for parent in list(network.modules()):
             for name, child in parent._modules.items():
                 if child is not None and (inner := unwrapped(child)) is not child:
                     parent._modules[name] = inner
-        network = returning_logits(network, classes, auxiliary)
+        network = returning_logits(network, data, auxiliary)
     tensors = [
         tensor
         for layer in network.modules()
@@ -157,6 +172,8 @@ def standardised(
         tensor.dtype in OTHER_PRECISIONS for tensor in tensors if isinstance(tensor, nn.Parameter)
     ):
         network.float()
+    if not is_plain:
+        data.adapt(network)
     if any(map(nn.parameter.is_lazy, tensors)):
         was_training = network.training
         with torch.no_grad():
@@ -196,6 +213,12 @@ def redrawn(network: nn.Module) -> nn.Module:
         else:
             each.fill_(round((low + high) / 2))  # a scale starts at 1, and a bias at 0
     network.apply(_reset)
+    for part in (*network.modules(), *network.parameters()):
+        vars(part).pop("_is_hf_initialized", None)
+    for layer in network.modules():
+        if hasattr(layer, "config") and hasattr(layer, "initialize_weights"):
+            # Hugging Face's. With torch's embeddings, a language model would hardly learn.
+            cast(Any, layer).initialize_weights()
     for each, value in constants:
         each.fill_(value)
     return network
@@ -229,7 +252,7 @@ def builder(
     copies: LayerCopies = "zeros" if reads_no_weight else "drawn"
     genome = space.parse(architecture)
     layers, channels = proxy.scored_size(space.layers, space.channels)
-    blueprint = Blueprint(data.shape, data.classes, layers, channels, vocabulary=data.vocabulary)
+    blueprint = data.blueprint(layers, channels)
 
     def build(**changes: Any) -> nn.Module:
         # A user's space may read or redraw the weights, and a copy's are in another memory order.
