@@ -4,19 +4,28 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from harness.contracts import Builder, Data, Proxy, Score
+from harness.contracts import Builder, Data, Proxy, Score, sharing
 
 if TYPE_CHECKING:
     import torch
+
+
+def _network(build: Builder) -> torch.nn.Module:
+    """Counting changes no built-in network, so one serves both baselines."""
+    from proxies.shortcuts import is_built_in
+
+    network: torch.nn.Module = sharing.get()("counted", build, is_built_in)
+    return network
 
 
 class Params(Proxy):
     """The number of parameters."""
 
     counts_size = True
+    shares_weights = True
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
-        network = build()
+        network = _network(build)
         total = sum(parameter.numel() for parameter in network.parameters())
         if data.vocabulary is None:
             return Score(total)
@@ -45,11 +54,12 @@ class Flops(Proxy):
 
     revision = 2
     counts_size = True
+    shares_weights = True
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         from proxies.shared.anatomy import count_macs
 
-        return Score(count_macs(build(), data.train.images(slice(1))), images=1)
+        return Score(count_macs(_network(build), data.train.images(slice(1))), images=1)
 
     def effort(self, train_images: int) -> float:
         return 2
