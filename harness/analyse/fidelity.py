@@ -30,7 +30,7 @@ MIN_PICKS = 3
 COLUMNS = (
     *("space", "proxy", "checkpoint", "family", "n"),
     *(*with_interval("spearman"), *with_interval("kendall")),
-    *("seconds", "hardware", "spearman_p", "kendall_p", "spearman_sd"),
+    *("seconds", "hardware", "spearman_p", "kendall_p", "spearman_sd", "score_mean", "score_sd"),
     *("spearman_joint_low", "spearman_joint_high", "beats_chance", "chance_p"),
     *("best_bet", "behind_best", *with_interval("best_gap"), "best_gap_se", "best_gap_n"),
     *("baseline", "baseline_spearman", *with_interval("difference"), "difference_joint_low"),
@@ -179,6 +179,8 @@ class _SpaceStudy:
         if sample.n > 1:
             scores = [score[np.isfinite(score)] for score in repeats]
             truths = [self.population.truth[known] for known in masks]
+            with np.errstate(over="ignore", invalid="ignore"):
+                row |= {"score_mean": repeats[masks].mean(), "score_sd": repeats[masks].std()}
             row["distinct"] = min(len(np.unique(score)) for score in scores)
             row["tied_pairs"] = np.mean([statistics.tied_pairs(score) for score in scores])
             row["truth_tied_pairs"] = np.mean([statistics.tied_pairs(truth) for truth in truths])
