@@ -80,7 +80,7 @@ def test_each_space_gets_a_command_of_its_own(evidence_of, tmp_path):
     )
     fidelity = analyse(evidence)
     spaces = {space: judge(rows) for space, rows in fidelity.groupby("space")}
-    write_verdict(spaces, evidence, tmp_path / "verdict.json")
+    write_verdict(spaces, evidence, tmp_path / "verdict.json", {})
     entries = json.loads((tmp_path / "verdict.json").read_text())
     for (space, entry), line in zip(entries.items(), verdict(fidelity, evidence)[1:], strict=True):
         assert line.partition("Run: ")[2] == entry["command"]

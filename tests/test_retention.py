@@ -5,7 +5,7 @@ from scipy import stats
 
 from harness.analyse.retention import ALL, LATER, Runs, holm, retention
 from harness.reporting.result import publish
-from harness.reporting.retention import summaries
+from harness.reporting.retention import short_runs
 from tests.studies import evidence_of, few_resamples  # noqa: F401
 
 
@@ -13,9 +13,9 @@ def study(n=30, seed=0, **columns):
     quality, *noise = np.random.default_rng(seed).normal(size=(5, n))
     proxies = {
         "adam@1": noise[0],
-        "adam@10": quality + noise[1] / 5,
+        "adam@10": 5 + quality + noise[1] / 5,
         "sgd@2": quality + noise[2] / 5,
-        "sgd@10": quality + noise[3] / 5,
+        "sgd@10": 5 + quality + noise[3] / 5,
         "nwot": quality,
     }
     seconds = {"adam@1": 1, "adam@10": 9, "sgd@2": 2, "sgd@10": 8}
@@ -46,13 +46,37 @@ def test_pairs_match_scipy_on_all_and_on_the_larger_half():
     assert pairs.loc[ALL, "adam", 1, "sgd"].p_holm > 0.05
 
 
-def test_a_run_on_a_prefix_is_compared_but_one_that_often_diverged_is_not():
-    quality = np.random.default_rng(0).normal(size=60)
-    short = np.where(np.arange(60) < 20, quality, np.nan)
-    proxies = {"a@1": -quality, "a@2": quality, "b(images=128)@1": short}
-    for planned, best in ((True, "b(images=128)@1"), (False, "a@1")):
-        runs = Runs.of(evidence_of(quality, proxies, planned=planned).scores)
-        assert f"The best is {best} against a@2" in summaries(runs, retention(runs, 0))[0]
+def first_screen(proxies, truth, out, **columns):
+    (found,) = short_runs(evidence_of(truth, proxies, **columns), out).values()
+    return found.lead(), found.entry()
+
+
+def test_the_soonest_optimizer_is_named_but_not_one_that_stays_at_chance(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.analyse.pruning.ORDERS", 1)
+    quality, *noise = np.random.default_rng(0).normal(size=(4, 80))
+    proxies = {
+        **{"fast@1": quality + noise[0] / 20, "fast@2": 5 + quality, "fast@4": 9 + quality},
+        **{"slow@1": noise[1], "slow@2": 5 + quality + noise[2] / 20, "slow@4": 9 + quality},
+        **dict.fromkeys(("idle@1", "idle@2", "idle@4"), noise[2]),
+    }
+    lead, entry = first_screen(proxies, np.full(80, np.nan), tmp_path)
+    assert (entry["enough_epochs"], entry["curves"][0]["metric"]) == (1, "fast")
+    assert lead[0].startswith("fast") and lead[1].endswith("ahead of slow.")
+    assert set(pd.read_csv(tmp_path / "curves.csv").metric) == {"fast", "slow"}
+    # Twelve lineages are too few to show it, however well they agree.
+    lead, entry = first_screen(proxies, quality, tmp_path, lineage=np.arange(80) % 12)
+    assert entry["enough_epochs"] is None and "in 12 lineages" in lead[0]
+    assert first_screen(proxies | {"nwot": quality}, quality, tmp_path)[0] == []
+
+
+def test_a_short_run_that_diverged_ranks_last(tmp_path):
+    truth = np.arange(20.0)
+    first_screen({"a@1": truth, "a@2": np.where(truth < 19, truth, np.nan)}, truth, tmp_path)
+    late = pd.read_csv(tmp_path / "curves.csv").iloc[1]
+    assert (late.n, late.spearman) == (
+        20,
+        pytest.approx(stats.spearmanr((truth + 1) % 20, truth)[0]),
+    )
 
 
 def test_one_lineage_gives_no_interval_or_p_value():
@@ -61,8 +85,6 @@ def test_one_lineage_gives_no_interval_or_p_value():
     assert pairs.kendall.notna().all()
     assert pairs[["kendall_low", "p", "p_holm"]].isna().all(axis=None)
     assert pairs.loc[LATER].n.eq(10).all()
-    runs = Runs.of(evidence.scores)
-    assert "give no interval" in summaries(runs, retention(runs, 0))[0]
 
 
 @pytest.mark.slow
@@ -82,9 +104,9 @@ def test_p_values_allow_for_relatives():
 @pytest.mark.slow
 def test_the_report_has_the_papers_views_without_ground_truth(tmp_path):
     evidence, _ = study(lineage=np.arange(30) // 5, generation=np.arange(30) % 5)
-    assert publish(evidence, tmp_path).verdict[0].startswith("All architectures (n = 30)")
+    publish(evidence, tmp_path)
     report = (tmp_path / "report.md").read_text()
-    for figure in ("accuracy-by-epoch-toy", "retention-all-toy", "retention-later-half-toy"):
-        assert f"figures/{figure}.svg" in report
+    for figure in ("correlation-by-epoch", "accuracy-by-epoch", "retention-later-half"):
+        assert f"figures/{figure}-toy.svg" in report
     assert "| sgd | – | 2 s | 8 s |" in report
     assert len(pd.read_csv(tmp_path / "retention.csv")) == 12

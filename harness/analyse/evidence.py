@@ -33,6 +33,8 @@ SIZE_COLUMNS = {"params": "params", "flops": "macs", NON_EMBEDDING: NON_EMBEDDIN
 
 OTHER = "other"
 """The family of a proxy that has none."""
+PUBLISHED = "published"
+"""That of published short runs. Their cost is in `published_seconds`, and is never ranked."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class Evidence:
     """Each row label's family, such as "zero-cost". A label that is absent is "other"."""
     growth: dict[str, Growth] = field(default_factory=dict)
     """Each space's way to a larger study. A user's table of scores has none."""
+    curves: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=list(SCORE_COLUMNS)))
+    """Like `scores`, for each epoch of the ground truth, if that is a function that yields."""
 
 
 def with_non_embedding(scores: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,14 @@ import pandas as pd
 
 from harness.analyse import chance, intervals, resampling, statistics, verdict
 from harness.analyse import truth as ground_truth
-from harness.analyse.evidence import OTHER, SIZE_COLUMNS, Evidence, cost_hardware, on_one_hardware
+from harness.analyse.evidence import (
+    OTHER,
+    PUBLISHED,
+    SIZE_COLUMNS,
+    Evidence,
+    cost_hardware,
+    on_one_hardware,
+)
 from harness.analyse.intervals import (
     ALPHA,
     Correlation,
@@ -40,6 +47,7 @@ COLUMNS = (
     *("evaluations", "failed", "unsupported", "missing", "undefined", "no_interval"),
     *("truth_min", "truth_median", "truth_max", "chance_accuracy", "near_chance"),
     *("reference_n", *with_interval("reference_spearman"), *with_interval("ceiling")),
+    "published_seconds",
 )
 VERSUS_COLUMNS = (*with_interval("versus_difference"), "versus_difference_p", "versus_n")
 
@@ -90,6 +98,9 @@ def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Ro
         names = {"proxy": proxy, "family": evidence.families.get(proxy, OTHER)}
         names["checkpoint"] = proxy.rpartition("@")[2] if "@" in proxy else ""
         rows[proxy] = shared | names | study.measure(proxy) | _outcomes(part)
+        if names["family"] == PUBLISHED:
+            cost = part["published_seconds"].mean()
+            rows[proxy] |= {"published_seconds": cost, "hardware": part["hardware"].iloc[0]}
     if ranked := {proxy: row for proxy, row in rows.items() if not row["undefined"]}:
         _add_chance(ranked, population, evidence.seed)
         _add_best_bet(ranked, study)

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from harness.analyse import resampling, statistics
+from harness.analyse.curves import Curve, Curves
 from harness.analyse.evidence import on_one_hardware
 from harness.analyse.intervals import ALPHA, Correlation, SampleSize
 from harness.analyse.population import usable_scores
 
 ALL, LATER = "all", "later half"
+LEARNING_SHARE = 2 / 3
+"""The share of networks that a run has to improve, for its own last epoch to be worth ranking."""
 COLUMNS = (
     *("subset", "run", "epochs", "against", "against_epochs", "n", "lineages"),
     *("kendall", "kendall_low", "kendall_high", "joint_low", "joint_high", "p", "p_holm"),
@@ -29,9 +32,12 @@ class Runs:
     """Architectures by (run, epochs). NaN where there is no score."""
     tried: pd.DataFrame
     """The same table, true where the run was made, whether or not it gave a score."""
+    diverged: pd.DataFrame
+    """The same table, true where the training had diverged."""
     seconds: pd.DataFrame
     """Mean cost, runs by epochs."""
-    lineage: "pd.Series[float]"
+    facts: pd.DataFrame
+    """Each architecture's lineage, parameter count and ground truth."""
     complexity: "pd.Series[float]"
     """Each architecture's generation or, where there are none, its parameter count."""
     has_generations: bool
@@ -45,9 +51,15 @@ class Runs:
         rows = rows.sort_values("seed", kind="stable").drop_duplicates(["proxy", "architecture"])
         parts = rows["proxy"].str.rpartition("@")
         rows = rows.assign(run=parts[0], epochs=parts[2].astype(int), score=usable_scores(rows))
-        facts = rows.groupby("architecture")[["lineage", "generation", "params"]].first()
-        made = rows.assign(made=rows["status"] != "missing")
-        tried = made.pivot_table("made", "architecture", ["run", "epochs"]) > 0
+        columns = rows.groupby("architecture")[["lineage", "generation", "params", "truth"]]
+        facts = columns.first().astype(float)
+        tried, diverged = (
+            rows.assign(flag=flag).pivot_table("flag", "architecture", ["run", "epochs"]) > 0
+            for flag in (
+                rows["status"] != "missing",
+                rows["cause"].astype(str).str.contains("diverged"),
+            )
+        )
         rows = rows.dropna(subset="score")
         if rows["architecture"].nunique() < statistics.MIN_ARCHITECTURES:
             return None
@@ -55,9 +67,10 @@ class Runs:
         return cls(
             rows.pivot_table("score", "architecture", ["run", "epochs"]).reindex(facts.index),
             tried,
+            diverged,
             rows.groupby(["run", "epochs"])["seconds"].mean().unstack(),
-            facts["lineage"].astype(float),
-            facts["generation" if has_generations else "params"].astype(float),
+            facts,
+            facts["generation" if has_generations else "params"],
             has_generations,
         )
 
@@ -65,6 +78,29 @@ class Runs:
         """Each run's last epoch."""
         checkpoints: list[Any] = sorted(self.scores.columns)
         return dict(checkpoints)
+
+    def curves(self, against_truth: bool) -> Curves:
+        """Each run's curve, against the ground truth or else against its own last epoch."""
+        metrics = []
+        for run, last in self.longest().items():
+            diverged = self.diverged[run]
+            values = pd.DataFrame(self.scores[run]).mask(diverged, -math.inf)
+            first, final = values.iloc[:, 0], values[last]
+            if against_truth:
+                metrics.append(Curve(run, values, self.facts["truth"].to_numpy()))
+            # A run that stays at chance keeps its ranking, and that is worth nothing.
+            elif (final > first)[np.isfinite(final)].mean() >= LEARNING_SHARE:
+                metrics.append(Curve(run, values, final.to_numpy(), last))
+        return Curves(
+            metrics,
+            statistics.group_codes(self.facts["lineage"]),
+            result="the ground truth" if against_truth else "the last epoch",
+            size=None
+            if len(metrics) > 1 and not against_truth
+            else self.facts["params"].to_numpy(),
+            noun="network",
+            rivals=len(metrics) > 1,
+        )
 
     def subsets(self) -> "dict[str, pd.Series[bool]]":
         """Every architecture, and the more complex half."""
@@ -82,7 +118,7 @@ def retention(runs: Runs, seed: int) -> pd.DataFrame:
     family = {tuple(sorted(pair)) for pair in pairs}
     rows = []
     for subset, kept in runs.subsets().items():
-        scores, groups = runs.scores[kept], statistics.group_codes(runs.lineage[kept])
+        scores, groups = runs.scores[kept], statistics.group_codes(runs.facts["lineage"][kept])
         weights = resampling.draw_weights(groups, seed)
         found = {
             pair: _compare(scores[list(pair)].to_numpy(), groups, weights, ALPHA / len(family))

@@ -12,7 +12,6 @@ from rich.text import Text
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
-from harness.analyse.retention import Runs, retention
 from harness.analyse.verdict import judge
 from harness.plan.networks import GivesNetworks
 from harness.render.document import (
@@ -33,8 +32,8 @@ from harness.render.document import (
     write_report,
 )
 from harness.reporting import caveats, tables
-from harness.reporting import retention as retention_views
-from harness.reporting.sections import Retained, layout, lineage_note
+from harness.reporting.retention import short_runs
+from harness.reporting.sections import layout, lineage_note
 from harness.reporting.verdict import verdict, write_verdict
 from harness.support import text
 
@@ -72,15 +71,15 @@ def publish(
     `closing` follows it too, and is also shown in the terminal and in a notebook.
     """
     evidence = replace(evidence, notes=[*caveats.on_hardware(evidence.scores), *evidence.notes])
-    fidelity, retained = analyse(evidence), _retention(evidence, out)
-    if len(retained) == 1 and fidelity["spearman"].isna().all():
-        # Without ground truth, short runs against long ones are all that the study can show.
-        lead = [*lead, *retention_views.summaries(*next(iter(retained.values())))]
+    fidelity, retained = analyse(evidence), short_runs(evidence, out)
+    if evidence.scores["space"].nunique() == 1:
+        lead = [*lead, *(sentence for each in retained.values() for sentence in each.lead())]
     conclusion = [*lead, *verdict(fidelity, evidence)]
     spaces = {str(space): judge(rows) for space, rows in fidelity.groupby("space")}
     write_csv(evidence.scores, out / "scores.csv")
     write_csv(fidelity, out / "fidelity.csv")
-    write_verdict(spaces, evidence, out / "verdict.json")
+    on_curves = {space: each.entry() for space, each in retained.items()}
+    write_verdict(spaces, evidence, out / "verdict.json", on_curves)
     write_latex(
         tables.for_paper(fidelity, _paper_caption(evidence, fidelity)), out / "fidelity.tex"
     )
@@ -92,19 +91,6 @@ def publish(
     return Result(
         evidence.scores, fidelity, conclusion, out, notes, evidence.crashed, plots, overview
     )
-
-
-def _retention(evidence: Evidence, out: Path) -> Retained:
-    """Write retention.csv, and return the runs and pairs of each space that has training runs."""
-    retained, frames = {}, []
-    for space, scores in evidence.scores.groupby("space"):
-        if runs := Runs.of(scores):
-            pairs = retention(runs, evidence.seed)
-            retained[str(space)] = runs, pairs
-            frames.append(pairs.assign(space=space)[["space", *pairs.columns]])
-    if frames:
-        write_csv(pd.concat(frames), out / "retention.csv")
-    return retained
 
 
 def _paper_caption(evidence: Evidence, fidelity: pd.DataFrame) -> str:

@@ -1,83 +1,99 @@
-"""The views of Kyriakides and Margaritis (2019), for a study that holds reduced-epoch proxies."""
+"""A study's section on training runs, with the views of Kyriakides and Margaritis (2019)."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from harness.analyse.intervals import ALPHA, MIN_LINEAGES
-from harness.analyse.retention import ALL, Runs
-from harness.render.document import Block, Cell, Figure, Notes, TableBlock
+from harness.analyse.evidence import PUBLISHED, Evidence
+from harness.analyse.intervals import ALPHA
+from harness.analyse.retention import ALL, Runs, retention
+from harness.registry import BASELINES
+from harness.render.document import Block, Cell, Figure, Notes, TableBlock, Verdict, write_csv
 from harness.render.style import canvas, styled
+from harness.reporting.curves import Section, write_tables
 from harness.reporting.figures import draw_grid
 from harness.support import text
 
-STRONG = 0.75
-"""The tau that the paper counts as high."""
-MIN_SCORED_SHARE = 0.75
 MAX_DRAWN_CELLS = 1000
-MAX_ROWS = 10
 _MARKERS = "osD^vPX"
 
 
-def summaries(runs: Runs, pairs: pd.DataFrame) -> list[str]:
-    """The conclusion for each subset of the architectures."""
-    return [_summary(_title(runs, str(name)), rows) for name, rows in pairs.groupby("subset")]
+@dataclass(frozen=True)
+class ShortRuns:
+    """What one space's training runs show."""
+
+    space: str
+    sections: list[Section]
+    """That of the ground truth's own epochs, and that of the proxies, as far as it has them."""
+    runs: Runs | None
+    pairs: pd.DataFrame
+    is_subject: bool
+    """Whether the study has no other kind of proxy, so that this belongs on its first screen."""
+
+    def lead(self) -> list[str]:
+        """The sentences that open the verdict."""
+        return self.sections[-1].verdict() if self.is_subject and self.sections else []
+
+    def entry(self) -> dict[str, Any]:
+        """Its part of verdict.json."""
+        entries = [section.entry() for section in self.sections]
+        return {"enough_epochs": entries[0]["enough_epochs"], "curves": entries} if entries else {}
+
+    def blocks(self, plotted: bool) -> Iterator[Block]:
+        """The section of the report."""
+        for section in self.sections:
+            yield Verdict([*section.verdict(), *section.advice()])
+            if plotted and not section.table.empty:
+                yield from (section.figure(), section.summary(), *section.details())
+        if (runs := self.runs) is None:
+            return
+        judged = [each.name for section in self.sections for each in section.curves.metrics]
+        if idle := [run for run in runs.longest() if run not in judged]:
+            yield Notes([f"Not judged, as too few networks improved: {text.listed(idle, 7)}."])
+        if runs.complexity.notna().all():
+            yield _accuracy(runs, self.space)
+        if runs.seconds.notna().any(axis=None):
+            yield _times(runs)
+        for name, rows in self.pairs.groupby("subset") if len(runs.longest()) > 1 else ():
+            if rows["kendall"].notna().any() and len(rows) <= MAX_DRAWN_CELLS:
+                yield _heat_map(rows, _title(runs, str(name)), f"Retention {name} {self.space}")
 
 
-def blocks(runs: Runs, pairs: pd.DataFrame, space: str) -> Iterator[Block]:
-    """The section for one space."""
-    subsets = {str(name): rows for name, rows in pairs.groupby("subset")}
-    yield Notes(summaries(runs, pairs))
-    if runs.complexity.notna().all():
-        yield _accuracy(runs, space)
-    if runs.seconds.notna().any(axis=None):
-        yield _times(runs)
-    for name, rows in subsets.items():
-        if rows["kendall"].notna().any() and len(rows) <= MAX_DRAWN_CELLS:
-            yield _heat_map(rows, _title(runs, name), f"Retention {name} {space}")
-    if (best := _best(runs, pairs)).rows:
-        yield best
+def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
+    """Those of each space that has training runs. It also writes their tables."""
+    found = {}
+    for name, scores in evidence.scores.groupby("space"):
+        space = str(name)
+        proxies = scores[scores["proxy"].map(evidence.families) != PUBLISHED]
+        runs, own = Runs.of(proxies), Runs.of(evidence.curves[evidence.curves["space"] == space])
+        sets = {
+            f"{space} ground truth": own and own.curves(against_truth=False),
+            space: runs and runs.curves(against_truth=scores["truth"].notna().any()),
+        }
+        sections = [
+            Section(curves, title, evidence.seed)
+            for title, curves in sets.items()
+            if curves and curves.metrics
+        ]
+        if runs or sections:
+            pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
+            others = proxies["proxy"][~proxies["proxy"].isin(BASELINES)]
+            found[space] = ShortRuns(space, sections, runs, pairs, others.str.contains("@").all())
+    if frames := {space: each.pairs for space, each in found.items() if each.runs}:
+        write_csv(pd.concat(frames, names=["space"]).reset_index(0), out / "retention.csv")
+    if named := [(space, section) for space, each in found.items() for section in each.sections]:
+        write_tables(named, out)
+    return found
 
 
 def _title(runs: Runs, subset: str) -> str:
     if subset == ALL:
         return "All architectures"
     return "The later half" if runs.has_generations else "The larger half"
-
-
-def _shorter(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The pairs in which a short run stands in for a longer one, best first."""
-    shorter = pairs[pairs["epochs"] < pairs["against_epochs"]].dropna(subset="kendall")
-    # A run that mostly diverged could top the list on a handful of architectures.
-    shorter = shorter[shorter["n"] >= MIN_SCORED_SHARE * shorter["tried"]]
-    return shorter.sort_values("kendall", ascending=False, kind="stable")
-
-
-def _pair(row: Any) -> str:
-    return f"{row.run}@{row.epochs} against {row.against}@{row.against_epochs}"
-
-
-def _summary(title: str, pairs: pd.DataFrame) -> str:
-    shorter = _shorter(pairs)
-    if shorter.empty:
-        return f"{title}: no short run can be compared with a longer one."
-    best = shorter.iloc[0]
-    line = (
-        f"{title} (n = {shorter['n'].max():,}): of {text.count(len(shorter), 'pair')} of a short "
-        f"and a long run, the median tau is {text.number(shorter['kendall'].median())}, and "
-        f"{(shorter['kendall'] > STRONG).sum()} exceed {STRONG}. The best is {_pair(best)}, at "
-        f"{Cell.estimate(best, 'kendall')}, n = {best.n:,}."
-    )
-    if math.isnan(best.joint_low):
-        return f"{line} Fewer than {MIN_LINEAGES} lineages give no interval and no p-value."
-    return (
-        f"{line} Allowing for the number of pairs, it lies in "
-        f"{text.span(best.joint_low, best.joint_high)}, and {(shorter['p_holm'] < ALPHA).sum()} "
-        "of the pairs are shown to differ from 0."
-    )
 
 
 @styled()
@@ -101,8 +117,8 @@ def _accuracy(runs: Runs, space: str) -> Figure:
     panels[0].set_ylabel("Score")
     plot.legend(lines.values(), lines, loc="outside right upper", fontsize=7.5)
     caption = "By default, a reduced-epoch proxy's score is its validation accuracy or R², in %."
-    if runs.lineage.nunique() > 1:
-        caption += f" Each point is a mean over up to {runs.lineage.nunique()} lineages."
+    if (lineages := runs.facts["lineage"].nunique()) > 1:
+        caption += f" Each point is a mean over up to {lineages} lineages."
     return Figure(f"Accuracy by epoch {space}", plot, caption)
 
 
@@ -136,23 +152,3 @@ def _heat_map(pairs: pd.DataFrame, title: str, name: str) -> Figure:
         "cell. Every interval is in retention.csv."
     )
     return Figure(name, plot, caption)
-
-
-def _best(runs: Runs, pairs: pd.DataFrame) -> TableBlock:
-    best = _shorter(pairs).groupby("subset").head(MAX_ROWS // 2)
-    return TableBlock(
-        ["Architectures", "Pair", "n", "Kendall", "p", "p, corrected"],
-        [
-            [
-                _title(runs, row.subset),
-                _pair(row),
-                Cell(f"{row.n:,}", row.n),
-                Cell.estimate(row, "kendall"),
-                *map(Cell.p_value, (row.p, row.p_holm)),
-            ]
-            for _, row in best.sort_values("subset", kind="stable").iterrows()
-        ],
-        "The best pairs, which selection flatters, with 95% intervals. Relatives are resampled as "
-        f"whole lineages, for the p-values too. Pairs that lost over {1 - MIN_SCORED_SHARE:.0%} of "
-        "the architectures to failures are left out, here and in the summary.",
-    )

@@ -6,7 +6,6 @@ import pandas as pd
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.population import Population
-from harness.analyse.retention import Runs
 from harness.analyse.verdict import Judgement
 from harness.render.document import (
     Block,
@@ -20,21 +19,20 @@ from harness.render.document import (
     Paragraph,
     Verdict,
 )
-from harness.reporting import figures, retention, tables
+from harness.reporting import figures, tables
 from harness.reporting.method import GLOSSARY, STATISTICS
+from harness.reporting.retention import ShortRuns
 from harness.reporting.verdict import reasons, summary, verdict
 
 MAX_LEADING_INTERVALS = 15
 MAX_PLOTTED_SPACES = 12
-
-Retained = dict[str, tuple[Runs, pd.DataFrame]]
 
 
 def layout(
     evidence: Evidence,
     fidelity: pd.DataFrame,
     spaces: dict[str, Judgement],
-    retained: Retained,
+    retained: dict[str, ShortRuns],
     lead: Sequence[str],
     extra: Sequence[Block],
 ) -> tuple[list[Block], list[Block]]:
@@ -44,8 +42,7 @@ def layout(
     def folds(space: str) -> Iterator[Block]:
         yield from _folds(evidence, spaces[space], plotted)
         if space in retained:
-            views = retention.blocks(*retained[space], space)
-            yield Fold("Short runs against long ones", list(views))
+            yield Fold("Short runs against long ones", list(retained[space].blocks(plotted)))
 
     if len(spaces) == 1:
         (space,) = spaces
@@ -59,7 +56,8 @@ def layout(
     elif fidelity["spearman"].notna().any():
         blocks.append(Fold("Every proxy side by side", [figures.heat_map(fidelity)]))
     for space, found in spaces.items():
-        own = Heading(space), _overview(evidence, found, [], plotted)
+        opening = retained[space].lead() if space in retained else []
+        own = Heading(space), _overview(evidence, found, opening, plotted)
         summaries += own
         blocks += [*own, *folds(space)]
     return summaries, [*blocks, Heading("About this report"), *_appendix(evidence)]

@@ -44,7 +44,7 @@ def leading(found: Judgement, versus: str) -> TableBlock:
     columns = {
         "Spearman": _estimates(rows, "spearman"),
         "n": _numbers(rows["n"]),
-        "Cost": list(map(Cell.duration, rows["seconds"])),
+        "Cost": _costs(rows),
     }
     if versus:
         columns[f"Minus {versus}"] = _estimates(rows, "versus_difference", "+z.2f")
@@ -58,7 +58,7 @@ def ranking(rows: pd.DataFrame, caption: str) -> TableBlock:
         "Spearman": _estimates(rows, "spearman"),
         "Kendall": _estimates(rows, "kendall"),
         "Gain over size": _estimates(rows, "difference", "+z.2f"),
-        "Cost": list(map(Cell.duration, rows["seconds"])),
+        "Cost": _costs(rows),
         "Remark": _remarks(rows),
     }
     return _table(rows["proxy"], columns, caption)
@@ -122,7 +122,7 @@ def for_paper(fidelity: pd.DataFrame, caption: str) -> list[TableBlock]:
         own = fidelity.set_index("proxy").loc[proxies]
         columns["Kendall"] = _estimates(own, "kendall")
         if fidelity["seconds"].notna().any():
-            columns["Cost"] = list(map(Cell.duration, own["seconds"]))
+            columns["Cost"] = _costs(own)
     titles, pages = list(columns), []
     for start in range(0, len(titles), PAPER_COLUMNS):
         shown = titles[start : start + PAPER_COLUMNS]
@@ -229,6 +229,14 @@ def _remarks(rows: pd.DataFrame) -> list[str]:
 
 def _estimates(rows: pd.DataFrame, name: str, spec: str = "z.2f") -> list[Cell]:
     return [Cell.estimate(row, name, spec) for row in rows[with_interval(name)].to_dict("records")]
+
+
+def _costs(rows: pd.DataFrame) -> list[Cell]:
+    """A published cost is from other hardware, and says so."""
+    return [
+        Cell.duration(own) if pd.isna(other) else replace(Cell.duration(other), detail="published")
+        for own, other in zip(rows["seconds"], rows["published_seconds"], strict=True)
+    ]
 
 
 def _numbers(values: Iterable[float], spec: str = ",") -> list[Cell]:

@@ -293,9 +293,16 @@ def _as_text(item: str | Code) -> str:
     return item if isinstance(item, str) else item.text
 
 
-def write_verdict(spaces: Mapping[str, Judgement], evidence: Evidence, path: Path) -> None:
+def write_verdict(
+    spaces: Mapping[str, Judgement],
+    evidence: Evidence,
+    path: Path,
+    more: Mapping[str, dict[str, Any]],
+) -> None:
     """Every top-level key is a space's name, so each entry carries the format's version."""
-    entries = {space: _entry(found, evidence) for space, found in spaces.items()}
+    entries = {
+        space: _entry(found, evidence) | more.get(space, {}) for space, found in spaces.items()
+    }
     path.write_text(json.dumps(entries, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
