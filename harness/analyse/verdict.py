@@ -96,16 +96,16 @@ class Judgement:
     @property
     def by_budget(self) -> list[Any]:
         """The best bet at each lower cost, without steps that gain little, then the best bet."""
-        if self.recommended is None or math.isnan(self.best.seconds):
+        if self.recommended is None:
             return []
-        best, usable = self.best, self.usable
-        usable = usable[(usable["seconds"] < best.seconds) & (usable["spearman"] < best.spearman)]
+        best, usable = self.best, self.usable.dropna(subset="seconds")
+        usable = usable[~usable["seconds"].ge(best.seconds) & usable["spearman"].lt(best.spearman)]
         merit = cautious(self.ranked)[usable.index]
         steps: list[Any] = []
         for _, row in usable.iloc[pareto_front(usable["seconds"], merit)].iterrows():
             if not steps or row.spearman - steps[-1].spearman >= WORTHWHILE_GAIN:
                 steps.append(row)
-        return [*steps, best]
+        return steps if math.isnan(best.seconds) else [*steps, best]
 
     @property
     def noisy_truth(self) -> bool:
