@@ -51,8 +51,7 @@ def load(path: Path) -> Dataset:
 def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     """Check the arrays, work out what they are, and shuffle and split them."""
     _check(arrays)
-    # The order of a dictionary changes nothing. The main input is the tokens, or else the largest.
-    keys = sorted(_inputs(arrays), key=lambda k: (k != f".{TOKENS}", -arrays[f"x{k}"].size, k))
+    keys = sorted(_inputs(arrays), key=lambda key: _precedence(key[1:], arrays[f"x{key}"]))
     x = {key[1:]: _joined(arrays, "x", key) for key in keys}
     inputs = read_inputs(x)
     shape = inputs.keywords[0].shape if inputs.keywords else inputs.shape
@@ -109,6 +108,12 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
 def _inputs(arrays: NamedArrays, name: str = "x") -> list[str]:
     """What follows the name in each of its arrays: nothing, or a dot and a keyword."""
     return [key.removeprefix(name) for key in arrays if key.partition(".")[0] == name]
+
+
+def _precedence(keyword: str, array: NDArray[Any]) -> tuple[Any, ...]:
+    """The main input is the tokens, or else the largest. Masks and positions vary less."""
+    spread = array[:MIN_ROWS].std(axis=0, dtype=np.float64).mean()
+    return keyword != TOKENS, "mask" in keyword, -array.size, -spread, keyword
 
 
 def _joined(arrays: NamedArrays, letter: str, key: str = "") -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from harness.data.dataset import Dataset, Examples
 from harness.data.parts import OwnFunction, Scale
 from harness.support.console import log
 from harness.support.generators import borrowed_generators
+from harness.support.text import count
 
 TRIED_ROWS, TRIED_OUTPUTS = 256, 2**22
 
@@ -39,6 +41,7 @@ def with_functions(dataset: Dataset, functions: OwnFunctions) -> Dataset:
             "lower is better, so it is negated" if metric.lower_is_better else "higher is better"
         )
         notes.append(f"The metric is your {metric.name}, where {direction}.")
+        notes += _notes_on_calls(dataset, metric)
     elif metric:
         notes.append("The metric is the loss, where lower is better, so it is negated.")
     for note in notes:
@@ -53,6 +56,18 @@ def with_functions(dataset: Dataset, functions: OwnFunctions) -> Dataset:
         fingerprint=f"{dataset.fingerprint}-{digest}",
         notes=(*dataset.notes, *notes),
     )
+
+
+def _notes_on_calls(dataset: Dataset, metric: OwnFunction) -> Iterator[str]:
+    from harness.data.tasks import OUTPUTS_IN_A_CALL
+
+    rows = max(1, OUTPUTS_IN_A_CALL // (dataset.train.labels[0].size * dataset.outputs))
+    most = max(len(dataset.test), len(dataset.train) - dataset.search_images)
+    if dataset.kind == "positions" and rows < most:
+        yield (
+            f"The logits are too many for one call, so {metric.name} is a mean over groups of at "
+            f"most {count(rows, 'row')}, each weighted by its labels."
+        )
 
 
 def _in_own_units(dataset: Dataset) -> Dataset:

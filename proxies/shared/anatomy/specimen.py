@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
-from harness.contracts import Unsupported
+from harness.contracts import Data, Unsupported
 from proxies.shared.anatomy.description import Description, Kind, Look, Operation
 from proxies.shared.anatomy.modes import BatchStatistics, eager
 from proxies.shared.anatomy.plain import (
@@ -155,6 +155,11 @@ class Specimen:
             network = faster(self.network, inputs) if self.is_built_in else self.network
             logits: Tensor = network(inputs if self.is_plain else inputs.clone())
         return logits
+
+    def rows_per_pass(self, data: Data) -> int | None:
+        """What `data.examine` says. Batch statistics would let each position see the others."""
+        with nullcontext() if self.is_built_in else eager():
+            return data.examine(self.network)
 
     def trace(
         self, inputs: Tensor, look: Look | None = None, kinds: Collection[Kind] = tuple(Kind)
