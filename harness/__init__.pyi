@@ -185,7 +185,8 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
         lower_is_better: bool | None = None, truth_repeats: int = 2, proxies: Any = ('all',),
         spaces: Any = ('nasnet',), architectures: Path | int | str | None = None, skip: int = 0,
-        repeats: int = 1, versus: str | None = None, budget: float | str | None = None,
+        repeats: int = 1, versus: str | None = None,
+        published: Sequence[Any] | float | str = (), budget: float | str | None = None,
         **keys: Any) -> Result:
     r"""Run a study, and write its reports. The keywords are the command's keys.
 
@@ -221,6 +222,7 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
         skip: Skip the first N architectures of the sample, such as those that tuning used
         repeats: Seeds of each proxy
         versus: A rival proxy. Every other gets its paired difference from it
+        published: Epochs of the space's published short runs, to show beside the proxies
         budget: A time such as 10min, to which each proxy's sample is fitted
     """
 

@@ -1,6 +1,7 @@
 """A planned study: what it asks of the runner, and its stored results as evidence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness.evaluate.store import Store
 from harness.evaluate.tasks import Request
 from harness.experiment.stored import StoredSpace
 from harness.plan.model import R_SQUARED, Plan, SpacePlan
+from harness.plan.published import with_published_rows
 from harness.plan.truth import check_rises, trained_table_name
 from harness.registry import REFERENCE
 from harness.reporting import caveats
@@ -51,7 +53,7 @@ def gather_evidence(
     plan: Plan, store: Store, proxies: dict[str, Proxy] | None = None, out: Path | None = None
 ) -> Evidence:
     """Read everything that is stored for the plan. Trained tables are also saved in `out`."""
-    frames, measured, crashed = [], [], 0
+    frames, measured, curves, crashed = [], [], [], 0
     notes: list[str] = []
     spaces: dict[str, SpacePlan] = {}
     tables: dict[str, Table] = {}
@@ -62,6 +64,8 @@ def gather_evidence(
         crashed += sum(map(count_crashes, [stored.references, *by_proxy]))
         frames += [stored.frame(rows, heading) for heading in headings]
         measured.append(frames[-1])
+        if stored.epochs:
+            curves.append(stored.frame([*rows, *stored.epochs], name)[len(rows) :])
         spaces |= dict.fromkeys(headings, space)
         tables |= stored.tables
         if plan.reference:
@@ -72,7 +76,9 @@ def gather_evidence(
         notes += caveats.on_scores(name, rows)
         notes += caveats.on_space(plan, store, space, headings)
     notes = [*caveats.on_study(plan, pd.concat(measured)), *notes]
-    return _evidence(plan, pd.concat(frames, ignore_index=True), spaces, tables, notes, crashed)
+    evidence = _evidence(plan, pd.concat(frames, ignore_index=True), spaces, tables, notes, crashed)
+    evidence = with_published_rows(evidence, plan)
+    return replace(evidence, curves=pd.concat(curves)) if curves else evidence
 
 
 def _evidence(

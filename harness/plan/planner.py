@@ -12,7 +12,7 @@ from harness import registry
 from harness.adapters.training import metric_of
 from harness.contracts import InputError, Proxy, Space, Table
 from harness.data.downloads import Unavailable
-from harness.plan import sample, truth
+from harness.plan import published, sample, truth
 from harness.plan.checks import check_evaluations, has_budget
 from harness.plan.keys import Identify, Identity
 from harness.plan.model import DataFacts, Plan, ProxyPlan, SpacePlan
@@ -151,6 +151,8 @@ def _plan_space(
     settings = config.settings
     found, notes = truth.find_tables(config.truth, name, space, data)
     table, other_tables = next(iter(found), None), found[1:]
+    if isinstance(settings, RunSettings) and settings.published:
+        table = published.with_short_runs(name, space, table, settings.published)
     space = truth.at_table_size(space, table, config.asked.get(name, {}))
     fitted = {label: set(proxy.fitted_on()) for label, proxy in config.proxies.items()}
     if counts and any(fitted.values()) and (table or config.truth.trains):

@@ -218,6 +218,9 @@ class RunSettings(StudySettings):
         description="A count, all, or a file (none: 24, and up to 150 of a space's table for the "
         "cheap proxies; or every row of your truth file)",
     )
+    published: Annotated[tuple[int, ...], Neutral(())] = Field(
+        (), description="Epochs of the space's published short runs, to show beside the proxies"
+    )
     budget: Annotated[Seconds | None, Neutral(None)] = Field(
         None, description="A time such as 10min, to which each proxy's sample is fitted"
     )
