@@ -318,8 +318,6 @@ class Data:
     classes: int
     mirror: bool
     """Whether a mirrored image keeps its label."""
-    regression: bool = False
-    """Whether the labels are N x `classes` standardised floats, and not class numbers."""
     vocabulary: int | None = None
     """If the inputs are token ids, one more than the largest."""
     augmentable: bool = True
@@ -331,28 +329,24 @@ class Data:
 
     kind: ClassVar[TaskKind] = "classes"
 
+    @property
+    def regression(self) -> bool:
+        """Whether the labels are N x `classes` floats, and not class numbers."""
+        return self.kind == "regression"
+
     def loss(
         self, outputs: torch.Tensor, labels: torch.Tensor, smoothing: float = 0
     ) -> torch.Tensor:
-        """The task's mean loss: squared error for regression, and otherwise cross-entropy."""
+        """The task's mean loss, which for classes is the cross-entropy."""
         from torch.nn import functional
 
         self._check_outputs(outputs, labels)
-        if self.regression:
-            return functional.mse_loss(outputs.reshape(labels.shape), labels)
         return functional.cross_entropy(outputs, labels, label_smoothing=smoothing)
 
     def metric(self, outputs: torch.Tensor, labels: torch.Tensor) -> float:
-        """The task's score in percent: accuracy, or for regression the mean of each target's R²."""
+        """The task's score, which for classes is the accuracy in percent. Higher is better."""
         self._check_outputs(outputs, labels)
-        if not self.regression:
-            return 100 * int((outputs.argmax(1) == labels).sum()) / len(labels)
-        labels = labels.double()
-        error = (outputs.reshape(labels.shape) - labels).square().mean(0)
-        variance = labels.var(0, correction=0)
-        if not variance.all():
-            raise Unsupported(f"a target has one value in all {len(labels)} rows, so it has no R²")
-        return 100 * float(1 - (error / variance).mean())
+        return 100 * int((outputs.argmax(1) == labels).sum()) / len(labels)
 
     def judge(
         self, batches: Iterable[tuple[torch.Tensor, torch.Tensor]], by_loss: bool = False
@@ -387,17 +381,15 @@ class Data:
 
     def _check_outputs(self, outputs: torch.Tensor, labels: torch.Tensor) -> None:
         """Spare outputs of a classifier are classes that never occur. Nothing else has meaning."""
-        if self.regression:
-            fits = outputs.numel() == labels.numel()
-        else:
-            rows, columns = outputs.shape[:-1], outputs.shape[-1:].numel()
-            fits = rows == labels.shape[:1] and columns >= self.classes
-        if not fits:
-            each = "regression target" if self.regression else "class"
-            raise Unsupported(
-                f"the network needs one output for each {each}, so {self.classes:,} for each "
-                f"input, but a batch's outputs have the shape {tuple(outputs.shape)}"
-            )
+        rows, columns = outputs.shape[:-1], outputs.shape[-1:].numel()
+        if rows != labels.shape[:1] or columns < self.classes:
+            raise self._misfit(outputs, "class")
+
+    def _misfit(self, outputs: torch.Tensor, each: str, where: str = "each input") -> Unsupported:
+        return Unsupported(
+            f"the network needs one output for each {each}, so {self.classes:,} for {where}, but "
+            f"a batch's outputs have the shape {tuple(outputs.shape)}"
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from benchmarks import torchvision_flops
 from harness import registry
 from harness.adapters.models import fresh_network
 from harness.contracts import Blueprint, Data, Proxy, Split, Unsupported
+from harness.data.tasks import Regression
 from harness.evaluate.workers.measure import measure
 from harness.evaluate.workers.networks import place
 from harness.plan.keys import UNREVISED_SPACES, Identity, result_key
@@ -149,7 +150,7 @@ class Raw(Split):
 def task(inputs, regression=False):
     labels = torch.randn(len(inputs), 4) if regression else torch.arange(len(inputs)) % 4
     split = Raw(inputs, labels, torch.zeros(()), torch.ones(()))
-    return Data(split, split, 4, mirror=False, regression=regression)
+    return (Regression if regression else Data)(split, split, 4, mirror=False)
 
 
 class Transformer(nn.Module):

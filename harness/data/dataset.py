@@ -116,7 +116,8 @@ class Dataset:
         if self.metric == "loss":
             return "negative test loss"
         if self.metric:
-            return f"{'negative ' * self.metric.lower_is_better}test {self.metric.name}"
+            name = "metric" if self.metric.name == "lambda" else self.metric.name
+            return f"{'negative ' * self.metric.lower_is_better}test {name}"
         return f"test {METRICS[self.kind]} (%)"
 
     def chance(self) -> float | None:
@@ -197,7 +198,6 @@ class Dataset:
             split(valid),
             self.outputs,
             self.mirror,
-            regression=self.regression,
             vocabulary=self.vocabulary,
             augmentable=self.augmentable,
             is_customised=bool(self.loss or self.metric),

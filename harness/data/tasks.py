@@ -104,12 +104,6 @@ class Task(Data):
     def _for_the_user(self, outputs: Tensor, labels: Tensor) -> Batch:
         return outputs, labels
 
-    def _misfit(self, outputs: Tensor, each: str, where: str = "each input") -> Unsupported:
-        return Unsupported(
-            f"the network needs one output for each {each}, so {self.classes:,} for {where}, but "
-            f"a batch's outputs have the shape {tuple(outputs.shape)}"
-        )
-
     def perfect(self, labels: Tensor) -> Iterator[Tensor]:
         """Outputs that predict the labels, in each form that networks give them."""
         logits = 4.0 * functional.one_hot(labels.clamp(min=0), self.classes)
