@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness import registry
-from harness.analyse.evidence import Evidence, cost_hardware
+from harness.analyse.evidence import NON_EMBEDDING, Evidence, cost_hardware, with_non_embedding
 from harness.contracts import Proxy, Table
 from harness.evaluate.scores import count_crashes
 from harness.evaluate.store import Store
@@ -99,7 +99,7 @@ def _evidence(
     chances = {name: _chance(plan, table) for name, table in tables.items()}
     return Evidence(
         title=f"Proxy fidelity on {', '.join(plan.spaces)}",
-        scores=scores,
+        scores=with_non_embedding(scores),
         references=pd.DataFrame(references, columns=["space", "architecture", "seed", "truth"]),
         metric={name: table.metric for name, table in tables.items()},
         setting=(
@@ -118,7 +118,8 @@ def _evidence(
             for proxy in plan.proxies.values()
             if proxy.identity.name in registry.KINDS
             for label in proxy.labels()
-        },
+        }
+        | {NON_EMBEDDING: registry.KINDS["params"]},
     )
 
 

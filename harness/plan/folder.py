@@ -23,8 +23,8 @@ LOCK_SECONDS = 10
 STAGE = ".unfinished"
 
 _REPORTS = ("report.html", "report.md")
-_STUDY = (*_REPORTS, "scores.csv", "fidelity.csv", "fidelity.tex", "retention.csv", "verdict.json")
-_CURVES = ("curves.csv", "stopping.csv")
+_CURVES = (*_REPORTS, "curves.csv", "stopping.csv", "verdict.json")
+_STUDY = (*_CURVES, "scores.csv", "fidelity.csv", "fidelity.tex", "retention.csv")
 _SEARCH = ("history.csv", "front.csv", "front.txt", "random.csv", "hypervolume.csv", "fidelity.csv")
 
 
@@ -59,7 +59,7 @@ OUTPUTS = {
         ("selection.json",),
     ),
     "simulate": Outputs("simulation", (*_REPORTS, "simulation.csv")),
-    "curves": Outputs("study of curves", (*_REPORTS, *_CURVES, "runs.csv", "verdict.json")),
+    "curves": Outputs("study of curves", (*_CURVES, "runs.csv")),
     "correlate": Outputs("study of a table", _STUDY),
 }
 
