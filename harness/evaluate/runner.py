@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from harness.adapters.models import Models
-from harness.contracts import InputError, Plugin, Space
+from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.data.dataset import Dataset
 from harness.evaluate.devices import SHARED, is_gpu, this_process
 from harness.evaluate.identified import Networks
@@ -26,6 +26,7 @@ from harness.evaluate.workers.base import Workers
 from harness.evaluate.workers.inputs import as_set_here, changed, read_here
 from harness.evaluate.workers.pool import Pool
 from harness.evaluate.workers.size_limit import check_sizes
+from harness.migrations.reseeded import has_first_version
 from harness.plan.code.snapshot import Snapshot
 from harness.plan.keys import Identity, result_key
 from harness.plan.model import ProxyPlan
@@ -49,6 +50,8 @@ class Runner:
         self.snapshot = Snapshot()
         self.keys: set[str] = set()
         """Every result that this command has asked for."""
+        self.first_versions: set[str] = set()
+        """Proxies whose version 1 is wanted, so that a release's search goes on as it began."""
         self._pool: Workers | None = None
         self._crashed: set[str] = set()
         self._networks: dict[tuple[type, str], Networks] = {}
@@ -91,6 +94,8 @@ class Runner:
             return self._networks_of(name, plugin).identity
         switches = self.settings.kernels, self.dataset.withholds_mirror
         identity = Identity.of(name, plugin, self.snapshot, *switches)
+        if name in self.first_versions and isinstance(plugin, Proxy) and has_first_version(plugin):
+            identity.version = 1
         return self._proxies.setdefault((identity.text, identity.source), identity)
 
     def network(self, space: tuple[str, Space[Any]], architecture: str) -> str:
@@ -158,7 +163,8 @@ class Runner:
         networks, proxy = self._networks_of(name, whole), self.identify(*request.proxy)
         label = request.label or proxy.name
         code = self.snapshot.code_of(whole) | self.snapshot.code_of(request.proxy[1])
-        seeding = SHARED_WEIGHTS if request.proxy[1].shares_weights else proxy
+        shares = request.proxy[1].shares_weights and proxy.version == request.proxy[1].version
+        seeding = SHARED_WEIGHTS if shares else proxy
         for text in request.architectures:
             own = whole.only(text) if isinstance(whole, Models) else whole
             fingerprint = networks.fingerprint(text)
