@@ -1,7 +1,7 @@
 import random
-import statistics
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from pydantic import create_model
 
@@ -85,16 +85,35 @@ def test_a_baseline_without_a_correlation_gates_nothing(widths):
 
 
 @pytest.mark.slow
-def test_the_tolerance_follows_the_baselines_spread(widths):
-    rows = harness.run(
-        proxies=Noisy(noise=20), repeats=4, architectures=16, out="baseline", **widths
-    ).scores
-    rows = rows[rows.proxy == "tests.plugins:Noisy"]
-    each = [own.score.corr(own.truth, "spearman") for _, own in rows.groupby("seed")]
-    table = harness.check("baseline").table.set_index("proxy")
-    expected = 3 * statistics.stdev(each) * (2 / 4) ** 0.5
-    assert table.tolerance["tests.plugins:Noisy"] == pytest.approx(expected)
-    assert table.tolerance["params"] == 0.02
+def test_one_seed_is_enough_for_a_baseline(widths, pool):
+    harness.run(proxies=Noisy(noise=8), architectures=12, out="baseline", **widths)
+    tables = [harness.check("baseline", seed=seed).table for seed in range(0, 9, 3)]
+    rows = pd.concat(tables).query("proxy == 'tests.plugins:Noisy'")
+    assert rows.passed.all()
+    is_lower = rows.baseline - rows.spearman > 0.02
+    assert is_lower.any()
+    assert set(rows.repeats[is_lower]) == {3}  # a drop is looked at again, and nothing else is
+    assert rows.repeats.iloc[0] == 1
+
+
+@pytest.mark.slow
+def test_a_proxy_that_no_seed_moves_is_guarded_tightly(widths, monkeypatch):
+    harness.run(proxies=Noisy(noise=0), architectures=24, out="baseline", **widths)
+    monkeypatch.setattr(Noisy, "evaluate", lambda _, build, *__: width(build) // 17)
+    row = harness.check("baseline").table.iloc[0]
+    assert (row.passed, row.tolerance) == (False, 0.02)
+    assert row.spearman > 0.85
+
+
+@pytest.mark.slow
+def test_scores_that_have_fallen_must_still_rank(widths, monkeypatch):
+    harness.run(proxies=Noisy(noise=8), architectures=12, out="baseline", **widths)
+    evaluate = Noisy.evaluate
+    monkeypatch.setattr(Noisy, "evaluate", lambda *given: evaluate(*given) - 100)
+    assert harness.check("baseline").passed
+    monkeypatch.setattr(Noisy, "evaluate", DEGRADED["shuffled"])
+    result = harness.check("baseline", tolerance=1.9)
+    assert "FAIL: mean score fell" in result.markdown
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.commands.check import gate
 from harness.commands.check.gate import TITLE, markdown
@@ -52,15 +53,29 @@ def check(folder: str | Path, /, **keys: Any) -> CheckResult:
         experiment.config = replace(config, spaces=spaces)
         plan = experiment.plan()
         pairs = _pairs(baseline, plan)
-        experiment.runner.evaluate(requests_of(plan, experiment.config))
-        evidence = gather_evidence(plan, experiment.runner.store, config.proxies)
 
-    table = gate.compare(before, analyse(evidence), pairs, settings.tolerance)
+        def judge(plan: Plan) -> tuple[pd.DataFrame, Evidence]:
+            experiment.runner.evaluate(requests_of(plan, experiment.config))
+            found = gather_evidence(plan, experiment.runner.store, config.proxies)
+            return gate.compare(
+                before, analyse(found), found.scores, pairs, settings.tolerance
+            ), found
+
+        table, evidence = judge(plan)
+        crashed, may_be_luck = (
+            evidence.crashed,
+            settings.tolerance is None and not table.passed.all(),
+        )
+        if may_be_luck and not crashed and len(plan.seeds) < gate.SEEDS:
+            again, evidence = judge(_with_more_seeds(plan, table))
+            table = pd.concat([again, table]).drop_duplicates(["space", "proxy"], ignore_index=True)
+            crashed = evidence.crashed
+
     own = {label for label in pairs if label not in BASELINES} or set(pairs)
     if not own & set(table.proxy):
         raise InputError("the baseline has no correlation for these proxies, so nothing can fail")
-    passed = bool(table.passed.all()) and not evidence.crashed
-    notes = list(_notes(baseline, plan, table, evidence.crashed, settings.tolerance))
+    passed = bool(table.passed.all()) and not crashed
+    notes = list(_notes(baseline, plan, table, crashed, before))
     result = CheckResult(passed, table, markdown(passed, table, evidence.setting, notes))
     if settings.out:
         write_whole(settings.out / REPORT, result.markdown.encode())
@@ -84,7 +99,7 @@ def _replayed(baseline: Plan) -> dict[str, Any]:
     keys = {
         k: v
         for k, v in baseline.settings.items()
-        if not isinstance(v, dict) and k not in ("budget", "versus", "lower_is_better")
+        if not isinstance(v, dict) and k not in ("budget", "versus", "lower_is_better", "published")
     }
     for name, fields in [
         *baseline.given.items(),
@@ -97,10 +112,14 @@ def _replayed(baseline: Plan) -> dict[str, Any]:
 
 
 def _fidelity(path: Path) -> pd.DataFrame:
-    numbers = dict.fromkeys(["n", "spearman", "spearman_sd", "repeats", "missing"], float)
+    levels = ["score_mean", "score_sd"]  # which an earlier release didn't write
+    numbers = dict.fromkeys(["n", "spearman", "spearman_sd", "repeats", "missing", *levels], float)
     try:
-        rows = pd.read_csv(path, usecols=["space", "proxy", *numbers]).astype(numbers)
-    except (OSError, ValueError):
+        rows = pd.read_csv(path)
+        rows = rows.reindex(columns=rows.columns.union(levels))[
+            ["space", "proxy", *numbers]
+        ].astype(numbers)
+    except (OSError, ValueError, KeyError):
         raise InputError(f"{path} is missing or changed. Run the baseline study again.") from None
     if rows.missing.any():
         raise InputError(f"the baseline in {path.parent} is partial. Finish it with `run` first.")
@@ -136,16 +155,25 @@ def _pairs(baseline: Plan, plan: Plan) -> dict[str, str]:
     return pairs
 
 
+def _with_more_seeds(plan: Plan, table: pd.DataFrame) -> Plan:
+    """Only what has failed so far, with the sizes that every study needs."""
+    failed = table[~table.passed]
+    proxies = {
+        name: proxy
+        for name, proxy in plan.proxies.items()
+        if name in BASELINES or failed.proxy.isin(proxy.labels()).any()
+    }
+    seeds = list(range(plan.seeds[0], plan.seeds[0] + gate.SEEDS))
+    return plan.model_copy(update={"proxies": proxies, "seeds": seeds})
+
+
 def _notes(
-    baseline: Plan, plan: Plan, table: pd.DataFrame, crashed: int, tolerance: float | None
+    baseline: Plan, plan: Plan, table: pd.DataFrame, crashed: int, before: pd.DataFrame
 ) -> Iterator[str]:
     if crashed:
         yield f"{crashed:,} evaluations crashed, which fails the gate."
-    if len(baseline.seeds) < 2 and tolerance is None:
-        yield (
-            f"The baseline has one seed, so the tolerance is the least, {gate.MIN_TOLERANCE}. "
-            "Record it with repeats=3 or more, to allow for the spread over seeds."
-        )
+    if before.score_mean.isna().all():
+        yield "The baseline has no mean scores, so only its correlations count. `report` adds them."
     labels = (label for proxy in plan.proxies.values() for label in proxy.labels())
     if skipped := [label for label in labels if label not in set(table.proxy)]:
         yield f"Not gated, for lack of a correlation in the baseline: {', '.join(skipped)}."

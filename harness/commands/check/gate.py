@@ -1,21 +1,34 @@
-"""Whether each proxy has kept the fidelity of a baseline study."""
+"""Whether each proxy has kept the fidelity of a baseline study. See docs/recipes/gate.md."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import stats
 
+from harness.analyse.population import Population
+from harness.analyse.resampling import Floats
+from harness.analyse.statistics import spearman
+from harness.registry import BASELINES
 from harness.support import text
 
 MIN_TOLERANCE = 0.02
 """Allows for other hardware's rounding, which can reorder near ties."""
-STANDARD_ERRORS = 3
+SAME_RANKS = 0.002
+"""A correlation that moves by less has come from the same ranking."""
+FALSE_ALARMS = 0.01
+"""The aim for unchanged code, over all of a study's proxies."""
+SEEDS = 3
+"""A proxy fails only after so many, which show how much it varies."""
+DRAWS = 200
 MIN_SCORED_SHARE = 0.9
 COLUMNS = [
     "space",
     "proxy",
     "n",
+    "repeats",
     "baseline",
     "spearman",
     "tolerance",
@@ -28,44 +41,79 @@ Row = Mapping[Any, Any]
 
 
 def compare(
-    baseline: pd.DataFrame, now: pd.DataFrame, pairs: Mapping[str, str], tolerance: float | None
+    baseline: pd.DataFrame,
+    now: pd.DataFrame,
+    scores: pd.DataFrame,
+    pairs: Mapping[str, str],
+    tolerance: float | None,
 ) -> pd.DataFrame:
     """Judge two fidelity tables. `pairs` maps each row of `now` to its row in `baseline`."""
     before = {(row["space"], row["proxy"]): row for row in baseline.to_dict("records")}
+    populations = {space: Population.of(own) for space, own in scores.groupby("space")}
+    gated = baseline.proxy.isin({*pairs.values()} - {*BASELINES}).sum()
     rows: list[Row] = []
     for row in now.to_dict("records"):
         old = before.get((row["space"], pairs.get(row["proxy"])))
-        if old and math.isfinite(old["spearman"]):
-            allowed = _tolerance(old, row) if tolerance is None else tolerance
-            reason = _failure(old, row, allowed)
-            judged: dict[Any, Any] = {
-                "baseline": old["spearman"],
-                "tolerance": allowed,
-                "passed": not reason,
-            }
-            rows.append(row | judged | {"reason": reason})
+        if not (old and math.isfinite(old["spearman"])):
+            continue
+        population, allowed = populations[row["space"]], tolerance
+        repeats = population.scores[row["proxy"]]
+        if allowed is None:
+            allowed = _tolerance(old, repeats, population.truth, FALSE_ALARMS / max(gated, 1))
+        reason = _failure(old, row, np.isfinite(repeats).sum(axis=1).mean(), allowed)
+        judged: dict[Any, Any] = {"baseline": old["spearman"], "tolerance": allowed}
+        rows.append(row | judged | {"passed": not reason, "reason": reason})
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _tolerance(old: Row, new: Row) -> float:
-    """Only the baseline's spread counts, or a noisier proxy would widen its own tolerance."""
-    if math.isnan(old["spearman_sd"]):
-        return MIN_TOLERANCE
-    error = old["spearman_sd"] * math.sqrt(1 / old["repeats"] + 1 / max(new["repeats"], 1))
-    return float(max(MIN_TOLERANCE, STANDARD_ERRORS * error))
+def _tolerance(old: Row, repeats: Floats, truth: Floats, alpha: float) -> float:
+    """The drop that other seeds would exceed with this chance. Another CPU acts as a seed does."""
+    seeds, architectures = repeats.shape
+    error = math.sqrt(1 / old["repeats"] + 1 / seeds)
+    usual = max(MIN_TOLERANCE, 2 * np.nan_to_num(old["spearman_sd"]) * error)
+    if seeds < 2:
+        return float(usual)
+    centre, noise = _fisher_z(old["spearman"]), _seed_noise(repeats, truth)
+    if (freedom := old["repeats"] - 1) > 0:
+        # The most that the baseline's spread allows, or a noisier proxy would excuse itself.
+        most = old["spearman_sd"] * math.sqrt(freedom / stats.chi2.ppf(0.05, freedom))
+        noise = min(noise, most * math.cosh(centre) ** 2)
+    margin = stats.t.isf(alpha, architectures) * noise * error
+    return float(max(usual, old["spearman"] - math.tanh(centre - margin)))
 
 
-def _failure(old: Row, new: Row, tolerance: float) -> str:
-    if new["n"] < MIN_SCORED_SHARE * old["n"]:
-        return f"scores {new['n']} of {old['n']}"
-    if math.isnan(new["spearman"]):
+def _fisher_z(correlation: Any) -> Any:
+    """On this scale, noise doesn't shrink as a correlation nears 1."""
+    return np.arctanh(np.clip(correlation, -0.999, 0.999))
+
+
+def _seed_noise(repeats: Floats, truth: Floats) -> float:
+    """The standard deviation of one seed's Fisher z.
+
+    Each architecture has its own random numbers, so any choice of a seed for each is another run.
+    """
+    seeds, architectures = repeats.shape
+    choices = np.random.default_rng(0).integers(seeds, size=(DRAWS, architectures))
+    runs = [spearman(repeats[each, range(architectures)], truth) for each in choices]
+    return float(np.std(_fisher_z(np.nan_to_num(runs))) * math.sqrt(seeds / (seeds - 1)))
+
+
+def _failure(old: Row, new: Row, scored: float, tolerance: float) -> str:
+    if scored < MIN_SCORED_SHARE * old["n"]:
+        return f"scores {scored:.0f} of {old['n']}"
+    if math.isnan(drop := old["spearman"] - new["spearman"]):
         return str(new["undefined"])
+    # Few architectures can't tell a training from chance by its ranking, but its scores can.
+    error = math.hypot(old["score_sd"], new["score_sd"]) / math.sqrt(old["n"])
+    has_fallen = old["score_mean"] - new["score_mean"] > 3 * error
+    if has_fallen and not (new["spearman_low"] > 0 or abs(drop) < SAME_RANKS):
+        return f"mean score fell from {old['score_mean']:.3g} to {new['score_mean']:.3g}"
     # The margin covers the rounding of a number that went through a file.
-    return "fidelity dropped" if old["spearman"] - new["spearman"] > tolerance + 1e-9 else ""
+    return "fidelity dropped" if drop > tolerance + 1e-9 else ""
 
 
 TITLE = "### Fidelity gate:"
-HEADER = ("Space", "Proxy", "n", "Baseline", "Now", "Change", "Allowed", "Cost", "Result")
+HEADER = ("Space", "Proxy", "n", "Seeds", "Baseline", "Now", "Change", "Allowed", "Cost", "Result")
 
 
 def markdown(passed: bool, table: pd.DataFrame, setting: str, notes: Sequence[str]) -> str:
@@ -75,6 +123,7 @@ def markdown(passed: bool, table: pd.DataFrame, setting: str, notes: Sequence[st
             text.markdown(row["space"]),
             text.markdown(row["proxy"]),
             f"{row['n']:,}",
+            str(row["repeats"]),
             text.number(row["baseline"], "z.3f"),
             text.number(row["spearman"], "z.3f"),
             text.number(row["spearman"] - row["baseline"], "+z.3f"),
