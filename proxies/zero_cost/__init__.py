@@ -93,8 +93,8 @@ class ZeroCost(Proxy):
     def _jacobian(self, specimen: Specimen, data: Data, size: int) -> Jacobian:
         from proxies.zero_cost.gradients import jacobian
 
-        images = data.train.images(slice(size))
-        return self._shared(("jacobian", size), lambda: jacobian(specimen, images))
+        images, rows = data.train.images(slice(size)), _fitting(specimen, data, size)
+        return self._shared(("jacobian", size), lambda: jacobian(specimen, images, rows))
 
     def warm_up(self, device: torch.device) -> None:
         for module in iter_modules(__path__):
@@ -110,7 +110,7 @@ def _batch_size(data: Data, wanted: int) -> int:
 
 def _fitting(specimen: Specimen, data: Data, size: int) -> int:
     """Fewer rows, if their logits would fill the memory, as those of a large vocabulary do."""
-    return min(size, max(2, data.examine(specimen.logits) or size))
+    return min(size, max(2, specimen.rows_per_pass(data) or size))
 
 
 def _batch(data: Data, part: slice) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -134,7 +134,8 @@ class OneBatch(ZeroCost):
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         size, specimen = _batch_size(data, self.batch), self._specimen(build, data)
-        size = _fitting(specimen, data, size) if self.needs_logits else size
+        if self.needs_logits and not self.perturbs_inputs:  # `jacobian` takes its rows in pieces
+            size = _fitting(specimen, data, size)
         return Score(self._measure(specimen, data, size), images=size)
 
     def effort(self, train_images: int) -> float:

@@ -1,5 +1,6 @@
 """Scores made from gradients on real inputs: the loss's by weight, and the logits' by input."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -164,8 +165,16 @@ class Jacobian(NamedTuple):
     classes: int
 
 
-def jacobian(specimen: Specimen, images: Tensor) -> Jacobian:
-    """Token ids have their gradient at the embedding. Without a gradient, all look alike."""
+def jacobian(specimen: Specimen, images: Tensor, rows: int) -> Jacobian:
+    """From passes of at most so many rows. Without a gradient, all inputs look alike."""
+    count = min(math.ceil(len(images) / rows), len(images) // 2)  # a trace needs two inputs
+    pieces = (_input_gradients(specimen, x) for x in images.tensor_split(count))
+    slopes, classes = zip(*pieces, strict=True)
+    return Jacobian(correlations(torch.cat(slopes), constant=1).cpu(), classes[0])
+
+
+def _input_gradients(specimen: Specimen, images: Tensor) -> tuple[Tensor, int]:
+    """A row for each input, and the number of its logits. Token ids have it at the embedding."""
     if images.is_floating_point():
         inputs = images.detach().requires_grad_()
         with skipping_dead_branches(specimen), frozen_if_plain(specimen):
@@ -175,7 +184,7 @@ def jacobian(specimen: Specimen, images: Tensor) -> Jacobian:
         logits, entries = specimen.outputs_of(specimen.entries(), images)
         pairs = zip(entries, _summed_gradients(specimen, logits, [*entries.values()]), strict=True)
         rows = torch.cat([entry.as_rows(slope).flatten(1) for entry, slope in pairs], dim=1)
-    return Jacobian(correlations(rows, constant=1).cpu(), logits[0].numel())
+    return rows, logits[0].numel()
 
 
 def _summed_gradients(specimen: Specimen, logits: Tensor, inputs: list[Tensor]) -> Sequence[Tensor]:
