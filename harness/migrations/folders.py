@@ -62,8 +62,8 @@ def unrecorded_contents(out: Path) -> Record | None:
 
 
 def upgrade_search(record: Record) -> Record:
-    """Version 1 also held its plug-ins' identities, which nothing reads."""
-    return record | {"format": 2}
+    """Version 1 also held its plug-ins' identities, of which only the proxy's version is read."""
+    return record | {"format": 2, "proxy_version": record["identity"]["score"]["version"]}
 
 
 def upgrade_selection(out: Path, record: Record) -> Record:

@@ -124,7 +124,8 @@ def _method(search: Search) -> Facts:
             f"NSGA-II, population {settings.population}, {settings.generations} generations, "
             f"seed {settings.seed}; each architecture is evaluated once"
         ),
-        "Proxy": f"{search.label}, version {proxy.version}: {format_keys(proxy.identity())}",
+        "Proxy": f"{search.label}, version {search.record.proxy_version}: "
+        f"{format_keys(proxy.identity())}",
         "Space": f"{search.space_name}, version {space.version}: {format_keys(space.identity())}",
         "Cost": f"{objectives.cost} of the {network} network",
         "Data": f"{data.description} (fingerprint {data.fingerprint})",

@@ -45,6 +45,7 @@ class SearchRecord(BaseModel):
 
     format: Literal[2] = 2
     settings: dict[str, Any]
+    proxy_version: int | None = None
     generations: list[str] = []
     """A digest of each generation's architectures and objectives."""
     notes: list[str] = []
@@ -60,6 +61,7 @@ class SearchRecord(BaseModel):
         )
         if not now.conflict_with(then):
             self.generations, self.notes = earlier.generations, earlier.notes
+            self.proxy_version = earlier.proxy_version
 
     def record_generation(self, generation: int, results: object) -> str | None:
         """Record a generation, counted from 1. Returns a warning if it was otherwise before."""
@@ -117,6 +119,10 @@ class Search:
         """Run NSGA-II, checking it against the folder's record, or else the `earlier` one."""
         for file in filter(None, (earlier, self.out / FILE_NAME)):
             self.record.inherit(file)
+        runner = self.experiment.runner
+        if self.record.proxy_version == 1:
+            runner.first_versions.add(self.proxy_name)
+        self.record.proxy_version = runner.identify(self.proxy_name, self.proxy).version
         self.record.save(self.out)
         optimiser = NSGA2(
             self.space, self.settings.population, self.settings.seed, (), self.network
