@@ -300,12 +300,13 @@ def _epoch_columns(names: Sequence[str]) -> dict[str, dict[float, str]]:
     found: dict[str, dict[float, str]] = {}
     number, unit = r"\d{1,12}(?:\.0)?", rf"(?<![a-z])(?:{_UNIT})(?![a-z])"
     for name in names:
-        marked = re.search(rf"{unit}\W?_?({number})|({number})\W?_?{unit}", name, re.IGNORECASE)
+        forms = rf"{unit}[\W_]?({number})", rf"({number})[\W_]?{unit}"
+        marked = next(filter(None, (re.search(form, name, re.IGNORECASE) for form in forms)), None)
         if match := marked or re.search(rf"({number})(?=\D*$)", name):
             stem = f"{name[: match.start()]} {name[match.end() :]}".strip(" _-@/.:=[]()")
             is_curve = marked or not stem or stem == INTERMEDIATE or measure(stem)
             if is_curve and not has_word(stem, _NO_EPOCH):
-                found.setdefault(stem, {})[float(match[match.lastindex or 0])] = name
+                found.setdefault(stem, {})[float(match[1])] = name
     return {stem: columns for stem, columns in found.items() if len(columns) > 1}
 
 
