@@ -85,10 +85,10 @@ class Ranker:
     def correlation(self, score: Floats, final: Floats, method: Method = "spearman") -> Correlation:
         """The correlation among the runs that have both figures."""
         known = ~np.isnan(score) & ~np.isnan(final)
-        draw = resampling.spearman_draws if method == "spearman" else resampling.kendall_draws
-        draws = np.array([math.nan])
-        if known.sum() > 2:
-            draws = draw(score[known], final[known], self.weights[known])
+        draw, weights = resampling.spearman_draws, self.weights[known]
+        if method == "kendall":  # It costs the most, and no verdict rests on it.
+            draw, weights = resampling.kendall_draws, weights[:, : 1 + RESAMPLES // 3]
+        draws = draw(score[known], final[known], weights) if known.sum() > 2 else np.array([np.nan])
         return Correlation(draws, SampleSize.of(self.groups[known]), method)
 
     def regret(self, score: Floats, final: Floats) -> Estimate:

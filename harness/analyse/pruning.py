@@ -15,6 +15,7 @@ from harness.analyse.intervals import with_interval
 from harness.analyse.resampling import Floats, Integers
 
 ORDERS = 10
+"""The studies that measure each rule. Half as many choose one."""
 MAX_TRIALS = 100
 TOLERANCE = 0.05
 """The regret that a rule may have, as a share of the best run's lead over the median."""
@@ -87,7 +88,10 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
         saved = 1 - costs[order, stops].sum() / costs[order, -1].sum()
         return saved, final[order[last.argmax()]] - final[order[winner]]
 
-    orders = [[rng.permutation(half)[:MAX_TRIALS] for _ in range(ORDERS)] for half in halves]
+    orders = [
+        [rng.permutation(half)[:MAX_TRIALS] for _ in range(count)]
+        for half, count in zip(halves, (math.ceil(ORDERS / 2), ORDERS), strict=True)
+    ]
     rows = []
     for rule in rules(int(steps[-1])):
         choosing, measured = (

@@ -1,7 +1,7 @@
 """The section on learning curves, which `curves` and `run` share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,16 +18,16 @@ from harness.analyse.curves import (
     Ranker,
     answer,
     by_epoch,
-    spread,
     top_of,
 )
 from harness.analyse.intervals import ALPHA, Estimate, SampleSize
-from harness.render.document import Block, Cell, Code, Figure, TableBlock, write_csv
+from harness.render.document import Block, Cell, Code, Figure, Heading, TableBlock, write_csv
 from harness.render.style import GREY, INK, PALETTE, canvas, styled
 from harness.reporting.figures import OVERVIEW_WIDTH
 from harness.support import text
 
-TABLE_ROWS = 8
+SHARES = (0, 0.05, 0.125, 0.25, 0.5, 0.75, 1)
+"""The epochs in the report's table, as shares of the early ones."""
 REGRET = "z.3g"
 METHOD = {
     "Enough": "An epoch is enough if its 95% interval lies above the target, no later estimate is "
@@ -123,7 +123,7 @@ class Section:
 
     def summary(self) -> TableBlock:
         """Each metric's correlation at a few epochs, and the first that is enough."""
-        epochs = self._shown(4)
+        epochs = self._shown([0.25])
         rows: list[list[str | Cell]] = []
         for curve in self.curves.metrics:
             own, (outcome, row) = self._rows(curve).set_index("epoch"), self.answers[curve.name]
@@ -131,7 +131,7 @@ class Section:
             enough = Cell.number(row.epoch if outcome == "enough" else math.nan, ",.10g")
             rows.append([curve.name, enough, *cells])
         header = [f"{self.curves.unit.capitalize()} {epoch:,.10g}" for epoch in epochs]
-        caption = f"Spearman with {self.curves.result}. Enough is {self.target:g}, shown to last."
+        caption = f"Spearman with {self.curves.result}. Enough means safely above {self.target:g}."
         return TableBlock(
             ["Run" if self.curves.rivals else "Metric", "Enough from", *header], rows, caption
         )
@@ -141,6 +141,7 @@ class Section:
         rows = self._rows(self.main)
         if rows.empty:
             return
+        yield Heading("The top, and the regret of stopping", 3)
         yield self._top_and_regret(int(rows["top_n"].max()))
         yield TableBlock(
             [self.curves.unit.capitalize(), "n", "Spearman", "Kendall", "Within the top", "Regret"],
@@ -150,12 +151,12 @@ class Section:
                     *(Cell.estimate(row, name) for name in ("spearman", "kendall", "top_spearman")),
                     Cell.estimate(row, "regret", REGRET),
                 ]
-                for _, row in rows[rows["epoch"].isin(self._shown(TABLE_ROWS))].iterrows()
+                for _, row in rows[rows["epoch"].isin(self._shown(SHARES))].iterrows()
             ],
             f"{self.main.name}, with 95% intervals. The rest is in curves.csv.",
         )
         if not self.stopping.empty:
-            yield self._pruners()
+            yield from (Heading("Optuna's pruners", 3), self._pruners())
 
     def _rows(self, curve: Curve) -> pd.DataFrame:
         return self.table[self.table["metric"] == curve.name]
@@ -164,13 +165,12 @@ class Section:
         outcome, row = self.answers[curve.name]
         return _OUTCOMES.index(outcome), 0 if outcome == "none" else row.epoch, -row.spearman
 
-    def _shown(self, most: int) -> list[float]:
-        """Some early epochs of the main metric, among them the answer's."""
+    def _shown(self, shares: Sequence[float]) -> list[float]:
+        """The answer's epoch, and those at these shares of the main metric's early ones."""
         rows = self._rows(self.main)
-        epochs = rows["epoch"][rows["early"].astype(bool)].to_numpy()
-        if len(epochs) <= most:
-            return list(epochs)
-        return sorted({*spread(epochs, most + 1)[:-2], self.answer.row.epoch} - {math.nan})
+        epochs = rows["epoch"][rows["early"].astype(bool)]
+        found = [*epochs.quantile(shares, "nearest"), self.answer.row.epoch]
+        return sorted({epoch for epoch in found if not math.isnan(epoch)})
 
     def _when(self, curve: Curve, epoch: float) -> str:
         if self.curves.separate:

@@ -143,7 +143,9 @@ def _from_text(
             f"{path.name} is JSON. Save it as CSV, or as JSON lines with one object for each row "
             "and a name that ends in .jsonl"
         )
-    start, separator = _find_header(path, lines, role)
+    # Looking for a title would be most of the work on a folder of small logs.
+    has_no_title = is_log and "epoch" in map(role, lines[0].split(","))
+    start, separator = (0, ",") if has_no_title else _find_header(path, lines, role)
     records = _records(path, lines, start, separator)
     header = _trimmed([" ".join(unquote(cell).split()) for cell in next(records)[1]])
     sheet = Sheet(plain(path.name), header, [], separator)

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +155,7 @@ def frame_of_study(study: Any) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+@lru_cache(1024)
 def measure(name: str) -> Measure | None:
     """What a logged column measures, without marks such as Lightning's _epoch or YOLO's (B)."""
     if has_word(name, r"scale|weight|coef|lambda|lr|time|fn") or name.startswith("config"):
@@ -167,6 +169,7 @@ def split_of(name: str) -> float:
     return max(found, default=0.5)
 
 
+@lru_cache(1024)
 def _role(name: str) -> str | None:
     if key(name) in (*EPOCHS, *STEPS):
         return "epoch"
