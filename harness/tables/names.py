@@ -17,6 +17,7 @@ SEED = ("seed", "randomseed", "repeat", "replicate")
 SIZES = {
     "params": "param(eter)?s?|weights|(model|net|network)?size",
     "flops": "flops?|macs?|madds?|mult(iply)?(add|accumulate)s?|floatingpoint(ops|operations)",
+    "non_embedding": "(param(eter)?s?)?(non?|without)emb(ed|edding)?s?(param(eter)?s?)?",
 }
 """What a size baseline counts. Its key may have any of `_AROUND_SIZES` on either side."""
 _AROUND_SIZES = (
