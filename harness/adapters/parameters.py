@@ -129,8 +129,8 @@ Parameter = Number | Choice
 
 
 def _number(text: str) -> float:
-    """A spreadsheet may have saved it with a decimal comma."""
-    return float(text.replace(",", "."))
+    """A spreadsheet may have saved it with a decimal comma. 1,000 is refused, as it may be 1."""
+    return float(text if text.endswith(",000") else text.replace(",", "."))
 
 
 def spelling(value: Any) -> str | None:

@@ -113,14 +113,19 @@ def _evidence(
         versus=plan.versus,
         chance={name: chance for name, chance in chances.items() if chance is not None},
         growth={name: growth_of(plan, space, tables.get(name)) for name, space in spaces.items()},
-        families={
-            label: registry.KINDS[proxy.identity.name]
-            for proxy in plan.proxies.values()
-            if proxy.identity.name in registry.KINDS
-            for label in proxy.labels()
-        }
-        | {NON_EMBEDDING: registry.KINDS["params"]},
+        families=_families(plan),
     )
+
+
+def _families(plan: Plan) -> dict[str, str]:
+    """The sort of each row that has one. A short run of the user's function is a training."""
+    kinds = {plan.truth.text: registry.KINDS["low-fidelity"]} | registry.KINDS
+    return {NON_EMBEDDING: kinds["params"]} | {
+        label: kinds[proxy.identity.name]
+        for proxy in plan.proxies.values()
+        if proxy.identity.name in kinds
+        for label in proxy.labels()
+    }
 
 
 def _chance(plan: Plan, table: Table) -> float | None:
