@@ -1,6 +1,6 @@
-"""Which proxy ranks small transformers that compare the two halves of a sequence?"""
+"""Which proxy ranks small language models? The text is Python's own help, so it works offline."""
 
-import re
+from pydoc_data.topics import topics
 
 import numpy as np
 import torch
@@ -8,64 +8,64 @@ from torch import nn
 
 import harness
 
-DEPTHS, WIDTHS, HEADS = (1, 2), (4, 8, 12, 16, 24), (1, 2, 4)
+VOCABULARY, LENGTH = 128, 32
 
 
-def sequences(count=2400, length=8, vocabulary=24):
-    """Random token ids, labelled by whether the first or the second half has the larger sum."""
-    x = np.random.default_rng(0).integers(vocabulary, size=(count, length))
-    first, second = (half.sum(1) for half in np.hsplit(x, 2))
-    return x, np.where(first > second, "falling", "rising")  # whole numbers in x mean token ids
+def text(rows=9000):
+    """Rows of ASCII codes. Where `y` repeats `x`, each position's label is the next token."""
+    # Many paragraphs are in several topics, and a copy in the test rows would be no test.
+    paragraphs = (
+        " ".join(each.split()) for topic in topics.values() for each in topic.split("\n\n")
+    )
+    codes = list(" ".join(dict.fromkeys(paragraphs)).encode("ascii", "ignore"))
+    x = np.reshape(codes[: len(codes) // LENGTH * LENGTH], (-1, LENGTH))[:rows]
+    train, test = np.split(x, [len(x) * 5 // 6])
+    return train, train, test, test
 
 
-class Encoder(nn.Module):
-    def __init__(self, depth, width, heads, blueprint):
+class LanguageModel(nn.Module):
+    def __init__(self, depth, width, heads, expansion):
         super().__init__()
-        self.tokens = nn.Embedding(blueprint.vocabulary, width)
-        self.positions = nn.Parameter(torch.randn(blueprint.shape[0], width))
-        options = {"dropout": 0.0, "activation": "gelu", "batch_first": True}
-        layers = [
-            nn.TransformerEncoderLayer(width, heads, 2 * width, **options) for _ in range(depth)
-        ]
-        self.layers = nn.Sequential(*layers)
-        self.head = nn.Linear(width, blueprint.classes)
+        self.tokens, self.positions = nn.Embedding(VOCABULARY, width), nn.Embedding(LENGTH, width)
+        options = {"dropout": 0.0, "activation": "gelu", "batch_first": True, "norm_first": True}
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(width, heads, expansion * width, **options)
+            for _ in range(depth)
+        )
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, VOCABULARY, bias=False)
+        self.tokens.weight = self.head.weight
+        nn.init.normal_(self.positions.weight, std=0.02)
 
     def forward(self, ids):
-        return self.head(self.layers(self.tokens(ids) + self.positions).mean(1))
+        features = self.tokens(ids) + self.positions.weight
+        later = torch.ones(LENGTH, LENGTH, dtype=torch.bool, device=ids.device).triu(1)
+        for layer in self.layers:
+            features = layer(features, later, is_causal=True)
+        return self.head(self.norm(features))
 
 
-class Transformers(harness.Space[tuple[int, ...]]):
-    """Encoders, written as their depth, width and attention heads: d2-w16-h4."""
-
-    resizable = False
-
-    def sample(self, rng):
-        return tuple(int(rng.choice(values)) for values in (DEPTHS, WIDTHS, HEADS))
-
-    def parse(self, text):
-        if not (match := re.fullmatch(r"d(\d+)-w(\d+)-h(\d+)", text.strip())):
-            raise harness.InputError("expected a depth, a width and heads, such as d2-w16-h4")
-        return tuple(map(int, match.groups()))
-
-    def format(self, genome):
-        return "d{}-w{}-h{}".format(*genome)
-
-    def fixed_count(self):
-        return len(DEPTHS) * len(WIDTHS) * len(HEADS)
-
-    def build(self, genome, blueprint):
-        return Encoder(*genome, blueprint)
+def language_model(trial):
+    return LanguageModel(
+        trial.suggest_int("depth", 1, 3),
+        trial.suggest_int("width", 8, 48, step=8),
+        trial.suggest_categorical("heads", [1, 2, 4]),
+        trial.suggest_categorical("expansion", [1, 2, 4]),
+    )
 
 
 def study(**changes):
+    adamw = {"optimizer": "adamw", "rate": 0.01, "batch": 32}
     settings = {
-        "spaces": Transformers,
-        "data": sequences(),
-        "proxies": "rwe,low-fidelity,zico,snip,nwot",
+        "spaces": language_model,
+        "data": text(),
+        "metric": "loss",
+        "proxies": "rwe,low-fidelity,synflow,snip,nwot",
         "truth": "train",
+        "truth_repeats": 1,
         "architectures": 16,
-        "reference": {"optimizer": "adamw", "rate": 0.01},
-        "low-fidelity": {"optimizer": "adamw", "rate": 0.01},
+        "reference": adamw | {"epochs": 2},
+        "low-fidelity": adamw | {"epochs": 1},
+        "rwe": {"images": 640, "positions": 10_240},
     }
     return harness.run(**settings | changes)
 

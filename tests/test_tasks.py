@@ -14,8 +14,8 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import harness
-from examples import signals, tokens
-from harness import Blueprint, InputError, Unsupported, registry, testing
+from examples import signals
+from harness import Blueprint, InputError, Unsupported, registry
 from harness.analyse.truth import spread
 from harness.data.arrays import from_arrays
 from harness.evaluate.workers.evaluator import using_kernels
@@ -47,6 +47,17 @@ def data_of(x, y):
 
 def linear(**_):
     return nn.Sequential(nn.Linear(4, 2))
+
+
+def halves(rows):
+    """Two token ids, labelled by which is the larger."""
+    x = np.random.default_rng(0).integers(6, size=(rows, 2))
+    return x, np.where(x[:, 0] > x[:, 1], "falling", "rising")
+
+
+def encoder(trial):
+    width = trial.suggest_int("width", 2, 40)
+    return nn.Sequential(nn.Embedding(6, width), nn.Flatten(), nn.Linear(2 * width, 2))
 
 
 def r2_score(truth, predicted, **options):
@@ -155,22 +166,12 @@ def test_the_study_of_signals():
 
 
 @pytest.mark.slow
-def test_the_study_of_tokens():
-    changes = {"architectures": 4, "truth_repeats": 1, "reference": SHORT | {"epochs": 4}}
-    result = tokens.study(data=tokens.sequences(600, 2, 6), **changes)
-    assert not result.crashed
-    trained = result.scores[result.scores.proxy.isin(["rwe", "low-fidelity"])]
-    assert (trained.status == "ok").all()
-    assert result.scores.truth.max() > 90
-    assert "test accuracy (%)" in " ".join(result.verdict)
-
-
-@pytest.mark.slow
 def test_guessing_the_commonest_class_is_chance():
-    x, _ = tokens.sequences(300)
+    x, _ = halves(300)
     rare = np.arange(300) % 10 == 0
     changes = {"architectures": 3, "truth_repeats": 1, "reference": SHORT, "proxies": "params"}
-    row = tokens.study(data=(x, rare, x[:100], rare[:100]), **changes).fidelity.iloc[0]
+    data = x, rare, x[:100], rare[:100]
+    row = harness.run(spaces=encoder, data=data, truth="train", **changes).fidelity.iloc[0]
     assert (row.chance_accuracy, row.near_chance) == (90, True)
 
 
@@ -189,18 +190,10 @@ def test_a_trained_regression_is_exported_in_the_datas_own_units():
 
 
 @pytest.mark.slow
-def test_a_trained_transformer_is_exported_for_token_ids(monkeypatch):
+def test_a_trained_network_is_exported_for_token_ids(monkeypatch):
     monkeypatch.setattr("harness.commands.train.report.write_report", without_figures)
-    x, y = tokens.sequences(300, 2, 6)
-    train = partial(harness.train, spaces=tokens.Transformers, architectures="d1-w8-h2", **SHORT)
+    x, y = halves(300)
+    train = partial(harness.train, spaces=encoder, architectures="width=8", **SHORT)
     run = train(data=(x[:200], y[:200], x[200:], y[200:]))
     logits = torch.export.load(run.out / "model.pt2").module()(torch.tensor(x[200:]))
     assert run.top1 == (np.array(run.class_names)[logits.argmax(1)] == y[200:]).sum()
-
-
-class TestASpaceOfTokenNetworks(testing.SpaceContract):
-    space, data = tokens.Transformers(), tokens.sequences(120)
-
-    @pytest.mark.parametrize("name", ["rwe", "low-fidelity"])
-    def test_every_proxy_runs(self, name):
-        super().test_every_proxy_runs(name)
