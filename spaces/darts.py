@@ -111,7 +111,7 @@ class DARTS(CellSpace):
             self.format(self.parse(text)): [percent]
             for text, percent in unpickle(fetch(GENOTYPES).read_bytes())
         }
-        recipe = "20 cells, 36 channels, 600 epochs, one run each"
+        recipe = "20 cells, 36 channels, 600 epochs, one run each, at its best epoch"
         return accuracy_table("darts", DARTS(), accuracy, recipe=recipe, credit=CREDIT)
 
     def published_runs(self, fetch: Fetch) -> list[PublishedRuns]:

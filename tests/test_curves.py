@@ -65,6 +65,22 @@ def test_no_epoch_is_enough_where_only_the_last_ranks_or_few_finished():
 
 
 @pytest.mark.slow
+def test_a_stored_study_is_read_in_its_direction_and_correlate_sends_its_curves_here():
+    study, values = optuna.create_study(storage="sqlite:///my study.db"), learning([1, 0], n=10)
+    for row in values:
+        study.add_trial(optuna.create_trial(value=row[1], intermediate_values=dict(enumerate(row))))
+    assert harness.curves("my study.db").curves.regret[0] == pytest.approx(
+        values[values[:, 0].argmin(), 1] - values[:, 1].min()
+    )
+    frame = study.trials_dataframe(attrs=("value", "intermediate_values"))
+    log = wide(values).reset_index(names="run").melt("run", var_name="epoch", value_name="loss")
+    log["epoch"] = log.epoch.str[-1]
+    for table, keys in ((frame, {"truth": "value"}), (log, {"truth": "loss"})):
+        with pytest.raises(harness.InputError, match="curves command"):
+            harness.correlate(table, **keys)
+
+
+@pytest.mark.slow
 def test_the_safe_epoch_is_rarely_too_early_and_is_found_when_there_is_one():
     rng, ranker = np.random.default_rng(0), Ranker(np.arange(100), 0)
     ranker.weights = ranker.weights[:, :31]

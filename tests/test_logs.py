@@ -49,7 +49,9 @@ def chart(suffixes):
 LAYOUTS = {
     "long": long,
     "shuffled": lambda: long().sample(frac=1, random_state=0),
-    "with a family and row numbers": lambda: long(model="resnet", id=range(RUNS * EPOCHS)),
+    "with a family and row numbers": lambda: long(
+        model="resnet", id=range(RUNS * EPOCHS), index=long().epoch
+    ),
     "by seed": lambda: long(
         run=np.repeat(["a", "b"], 2 * EPOCHS), seed=np.repeat([0, 1, 0, 1], EPOCHS)
     ),
@@ -160,6 +162,9 @@ def test_an_unfinished_run_is_never_taken_as_finished():
     frame = long()
     short = frame[~at(frame, 0, 5) & ~at(frame, 1, 2)]
     assert read(short)[1] == "uuff"
+    assert read(short.assign(val_acc=short.val_acc.mask(at(short, 0, 4))))[1] == "uuff"
+    padded = short.reindex(frame.index).assign(run=frame.run, epoch=frame.epoch)
+    assert read(padded.assign(state=np.repeat(["pruned", "failed", "", ""], EPOCHS)))[1] == "udff"
     assert read(short, epochs=4)[1] == "fuff"
     assert read(frame, epochs=6)[1] == "ffff"  # six epochs, counted from 0
     assert read(frame.assign(max_epochs=20))[1] == "uuuu"
@@ -173,6 +178,12 @@ def test_uneven_steps_use_the_latest_value_and_never_a_later_one():
     curves, endings = read(frame)
     assert endings == "ffff"
     assert curves.metrics[0].values.iloc[0].tolist() == VALUES[0, [0, 0, 2, 2, 4, 4]].tolist()
+
+
+def test_a_named_metric_is_found_among_splits_and_has_to_be_a_curve():
+    assert_whole(read(LAYOUTS["a row for each split"](), metric="acc")[0])
+    with pytest.raises(InputError, match="never changes"):
+        read(long(final_acc=VALUES[:, -1].repeat(EPOCHS)), metric="final_acc")
 
 
 def test_an_optuna_study_and_its_table_keep_their_states_and_direction():

@@ -25,6 +25,8 @@ MIN_RUNS = 10
 """Fewer finished runs give no verdict. It is also the least that counts as the top."""
 TOP_SHARE = 0.1
 RESAMPLES = 200
+LARGE = 2000
+"""A sample of more runs gets half of the resamples."""
 MAX_EPOCHS = 200
 MAX_CELLS = 2_000_000
 """Runs times epochs, over all metrics. Past either limit, only some epochs are judged."""
@@ -80,7 +82,8 @@ class Ranker:
 
     def __init__(self, groups: Integers, seed: int) -> None:
         self.groups = groups
-        self.weights = resampling.draw_weights(groups, seed)[:, : 1 + RESAMPLES]
+        count = RESAMPLES if len(groups) <= LARGE else RESAMPLES // 2
+        self.weights = resampling.draw_weights(groups, seed)[:, : 1 + count]
 
     def correlation(self, score: Floats, final: Floats, method: Method = "spearman") -> Correlation:
         """The correlation among the runs that have both figures."""
@@ -171,7 +174,7 @@ def top_of(final: Floats) -> Floats:
 def floored(final: Floats) -> Floats:
     """The results, where that of a diverged run counts as the worst of the others."""
     finite = final[np.isfinite(final)]
-    return np.maximum(final, finite.min() if finite.size else 0)
+    return final.clip(min=finite.min() if finite.size else 0)
 
 
 def spread(epochs: Floats, most: int) -> Floats:

@@ -15,7 +15,6 @@ from harness.analyse.intervals import with_interval
 from harness.analyse.resampling import Floats, Integers
 
 ORDERS = 10
-"""The studies that measure each rule. Half as many choose one."""
 MAX_TRIALS = 100
 TOLERANCE = 0.05
 """The regret that a rule may have, as a share of the best run's lead over the median."""
@@ -88,9 +87,10 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
         saved = 1 - costs[order, stops].sum() / costs[order, -1].sum()
         return saved, final[order[last.argmax()]] - final[order[winner]]
 
+    # Each study lacks some runs, or the luck of the one best run would decide every regret.
     orders = [
-        [rng.permutation(half)[:MAX_TRIALS] for _ in range(count)]
-        for half, count in zip(halves, (math.ceil(ORDERS / 2), ORDERS), strict=True)
+        [rng.permutation(half)[: min(2 * len(half) // 3, MAX_TRIALS)] for _ in range(ORDERS)]
+        for half in halves
     ]
     rows = []
     for rule in rules(int(steps[-1])):
@@ -100,7 +100,9 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
         )
         figures = np.array([measured.mean(axis=0), measured.min(axis=0), measured.max(axis=0)])
         sizes = len(halves[1]), len(orders[1][0]), ORDERS
-        rows.append([str(rule), *figures.T.ravel(), *sizes, False, *choosing.mean(axis=0)])
+        saved, regret = choosing.mean(axis=0)
+        cautious = regret + choosing[:, 1].std() / math.sqrt(ORDERS)
+        rows.append([str(rule), *figures.T.ravel(), *sizes, False, saved, cautious])
     table = pd.DataFrame(rows, columns=list(COLUMNS[:-1]))
     table["tolerance"] = TOLERANCE * (final[halves[0]].max() - np.median(final[halves[0]]))
     savings = table["saved_when_choosing"].where(

@@ -28,6 +28,8 @@ from harness.support import text
 
 SHARES = (0, 0.05, 0.125, 0.25, 0.5, 0.75, 1)
 """The epochs in the report's table, as shares of the early ones."""
+LITTLE = 0.2
+"""A saving that is hardly worth the name."""
 REGRET = "z.3g"
 METHOD = {
     "Enough": "An epoch is enough if its 95% interval lies above the target, no later estimate is "
@@ -86,7 +88,10 @@ class Section:
             return [self._too_few()]
         if self.curves.rivals:
             return list(self._on_rivals())
-        return [self._answer(), *self._on_other_metrics(), *self._on_size()]
+        said, left = self._answer(), 1 - self.answer.row.epoch / max(self.main.full, 1)
+        if self.answer.outcome == "enough" and left < LITTLE:
+            said += f" That saves only {left:.0%} of a training."
+        return [said, *self._on_other_metrics(), *self._on_size()]
 
     def advice(self) -> list[str | Code]:
         """The pruner to use, if any were replayed."""
@@ -96,13 +101,13 @@ class Section:
             return ["Don't prune: none of Optuna's pruners that were replayed saved time safely."]
         row = self.stopping[self.stopping["chosen"]].iloc[0]
         said = (
-            f"This pruner saves {row.saved:.0%} of the {self.curves.unit}s, and the winner is "
-            f"{row.regret:{REGRET}} worse (at most {row.regret_high:{REGRET}}), over {row.orders} "
-            f"orders of {row.trials} {self.curves.noun}s that did not choose it. Report "
-            f"{self.main.name} to it, {self._steps()}."
+            f"On {text.count(row.n, self.curves.noun)} that did not choose it, this pruner saves "
+            f"{row.saved:.0%} of the {self.curves.unit}s. Over {row.orders} studies, their winner "
+            f"loses {row.regret:{REGRET}} on average, and {row.regret_high:{REGRET}} at most."
         )
         if row.regret > row.tolerance:
-            said += " It lost less on those that chose it, so take care."
+            said += f" That is over the {row.tolerance:{REGRET}} that it was allowed, so take care."
+        said += f" Report {self.main.name} to it, {self._steps()}."
         return [said, Code(f"pruner = {row.rule}")]
 
     @styled()
@@ -118,7 +123,9 @@ class Section:
             axes.axvline(self.answer.row.epoch, c=INK, lw=0.6)
         axes.set(ylabel="Spearman", ylim=(max(axes.get_ylim()[0], -1.02), 1.02))
         plot.legend(loc="outside lower center", ncols=2, fontsize=7, columnspacing=1)
-        caption = f"Rank correlation with {self.curves.result}, with 95% bands, {self._sample()}."
+        caption = (
+            f"Rank correlation with {self.curves.result}, with 95% intervals, {self._sample()}."
+        )
         return Figure(f"Correlation by epoch {self.name}", plot, caption)
 
     def summary(self) -> TableBlock:
@@ -130,7 +137,8 @@ class Section:
             cells = [Cell.estimate(each, "spearman") for _, each in own.reindex(epochs).iterrows()]
             enough = Cell.number(row.epoch if outcome == "enough" else math.nan, ",.10g")
             rows.append([curve.name, enough, *cells])
-        header = [f"{self.curves.unit.capitalize()} {epoch:,.10g}" for epoch in epochs]
+        kind = "Run of" if self.curves.separate else self.curves.unit.capitalize()
+        header = [f"{kind} {epoch:,.10g}" for epoch in epochs]
         caption = f"Spearman with {self.curves.result}. Enough means safely above {self.target:g}."
         return TableBlock(
             ["Run" if self.curves.rivals else "Metric", "Enough from", *header], rows, caption
@@ -169,7 +177,7 @@ class Section:
         """The answer's epoch, and those at these shares of the main metric's early ones."""
         rows = self._rows(self.main)
         epochs = rows["epoch"][rows["early"].astype(bool)]
-        found = [*epochs.quantile(shares, "nearest"), self.answer.row.epoch]
+        found = [*epochs.quantile(list(shares), interpolation="lower"), self.answer.row.epoch]
         return sorted({epoch for epoch in found if not math.isnan(epoch)})
 
     def _when(self, curve: Curve, epoch: float) -> str:
@@ -212,7 +220,7 @@ class Section:
             )
         return (
             f"No {early} is enough: {name} does not reach and keep Spearman {self.target:g} with "
-            f"{self.curves.result}, {sample}. Its best is {found}, at {when}."
+            f"{self.curves.result}, {sample}. Its best is {found}, from {when}."
         )
 
     def _on_other_metrics(self) -> Iterator[str]:
@@ -263,14 +271,18 @@ class Section:
         epochs, value, low, high = (
             rows[each].to_numpy(float) for each in ("epoch", name, f"{name}_low", f"{name}_high")
         )
-        marker, label = "o" if len(rows) <= 20 else "", text.shorten(curve.name, 26)
-        axes.plot(
-            epochs, value, c=colour, ls=dashes, lw=1, marker=marker, ms=2.5, label=f" {label}"
-        )
-        axes.fill_between(epochs, low, high, fc=colour, alpha=0.22 if curve is self.main else 0.08)
+        label = f" {text.shorten(curve.name, 26)}"  # Matplotlib hides one that starts with _.
+        if self.curves.separate:  # Nothing lies between two runs.
+            axes.errorbar(
+                epochs, value, [value - low, high - value], c=colour, fmt="o", ms=3, label=label
+            )
+        else:
+            marker, alpha = "o" if len(rows) <= 20 else "", 0.22 if curve is self.main else 0.08
+            axes.plot(epochs, value, c=colour, ls=dashes, lw=1, marker=marker, ms=2.5, label=label)
+            axes.fill_between(epochs, low, high, fc=colour, alpha=alpha)
         kind = "Epochs of a separate run" if self.curves.separate else self.curves.unit.capitalize()
         axes.set_xlabel(kind)
-        axes.xaxis.get_major_locator().set_params(integer=True, nbins=5)
+        axes.locator_params("x", integer=True, nbins=5)
         axes.grid(axis="y")
 
     def _draw_size(self, axes: Axes, final: Any) -> None:
@@ -312,9 +324,10 @@ class Section:
                 for _, row in self.stopping.iterrows()
             ],
             f"Half of the {self.curves.noun}s chose the pruner that saved most with a mean regret "
-            f"of at most {first.tolerance:{REGRET}}. The first two columns are from the other "
-            f"{first.n:,}: the mean and the range over {first.orders} studies of {first.trials} "
-            "trials in random order. Regret is against the winner of the same study without "
+            f"of at most {first.tolerance:{REGRET}}, counting one standard error against it. The "
+            f"first two columns are from the other {first.n:,}: the mean and the range over "
+            f"{first.orders} studies of {first.trials} of them, in random order. "
+            "Regret is against the winner of the same study without "
             "pruning. A longer study tends to save more.",
         )
 
@@ -324,6 +337,9 @@ def write_tables(sections: list[tuple[str, Section]], out: Path) -> tuple[pd.Dat
     tables = []
     for name, part in (("curves", "table"), ("stopping", "stopping")):
         frames = [getattr(section, part).assign(space=space) for space, section in sections]
+        for frame, (_, section) in zip(frames, sections, strict=True):
+            if section.curves.separate and "metric" in frame:
+                frame["metric"] += " of a separate run"
         frame = pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
         tables.append(frame if sections[0][0] else frame.drop(columns="space"))
         write_csv(tables[-1], out / f"{name}.csv")

@@ -72,7 +72,7 @@ def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
         runs, own = Runs.of(proxies), Runs.of(evidence.curves[evidence.curves["space"] == space])
         sets = {
             f"{space} ground truth": own and own.curves(against_truth=False),
-            space: runs and runs.curves(against_truth=scores["truth"].notna().any()),
+            space: runs and runs.curves(against_truth=scores["truth"].count() > 0),
         }
         sections = [
             Section(curves, title, evidence.seed)
@@ -82,7 +82,9 @@ def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
         if runs or sections:
             pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
             others = proxies["proxy"][~proxies["proxy"].isin(BASELINES)]
-            found[space] = ShortRuns(space, sections, runs, pairs, others.str.contains("@").all())
+            found[space] = ShortRuns(
+                space, sections, runs, pairs, all("@" in each for each in others)
+            )
     if frames := {space: each.pairs for space, each in found.items() if each.runs}:
         write_csv(pd.concat(frames, names=["space"]).reset_index(0), out / "retention.csv")
     if named := [(space, section) for space, each in found.items() for section in each.sections]:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from harness.contracts import InputError
-from harness.support.text import count, natural, plain
+from harness.support.text import count, natural, plain, shorten
 from harness.tables.cells import BLANKS, quote, readings
 from harness.tables.formats import READERS, parts_of, read_log
 from harness.tables.names import (
@@ -39,6 +39,7 @@ STEPS = (
 REPEATS = (*SEED, "fold")
 SPLITS = (r"val|valid|validation|eval|dev|metrics", "test|testing", r"train|training")
 """Words for the data that a figure is on, in the order in which one is chosen to stop on."""
+TRAINING = len(SPLITS) - 1
 INTERMEDIATE = "intermediate_values"
 RESULTS = ("value", "score", "metric", "objective", "result", "fitness")
 FILE, UNNAMED = "file", "the logged value"
@@ -125,7 +126,7 @@ def read_rows(source: Path | pd.DataFrame, choices: Choices, name: str = "table"
         _melt_epochs(log, columns, choices)
     elif epoch := epoch or log.find("epochs"):
         log.epoch = log.named(epoch, "epoch")
-        _spread_labels(log)
+        _spread_labels(log, choices.metric)
         _find_runs(log, choices, isinstance(source, Path) and source.is_dir())
     else:
         raise log.sheet.error(
@@ -134,6 +135,25 @@ def read_rows(source: Path | pd.DataFrame, choices: Choices, name: str = "table"
             f'those only if attrs= includes "{INTERMEDIATE}"'
         )
     return log
+
+
+def load_study(path: Path) -> Any:
+    """The one study in Optuna's SQLite file, which is only read."""
+    import optuna
+
+    try:
+        url = f"sqlite:///{path.resolve().as_uri()}?mode=ro&uri=true"
+        storage = optuna.storages.RDBStorage(url, skip_table_creation=True)
+        names = optuna.get_all_study_names(storage)
+    except Exception as error:  # Optuna and SQLAlchemy each have their own.
+        cause = shorten(str(error.__cause__ or error), 200)
+        raise InputError(f"cannot read {path} as Optuna's storage: {cause}") from None
+    if len(names) != 1:
+        raise InputError(
+            f"{path} has to hold one study, and has {listing(names) or 'none'}. In Python, give "
+            "harness.curves the one that optuna.load_study returns."
+        )
+    return optuna.load_study(study_name=names[0], storage=storage)
 
 
 def frame_of_study(study: Any) -> pd.DataFrame:
@@ -328,6 +348,7 @@ def _melt_epochs(log: Log, columns: dict[str, dict[float, str]], choices: Choice
     # A column may hold the final result under the name that its curve has, as in acc and acc_5.
     facts = facts.rename(columns={name: f"final {name}" for name in log.rows})
     log.rows = log.rows.join(facts, on="row")
+    log.run = [*log.run, *[str(name) for name in facts if _is_identity(str(name))][:1]]
 
 
 def _stack(log: Log, curves: dict[str, pd.DataFrame], epoch: str) -> None:
@@ -345,13 +366,16 @@ def _melt_runs(log: Log, names: dict[str, tuple[str, str]]) -> None:
     _stack(log, {str(name): own.droplevel(1) for name, own in table.groupby(level=1)}, log.epoch)
 
 
-def _spread_labels(log: Log) -> None:
+def _spread_labels(log: Log, metric: str | None) -> None:
     """Give columns of their own to rows that are labelled by their split, or by their metric."""
-    for name in [
-        name for name in log.rows.select_dtypes(object) if re.fullmatch(_LABELS, key(name))
-    ]:
+    texts = log.rows.select_dtypes(object).columns
+    for name in [name for name in texts if re.fullmatch(_LABELS, key(name))]:
         labels = [str(label) for label in log.rows[name].dropna().unique()[: MAX_LABELS + 1]]
-        results = [each for each in log.numeric() if measure(each) or key(each) in RESULTS]
+        results = [
+            each
+            for each in log.numeric()
+            if measure(each) or key(each) in RESULTS or each == metric
+        ]
         is_split = all(re.fullmatch("|".join(SPLITS), label.lower()) for label in labels)
         is_metric = len(results) == 1 and key(results[0]) in RESULTS and any(map(measure, labels))
         if len(labels) <= MAX_LABELS and labels and (is_split or is_metric):
@@ -379,8 +403,8 @@ def _find_runs(log: Log, choices: Choices, is_folder: bool) -> None:
     names = [str(name) for name in log.rows if name != log.epoch]
     for candidates in filter(_is_identity, names), (n for n in names if bare_key(n) in REPEATS):
         runs = {name: _count(log.rows, [*log.run, name]) for name in candidates}
-        # A column that tells every row apart numbers the rows, and not the runs.
-        runs = {name: amount for name, amount in runs.items() if 2 * amount <= len(log.rows)}
+        # A column whose values each have one epoch numbers the rows, and not the runs.
+        runs = {n: runs[n] for n in runs if runs[n] < _count(log.rows, [*log.run, n, log.epoch])}
         if max(runs.values(), default=0) > _count(log.rows, log.run):
             log.run = [*log.run, max(runs, key=runs.__getitem__)]
     if log.run:

@@ -108,12 +108,14 @@ def state_columns(sheet: Sheet) -> list[int]:
     return sheet.where(lambda name: _subject(name) in ("state", "status"))
 
 
-def ending(cell: str) -> Literal["finished", "diverged", "unfinished", "unknown"]:
+def ending(cell: str) -> Literal["finished", "diverged", "failed", "unfinished", "unknown"]:
     """What a status says of a run. Ray calls a run terminated whether or not it was cut short."""
     state = _state(cell)
     if state in ("diverged", "nan"):
         return "diverged"
-    if re.fullmatch(f"{_UNFINISHED}|{_FAILED}", state):
+    if state != "pruned" and re.fullmatch(_FAILED, state):
+        return "failed"
+    if re.fullmatch(_UNFINISHED, state):
         return "unfinished"
     is_finished = re.fullmatch(f"{_FINISHED}|earlystop(ped|ping)?", state)
     return "finished" if is_finished and state not in ("terminated", "ok") else "unknown"

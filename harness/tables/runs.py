@@ -17,6 +17,7 @@ from harness.tables.logs import (
     INTERMEDIATE,
     REPEATS,
     STEPS,
+    TRAINING,
     Choices,
     Log,
     measure,
@@ -34,6 +35,7 @@ AGREEMENT = 0.9
 
 _KINDS = ("accuracy", "error", "higher", "lower", "loss", None)
 _SECONDARY = r"top5|best|ema|precision|recall|map0?50?[a-z]?$|step$|(max|min)$"
+_CUT_SHORT = ("failed", "unfinished")
 _PLANNED = ("epochs", "maxepochs", "numepochs", "nepochs", "totalepochs")
 
 
@@ -49,8 +51,7 @@ class Runs:
         self._drop_superseded()
         self.from_zero = bool(self.epoch.min() == 0)
         self.endings = self._stated_endings()
-        self.died = self._divergence()
-        self.full = self._settle_endings()
+        self.full, self.died = self._settle_endings(self._divergence())
 
     def curves(self) -> Curves:
         """The curves of the runs that finished or diverged."""
@@ -70,9 +71,12 @@ class Runs:
         )
         size, is_epoch = self._size(), not has_word(self.log.epoch, r"(global)?steps?|iter.*")
         return Curves(
-            [Curve(name, table, final.to_numpy(), self.full) for name, table in tables.items()],
+            [
+                Curve(name, table, np.asarray(final, float), self.full)
+                for name, table in tables.items()
+            ],
             group_codes(self._families().reindex(judged)),
-            size=None if size is None else self._last(size).reindex(judged).to_numpy(),
+            size=None if size is None else np.asarray(self._last(size)[judged], float),
             ends=self.epoch.groupby(self.run).max().reindex(judged).to_numpy(),
             from_zero=self.from_zero,
             unit="epoch" if is_epoch else "step",
@@ -113,7 +117,15 @@ class Runs:
         ]
         found.sort(key=_preference)
         if choices.metric:
-            main = log.named(choices.metric, "metric")
+            # Rows that were labelled by their split have become columns such as "val acc".
+            split = [name for name in curves if name.partition(" ")[2] == choices.metric]
+            is_split = split and choices.metric not in numbers
+            main = min(split, key=_preference) if is_split else log.named(choices.metric, "metric")
+            if main not in curves:
+                raise self.sheet.error(
+                    f"metric={quote(main)} never changes within a run. Choose among "
+                    f"{listing(curves)}, or name other columns with run="
+                )
             found = [main, *(name for name in found if name != main)]
         elif not found:
             raise self.sheet.error(
@@ -193,6 +205,7 @@ class Runs:
         attempts = rows.groupby(list(rows.columns))["run"].transform("size").max()
         cells = self.rows.loc[rows.index, others]
         labels = cells.groupby(rows["run"]).nunique().max().between(2, attempts)
+        labels &= cells.groupby([rows[name] for name in rows]).nunique().max() > 1
         apart = [name for name in others if labels[name]]
         if apart or 2 * len(doubled) > len(share):
             example = shlex.quote(",".join([*self.log.run, *apart[:3]]))
@@ -211,13 +224,18 @@ class Runs:
         endings = pd.Series("unknown", self.run.unique(), dtype=object)
         for column in state_columns(self.sheet):
             said = self._last(self.sheet.header[column]).dropna().astype(str).map(ending)
-            endings.update(said[(said != "unknown") & (endings[said.index] != "unfinished")])
+            endings.update(said[(said != "unknown") & ~endings[said.index].isin(_CUT_SHORT)])
         return endings
 
-    def _divergence(self) -> "pd.Series[float]":
+    def _divergence(self) -> pd.DataFrame:
         """By metric that can show it, the epoch from which each run has no finite value."""
         epochs = self.epoch.groupby(self.run)
-        is_dense = epochs.size() == epochs.nunique()
+        # Where training goes on in a run's last row, its validation may be yet to come.
+        training = self.rows[[name for name in self.metrics if split_of(name) == TRAINING]]
+        trained = (
+            self.epoch.where(training.lt(math.inf).any(axis="columns")).groupby(self.run).max()
+        )
+        is_settled = (epochs.size() == epochs.nunique()) & (trained != epochs.max())
         is_silent = self.rows[self.metrics].isna().all(axis="columns").groupby(self.run).all()
         died = {}
         for name in [self.main, *(each for each in self.metrics if measure(each) == "loss")]:
@@ -226,36 +244,36 @@ class Runs:
             broken = np.isinf(values) & ~(self.epoch <= self.run.map(finite))
             # pandas writes NaN as a blank, so a value that is overdue in a run's rows was NaN.
             due = self._logged(name).groupby(self.run).max() + self._gaps(name, "max")
-            due = due.reindex(is_dense.index)
-            is_overdue = (epochs.max() > due) | (is_dense & (epochs.max() == due))
+            due = due.reindex(trained.index)
+            is_overdue = (epochs.max() > due) | (is_settled & (epochs.max() == due))
             blank = due.where(is_overdue & (due <= finite.max()))
             blank = blank.fillna(epochs.min().where(is_silent & (epochs.nunique() > 1)))
+            blank = blank.where(self.endings != "unfinished")
             died[name] = self.epoch.where(broken).groupby(self.run).min().fillna(blank)
-        self.lost = died[self.main]
-        return pd.DataFrame(died).min(axis="columns")
+        return pd.DataFrame(died)
 
-    def _settle_endings(self) -> float:
-        """Decide how each run ended, and return the last epoch of a full training."""
+    def _settle_endings(self, broken: pd.DataFrame) -> "tuple[float, pd.Series[float]]":
+        """Decide how each run ended. Returns the last epoch, and that at which each diverged."""
         stated, logged = self.endings, self._logged(self.main).groupby(self.run)
         last, gaps = logged.max().reindex(stated.index), self._gaps(self.main, "median")
-        longest = last[stated != "unfinished"].max()
+        longest = last[~stated.isin(_CUT_SHORT)].max()
         full = self._planned(last.max()) or (last.max() if math.isnan(longest) else longest)
         has_result = last.notna()
         if self.truth:
-            has_result = self._last(self.truth, False).notna()
+            has_result = self._last(self.truth).notna()
         end = min(full, last.max()) if self.truth else full
         # A run that logs every few epochs may have no row at the very end.
         furthest = last.groupby([logged.min(), gaps]).transform("max")
         reached = (last >= end) | ((last + gaps > end) & (last == furthest))
-        finished = has_result & (reached | (stated == "finished")) & (stated != "unfinished")
+        finished = has_result & (reached | (stated == "finished")) & ~stated.isin(_CUT_SHORT)
         # A loss can overflow in a run that goes on to a good result.
-        self.died = self.died.where(self.died <= full).mask(
-            finished, self.lost.where(self.lost <= full)
-        )
-        diverged = self.died.notna() | (stated == "diverged")
+        died = broken.min(axis="columns").mask(finished, broken[self.main])
+        died = died.where(died <= full)
+        diverged = died.notna() | (stated == "diverged")
         if self.truth:
-            diverged |= finished & np.isinf(self._last(self.truth, False))
-        self.died = self.died.fillna(np.nextafter(last.fillna(-math.inf), math.inf).where(diverged))
+            diverged |= finished & np.isinf(self._last(self.truth))
+        after = pd.Series(np.nextafter(last.fillna(-math.inf), math.inf))
+        died = died.fillna(after.where(diverged))
         self.endings = pd.Series(
             np.select([diverged, finished], ["diverged", "finished"], "unfinished"), stated.index
         )
@@ -265,7 +283,7 @@ class Runs:
                 f"{count(usual.iloc[0], 'run')} ended at {usual.index[0]:g}, short of {full:g}. "
                 f"If that is a full training, set epochs={usual.index[0]:.15g}"
             )
-        return float(full)
+        return float(full), died
 
     def _planned(self, last: float) -> float | None:
         """The length of a full training, if a key or a column of settings gives it."""
@@ -314,7 +332,9 @@ class Runs:
         grid = spread(np.unique(self.epoch[kept]), most)
         values = (sign * self.rows[name][kept]).replace(math.inf, -math.inf)
         latest = values.groupby([self.run[kept], grid[grid.searchsorted(self.epoch[kept])]]).last()
-        table = latest.unstack().reindex(index=judged, columns=grid).ffill(axis="columns")
+        table: pd.DataFrame = (
+            latest.unstack().reindex(index=judged, columns=grid).ffill(axis="columns")
+        )
         table = table.mask(self.died[judged].to_numpy()[:, None] <= grid, -math.inf)
         table = table.loc[:, 2 * table.notna().sum() >= table.notna().sum().max()]
         return table.rename(columns=int) if (grid % 1 == 0).all() else table
@@ -343,8 +363,8 @@ class Runs:
             names = [lineage]
         elif encoding := self.log.find("architecture", "arch", "genotype"):
             names = [encoding] if self.rows[encoding].nunique() >= MIN_RUNS else names
-        family = self.rows.groupby(list(names or self.log.run)).ngroup()
-        return family.groupby(self.run).first()
+        family = self.rows.groupby(list(names or self.log.run), dropna=False).ngroup()
+        return family.groupby(self.run).first().astype(float)
 
 
 def _preference(name: str) -> tuple[float, bool, int]:

@@ -16,6 +16,7 @@ from harness.contracts import InputError
 from harness.tables import repeats
 from harness.tables.cells import BLANKS, quote, readings
 from harness.tables.formats import from_frame, open_brackets, read_sheet
+from harness.tables.logs import INTERMEDIATE
 from harness.tables.names import (
     ARCHITECTURE,
     ROW_IDS,
@@ -83,6 +84,11 @@ def read_evidence(table: Path | pd.DataFrame, choices: Choices) -> Evidence:
     ignored = sorted({sheet.named(name, "ignore") for name in choices.ignore})
     uses = [(sheet.header[column], f"{LEFT_OUT}named in ignore=") for column in ignored]
     sheet.remove_columns(ignored)
+    if (steps := sheet.where(lambda name: name.startswith(INTERMEDIATE))) and not choices.proxies:
+        raise sheet.error(
+            f"{sheet.names(steps[:1])} is a step of a learning curve, whose last is the ground "
+            "truth itself. Use the curves command, or name the columns to judge in proxies="
+        )
     truth, identity = truth_of_scores(sheet, choices.truth), _identity_column(sheet, choices)
     _keep_trainings(sheet, identity, choices)
     columns = _find_columns(sheet, truth, identity, choices)
@@ -93,7 +99,12 @@ def read_evidence(table: Path | pd.DataFrame, choices: Choices) -> Evidence:
         rows[SIZE_COLUMNS[name]] = _sizes(sheet, column, networks)
     by_column = _column_uses(sheet, columns)
     metric = read_metric(sheet, truth, choices.lower_is_better)
-    _check_rows(sheet, columns, by_column, rows, metric.values, choices)
+    try:
+        _check_rows(sheet, columns, by_column, rows, metric.values, choices)
+    except InputError as error:
+        if not sheet.where(lambda name: role_of(name) == "length"):
+            raise
+        raise InputError(f"{error}. If these are learning curves, use the curves command") from None
     runs = repeats.distinct_runs(sheet, networks, _seeds(sheet, networks), metric.values)
     if not runs:
         raise sheet.error(f"the column {sheet.names([truth])} holds no number")

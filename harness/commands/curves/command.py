@@ -15,6 +15,7 @@ from harness.plan.definition import Definition
 from harness.plan.folder import Folder
 from harness.render.document import (
     Block,
+    Code,
     Document,
     Facts,
     Fold,
@@ -34,7 +35,7 @@ from harness.settings.values import validate
 from harness.support.console import Console
 from harness.support.files import relative
 from harness.support.text import count
-from harness.tables.logs import Choices, frame_of_study, read_rows
+from harness.tables.logs import Choices, frame_of_study, load_study, read_rows
 from harness.tables.runs import Runs
 
 FORMAT = 1
@@ -80,6 +81,8 @@ def curves(log: Any = None, /, **settings: Any) -> CurvesResult:
     if log is None:
         return _of_spaces(chosen)
     choices, name = Choices(**chosen.model_dump(include={f.name for f in fields(Choices)})), "table"
+    if isinstance(log, str | Path) and Path(log).suffix in (".db", ".sqlite", ".sqlite3"):
+        log = load_study(Path(str(log).removeprefix("sqlite:///")).expanduser())
     if isinstance(log, str | Path):
         source: Path | pd.DataFrame = Path(log).expanduser()
     elif isinstance(log, pd.DataFrame):
@@ -97,7 +100,9 @@ def curves(log: Any = None, /, **settings: Any) -> CurvesResult:
         identity, label = relative(source, chosen.out or Path()), source.resolve().stem
     else:
         digest = hashlib.sha256(pd.util.hash_pandas_object(read.rows).to_numpy().tobytes())
-        identity, label = f"{name} with the hash {digest.hexdigest()[:8]}", "table"
+        identity, label = f"a DataFrame with the hash {digest.hexdigest()[:8]}", "table"
+        if source is not log:  # A study may grow, and stay the same.
+            identity, label = f"the Optuna study {log.study_name}", "study"
     runs = Runs(read, choices)
     found, ended = runs.curves(), runs.summary()
     folder = _folder(chosen, identity, label)
@@ -164,9 +169,9 @@ def _publish(
     entries: dict[str, list[dict[str, Any]]] = {}
     for part in parts:
         section = part.section
-        said = [*section.verdict(), *part.caveats, *section.advice()]
+        said: list[str | Code] = [*section.verdict(), *part.caveats, *section.advice()]
         sentences += [each if isinstance(each, str) else each.text for each in said]
-        shown = [] if section.table.empty else [section.figure(), section.summary()]
+        shown: list[Block] = [] if section.table.empty else [section.figure(), section.summary()]
         first: list[Block] = [Heading(section.name)] if section.name else []
         first.append(Overview([Verdict(said), *shown]))
         overview += first

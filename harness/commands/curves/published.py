@@ -39,16 +39,18 @@ def published_curves(
         raise InputError(f"{name} has no published results to judge its curves by")
     for runs in sorted(space.published_runs(fetch), key=lambda runs: runs.separate):
         final = np.array([fmean(table.accuracy[text]) for text in runs.architectures])
-        mark = " of a separate run" if runs.separate else ""
         curves = Curves(
             [
                 Curve(
-                    metric + mark, pd.DataFrame(values, columns=runs.epochs), final, runs.epochs[-1]
+                    _words(metric),
+                    pd.DataFrame(values, columns=[*runs.epochs]),
+                    final,
+                    runs.epochs[-1],
                 )
                 for metric, values in runs.metrics.items()
             ],
             np.arange(len(final)),
-            result=f"the final {table.metric}",
+            result=f"the final {_words(table.metric)}",
             size=None if runs.parameters is None else runs.parameters.astype(float),
             noun="network",
             separate=runs.separate,
@@ -57,6 +59,10 @@ def published_curves(
         facts = {"Runs": runs.credit, "Cost": _cost(runs), "Final result": source_of(table)}
         kind = "separate short runs" if runs.separate else "epochs of one long run"
         yield f"{name}: {kind}", curves, () if runs.has_validation else (caveat,), facts
+
+
+def _words(metric: str) -> str:
+    return metric.removesuffix(" (%)")
 
 
 def _cost(runs: PublishedRuns) -> str:
