@@ -7,13 +7,22 @@ from benchmarks.speed.commands import ROOT
 OUT = ROOT / "runs" / "speed"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--tiny", action="store_true", help="only try the races, at a tiny size")
+
+
 @pytest.fixture(scope="session")
-def readings():
+def tiny(request):
+    return request.config.getoption("tiny", False)
+
+
+@pytest.fixture(scope="session")
+def readings(tiny, tmp_path_factory):
     found = []
     yield found
     if found:
         torch.set_num_threads(1)  # as in a worker, whose hardware the report names
-        print(f"\nReport: {report.write(found, OUT)}")
+        print(f"\nReport: {report.write(found, tmp_path_factory.mktemp('speed') if tiny else OUT)}")
 
 
 @pytest.fixture

@@ -22,8 +22,10 @@ from harness.render.document import (
 
 PLAIN, GROWTH = "Against plain PyTorch", "Overhead and growth"
 INTRODUCTIONS = {
-    PLAIN: "Each time is for 8 architectures, without starting the processes or compiling.",
-    GROWTH: "A command is timed from its start to its report, with an empty store.",
+    PLAIN: "Each time is the median of 3 rounds on 6 architectures, with their range in brackets. "
+    "It leaves out starting the processes and compiling.",
+    GROWTH: "A command is timed from its start to its report, with an empty store. Each figure is "
+    "one run unless it says otherwise, and so has no interval.",
 }
 
 
@@ -56,10 +58,7 @@ def write(readings: Sequence[Reading], out: Path) -> Path:
     """Write the report and its table, and return the page's path."""
     out.mkdir(parents=True, exist_ok=True)
     write_csv(pd.DataFrame(readings), out / "speed.csv")
-    setting = (
-        f"Measured on {cpu_count()} cores, each of which is an {hardware('cpu')}, with "
-        f"{software()}. Each figure is one run, and so has no interval."
-    )
+    setting = f"Measured on {cpu_count()} cores, each an {hardware('cpu')}, with {software()}."
     return write_report(Document("Speed", list(_blocks(readings)), setting), out)
 
 
