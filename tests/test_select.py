@@ -14,11 +14,12 @@ import harness
 from harness import InputError, Proxy, cli
 from harness.calibration.model import Forecast
 from harness.commands.select import report
-from harness.commands.select.selector import best_so_far, expected_best
+from harness.commands.select.budget import Budget, Run
+from harness.commands.select.progress import best_so_far, expected_best
 from harness.commands.settings import SelectSettings
 from harness.contracts import Table
 from harness.experiment.truth import TableTruth
-from harness.tables.truth import read_results
+from harness.tables.results import Ending, read_results
 from tests.plugins import STACKS, TRAINED, Stacks
 from tests.studies import without_figures
 
@@ -41,7 +42,7 @@ def add_results(architectures, file="results.csv"):
 
 @pytest.mark.slow
 def test_it_finds_the_best_by_growing_the_pool(widths):
-    found = harness.select(spaces=SPACE, truth=STACKS, pool=20, trainings=20)
+    found = harness.select(spaces=SPACE, truth=STACKS, pool=20, trainings=20, max_params="9k")
     assert found.best == "4x12"
     last = found.curve.iloc[-1]
     assert last.best == STACKS["4x12"] > last.largest_first == pytest.approx(last.random)
@@ -50,9 +51,9 @@ def test_it_finds_the_best_by_growing_the_pool(widths):
     assert picks.architecture.is_unique
     assert picks.truth.tolist() == pytest.approx([STACKS[text] for text in picks.architecture])
     assert picks.predicted.isna().tolist() == [True] * 5 + [False] * 15
-    assert picks.params[:3].is_monotonic_decreasing
     assert picks.params[picks.architecture == "4x12"].item() == 48 + 3 * 156 + 130
     assert "Largest first" in (found.out / "figures" / "best-so-far.svg").read_text()
+    assert "Parameters" in (found.out / "figures" / "front.svg").read_text()
     assert not (found.out / "next.txt").exists()
 
 
@@ -70,6 +71,22 @@ def test_every_pick_keeps_to_the_limit(select, key, column):
     assert found.picks[column].max() <= 300
 
 
+def test_under_a_limit_a_tie_goes_to_the_smaller_and_the_front_is_marked(select):
+    Path("results.csv").write_text("arch,acc\n3x3,80\n1x2,70\n2x3,80\n2x2,60\n1x1,50\n9x9,99\n")
+    found = select(truth="results.csv", max_params=300, trainings=6)
+    assert found.best == "2x3"
+    assert found.picks.architecture[found.picks.winner].tolist() == ["2x3"]
+    assert found.picks.architecture[found.picks.front].tolist() == ["1x2", "2x3", "1x1"]
+    assert found.curve.best.tolist() == [80] * 6
+
+
+def test_the_opening_starts_with_the_largest_and_spreads_out(select):
+    Path("mine.txt").write_text("12x12\n11x12\n12x11\n11x11\n10x12\n2x12\n12x2\n")
+    found = select(architectures="mine.txt", trainings=3)
+    assert found.picks.architecture[0] == "12x12"
+    assert {*found.picks.architecture[1:]} == {"2x12", "12x2"}
+
+
 def test_a_limit_that_nothing_meets_is_an_error_that_leaves_no_folder(select):
     with pytest.raises(InputError, match=r"within 5 parameters. The least is \d+ parameters"):
         select(max_params=5, out="out")
@@ -84,6 +101,7 @@ def test_latency_is_measured_or_published(select):
     picks = select(spaces=Timed, max_latency=3, latency_device="Phone").picks
     assert picks.latency_ms.tolist() == [int(text.split("x")[0]) for text in picks.architecture]
     assert picks.latency_ms.max() == 3
+    assert "Latency (ms)" in next(Path("runs").glob("*/report.md")).read_text()
     keys = {"max_latency": 12, "latency_device": "phone", "truth": "results.csv", "pool": 144}
     assert "143 drawn" in (select(spaces=Timed, **keys).out / "report.md").read_text()
     with pytest.raises(InputError, match="phone"):
@@ -219,10 +237,13 @@ def test_a_table_is_searched_on_validation_and_reported_on_test(select):
 
 
 def test_random_picks_average_over_every_order():
-    truth = [3.0, 9.0, 4.0, 4.0, 7.0]
-    pairs = list(zip(truth, [5.0, 1.0, 8.0, 2.0, 6.0], strict=True))
-    orders = [best_so_far(*zip(*order, strict=True), 7) for order in permutations(pairs)]
-    assert expected_best(*zip(*pairs, strict=True), 7) == pytest.approx(np.mean(orders, axis=0))
+    valid, test = {"a": 3, "b": 9, "c": 4, "d": 4, "e": 7}, {"a": 5, "b": 1, "c": 8, "d": 2, "e": 6}
+    curves = [
+        best_so_far([*map(Run, order)], sorted(order, key=lambda t: -valid[t]), test, Budget(7), 7)
+        for order in permutations(valid)
+    ]
+    exact = expected_best([*valid.values()], [*test.values()], 7)
+    assert exact == pytest.approx(np.mean(curves, axis=0))
 
 
 def test_a_forecast_is_in_the_truths_units_and_less_sure_away_from_its_examples():
@@ -250,7 +271,7 @@ def test_a_forecast_is_in_the_truths_units_and_less_sure_away_from_its_examples(
 def test_a_failure_may_be_a_word_or_a_status(tmp_path, content):
     (tmp_path / "results.csv").write_text(content)
     results, _, _ = read_results(tmp_path / "results.csv", Stacks())
-    assert results == pytest.approx({"1x1": 80, "2x2": np.nan}, nan_ok=True)
+    assert results == pytest.approx({Ending("1x1"): 80, Ending("2x2"): np.nan}, nan_ok=True)
 
 
 def test_a_results_file_may_start_blank_but_must_be_readable_and_the_users_own(select):

@@ -124,7 +124,7 @@ class Forecast:
     def __init__(self, features: Floats, truth: Floats) -> None:
         floor = np.quantile(truth, FLOOR, method="lower")
         values = np.maximum(truth, floor)
-        self.centre = values.mean()
+        self.centre, self.scale = values.mean(), values.std() or truth.std()
         self.kernel = Kernel.chosen_for(features, percentiles(truth))
         self.weights = self.kernel.inverse @ (values - self.centre)
         self.variance = (values - self.centre) @ self.weights / (len(values) - 1)

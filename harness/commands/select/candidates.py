@@ -1,107 +1,32 @@
-"""The candidates: their sizes and features, the limits, and mutations of the best so far."""
+"""The candidates: a pool within the limits, and mutations of the best so far."""
 
-import math
 import zlib
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.analyse.resampling import Floats
-from harness.calibration.learning import in_words
-from harness.calibration.model import SCORE
+from harness.commands.select.features import LATENCY, MACS, PARAMS, Features
 from harness.commands.settings import SelectSettings
-from harness.contracts import InputError, PopulationProxy, Space, Table
-from harness.data.downloads import fetch
-from harness.experiment.lifecycle import Experiment
-from harness.experiment.scoring import Scorer, latency_proxy
+from harness.contracts import InputError, Space, Table
 from harness.plan import sample
-from harness.support.text import count, unknown
 from harness.tables.architectures import read_architectures
 
-PARAMS, MACS, LATENCY = "params", "flops", "latency"
 MUTATIONS = 40
 """Tries for each parent."""
+LEAST_SPREAD = 0.5
+"""Of log parameters, so that slight differences in a pool of nearly equal sizes stay slight."""
 
 
-class Features:
-    """Measures each through the runner, once, and only when it is asked for."""
-
-    def __init__(self, experiment: Experiment[SelectSettings], space: Space[Any]) -> None:
-        config, named = experiment.config, (experiment.space[0], space)
-        self.parts = [label for label in config.proxies if config.names[label] in config.requested]
-        self.proxies = {label: config.named(label) for label in config.proxies}
-        self.proxies[LATENCY] = latency_proxy()
-        self.published = _published_latency(*named, config.settings.latency_device)
-        # The first seed serves every selection, so that they share their stored results.
-        self.scorer = Scorer(experiment.runner, named, self.proxies, [0])
-
-    def costs(self, label: str, architectures: Sequence[str]) -> Floats:
-        """Parameters, multiply-adds or milliseconds, with NaN where they are unknown."""
-        if label == LATENCY and self.published:
-            return np.array([self.published.get(text, math.nan) for text in architectures])
-        scores = self.scorer.score(architectures, label).score.to_numpy()
-        return -scores if label == LATENCY else scores  # as a proxy, it scores the faster higher
-
-    def of(self, architectures: Sequence[str]) -> Floats:
-        """Architectures x features, in which NaN marks a failure."""
-        columns = []
-        for label in self.parts:
-            rows = self.scorer.score(architectures, label)
-            pairs = zip(rows.extras, rows.score, strict=True)
-            values = [extras | {SCORE: score} for extras, score in pairs]
-            columns += [[own.get(name) for own in values] for name in self._names(label)]
-        return np.array(columns, float).T
-
-    def having_some(self, architectures: Sequence[str]) -> list[str]:
-        """Those for which some part gave a result."""
-        rows = self.scorer.score(architectures, *self.parts)
-        measured = set(rows.architecture[rows.status == "ok"])
-        return [text for text in architectures if text in measured]
-
-    def words(self) -> list[str]:
-        """What each feature is."""
-        return [
-            in_words(label, self.proxies[label][1], name)
-            for label in self.parts
-            for name in self._names(label)
-        ]
-
-    def failures(self) -> list[str]:
-        """A sentence for each cause of a missing figure."""
-        causes = self.scorer.so_far().query("cause != ''").groupby(["proxy", "cause"], sort=False)
-        return [
-            f"{label} gave nothing for {count(len(rows), 'architecture')}: {cause}"
-            for (label, cause), rows in causes
-        ]
-
-    def _names(self, label: str) -> Iterable[str]:
-        proxy = self.proxies[label][1]
-        if isinstance(proxy, PopulationProxy):  # whose own score depends on the others
-            rows = self.scorer.so_far()
-            return next(filter(None, rows.extras[rows.proxy == label]), [SCORE])
-        return proxy.features or [SCORE]
-
-
-def _published_latency(name: str, space: Space[Any], device: str | None) -> dict[str, float]:
-    if device is None:
-        return {}
-    devices = {each.lower(): times for each, times in space.published_latency(fetch).items()}
-    if not devices:
-        raise InputError(f"{name} has no published speeds. Drop latency_device= to measure them.")
-    if device.lower() not in devices:
-        raise unknown("latency_device", device, devices)
-    return devices[device.lower()]
-
-
-class Limit(NamedTuple):
-    """The most that an architecture may have of something."""
+class Amount(NamedTuple):
+    """Something that can be limited."""
 
     key: str
     label: str
-    most: float
+    column: str
     unit: str
 
     def words(self, amount: float) -> str:
@@ -109,63 +34,102 @@ class Limit(NamedTuple):
         return f"{amount:{',.0f' if amount >= 1000 else '.4g'}} {self.unit}"
 
 
+AMOUNTS = (
+    Amount("max_params", PARAMS, "params", "parameters"),
+    Amount("max_macs", MACS, "macs", "multiply-adds"),
+    Amount("max_latency", LATENCY, "latency_ms", "ms"),
+)
+
+
 class Candidates:
     """It reads no accuracy. A table only says which architectures can be picked."""
 
     def __init__(
-        self, experiment: Experiment[SelectSettings], space: Space[Any], table: Table | None
+        self,
+        settings: SelectSettings,
+        space: Space[Any],
+        features: Features,
+        table: Table | None = None,
+        network: Callable[[str], str] = str,
+        tries: int = MUTATIONS,
     ) -> None:
-        self.settings, self.space, self.table = experiment.settings, space, table
-        self.features = Features(experiment, space)
-        self._distinct = partial(experiment.runner.distinct, (experiment.space[0], space))
-        self.limits = [
-            Limit(key, label, most, unit)
-            for key, label, unit in (
-                ("max_params", PARAMS, "parameters"),
-                ("max_macs", MACS, "multiply-adds"),
-                ("max_latency", LATENCY, "ms"),
-            )
-            if (most := getattr(self.settings, key))
-        ]
-        self.drawn = self._distinct(self._draw())
+        """`network` gives the same text for all the architectures that build one network."""
+        self.settings, self.space, self.features, self.table = settings, space, features, table
+        self.network, self.tries = cache(network), tries
+        self.limits: dict[Amount, float] = {
+            amount: most for amount in AMOUNTS if (most := getattr(settings, amount.key))
+        }
+        self.drawn = self.distinct(self._draw())
         self._children: dict[str, list[str]] = {}
 
     @cached_property
     def start(self) -> list[str]:
         """The drawn architectures that keep to the limits, in random order."""
         kept = self.drawn
-        for limit in self.limits:
+        for limit, most in self.limits.items():
             amounts = self.features.costs(limit.label, kept)
-            if not (amounts <= limit.most).any():
+            if not (amounts <= most).any():
                 raise self._unmet(limit, len(kept), amounts[np.isfinite(amounts)].tolist())
-            kept = list(compress(kept, amounts <= limit.most))
+            kept = list(compress(kept, amounts <= most))
         return kept
 
-    def largest_first(self) -> list[str]:
-        """The starting pool by its parameters."""
+    @cached_property
+    def by_size(self) -> list[str]:
+        """The starting pool, with the most parameters first."""
         order = np.argsort(-self.features.costs(PARAMS, self.start), kind="stable")
         return [self.start[index] for index in order]
+
+    def check(self) -> None:
+        """Refuse limits that nothing meets, and features that say nothing, before any training."""
+        if not self.features.having_some(self.largest(1)):
+            raise InputError(
+                " ".join(["there is nothing to learn from.", *self.features.failures()])
+            )
+
+    def largest(self, size: int) -> list[str]:
+        """So many of the starting pool. Those without features come last, as they may not run."""
+        end = size = min(size, len(self.by_size))
+        while len(seen := self.features.having_some(self.by_size[:end])) < size:
+            if end >= len(self.by_size):
+                return list(dict.fromkeys([*seen, *self.by_size]))[:size]
+            end *= 2
+        return seen[:size]
+
+    def relative_size(self, architectures: Sequence[str]) -> Floats:
+        """Log parameters, in standard deviations of the starting pool's."""
+        pool = np.log1p(self.features.costs(PARAMS, self.start))
+        spread = max(LEAST_SPREAD, np.nanstd(pool))
+        return np.asarray(
+            np.nan_to_num(np.log1p(self.features.costs(PARAMS, architectures))) / spread
+        )
+
+    def amounts(self, architectures: Sequence[str]) -> list[Floats]:
+        """Their amounts of all that is limited, and then their parameters."""
+        labels = [*(limit.label for limit in self.limits), PARAMS]
+        return [self.features.costs(label, architectures) for label in labels]
 
     def within_limits(self, architectures: Sequence[str]) -> list[str]:
         """Those that keep to every limit."""
         kept = list(architectures)
-        for limit in self.limits:
-            kept = list(compress(kept, self.features.costs(limit.label, kept) <= limit.most))
+        for limit, most in self.limits.items():
+            kept = list(compress(kept, self.features.costs(limit.label, kept) <= most))
         return kept
 
-    def around(self, parents: Iterable[str], picked: Iterable[str]) -> list[str]:
-        """The starting pool and the parents' mutations within the limits, less picked networks."""
-        parents = [] if self.settings.architectures else parents
-        children = (child for parent in parents for child in self._mutations(parent))
-        return self._distinct([*self.start, *children], picked)
+    def distinct(self, architectures: Iterable[str], known: Iterable[str] = ()) -> list[str]:
+        """The first architecture of each network, except the networks of the `known` ones."""
+        first = dict.fromkeys(map(self.network, known), "")
+        for text in architectures:
+            first.setdefault(self.network(text), text)
+        return list(filter(None, first.values()))
 
-    def _mutations(self, parent: str) -> list[str]:
-        if parent not in self._children:
+    def mutations(self, parent: str) -> list[str]:
+        """Its children within the limits. A list of candidates doesn't grow."""
+        if parent not in self._children and not self.settings.architectures:
             rng = np.random.default_rng([self.settings.seed, zlib.crc32(parent.encode())])
             space, genome = self.space, self.space.parse(parent)
-            texts = (space.format(space.mutate(genome, rng)) for _ in range(MUTATIONS))
-            self._children[parent] = self.within_limits(self._distinct(self._trainable(texts)))
-        return self._children[parent]
+            texts = (space.format(space.mutate(genome, rng)) for _ in range(self.tries))
+            self._children[parent] = self.within_limits(self.distinct(self._trainable(texts)))
+        return self._children.get(parent, [])
 
     def _trainable(self, architectures: Iterable[str]) -> list[str]:
         distinct = dict.fromkeys(architectures)
@@ -187,11 +151,10 @@ class Candidates:
         texts = drawn.architectures
         return sample.shuffled(texts, {}, seed) if drawn.lineage else texts
 
-    def _unmet(self, limit: Limit, candidates: int, amounts: list[float]) -> InputError:
+    def _unmet(self, limit: Amount, candidates: int, amounts: list[float]) -> InputError:
         others = "" if candidates == len(self.drawn) else " that meet the other limits"
-        opening = (
-            f"none of the {candidates:,} candidates{others} is within {limit.words(limit.most)}"
-        )
+        most = limit.words(self.limits[limit])
+        opening = f"none of the {candidates:,} candidates{others} is within {most}"
         if not amounts:
             return InputError(
                 " ".join([f"{opening}, since none has a figure.", *self.features.failures()])

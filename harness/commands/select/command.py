@@ -21,10 +21,10 @@ def select(file: str | Path | None = None, /, **keys: Any) -> Selection:
         experiment.check_folder()
         selector = Selector(experiment, experiment.folder.path)
         log(f"Choosing from {count(len(selector.pool.drawn), 'candidate')} of {selector.name}.")
-        selector.check_pool()
+        selector.pool.check()
         experiment.claim()
         selector.spend()
-        found = selector.result()
+        found = experiment.with_networks(selector.result(), selector.space)
         with experiment.publishing() as stage:
             publish(found, selector, stage)
     lines = (each.text if isinstance(each, Code) else each for each in verdict(found, selector))

@@ -1,49 +1,78 @@
 """`selection.json`: what has been picked so far, and the results that the user has given."""
 
 import hashlib
-import math
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from harness.commands.settings import MAX_TRAININGS
-from harness.contracts import InputError, Space, Table
-from harness.experiment.truth import Figures, Truth
-from harness.migrations.folders import upgrade_selection
+from harness.commands.select.budget import Budget, Plan, Run
+from harness.contracts import InputError, Space
+from harness.experiment.truth import Truth
+from harness.migrations.selection import upgrade_record
 from harness.support.files import load_json, save_json
-from harness.support.text import count
 from harness.tables.cells import quote
-from harness.tables.truth import read_results
 
 FILE_NAME = "selection.json"
 
 
+class Result(BaseModel):
+    """What the user's file has said of a run."""
+
+    value: float | None
+    """None for a failure."""
+    pruned: bool = False
+    """Whether it was stopped well before its end, so that its figure compares with no other."""
+    stopped_at: int | None = None
+    """The epochs in a row that is marked as pruned."""
+    in_file: bool = True
+    """Whether the file had it when it was last read."""
+
+
 class Pick(BaseModel):
-    """One architecture that has been paid for."""
+    """One run that has been asked for or paid for."""
 
     architecture: str
+    epochs: int | None = None
+    """None for a full training."""
     batch: int | None
     """Counted from 1. The user's own choices have none."""
+    trainings: int = 0
+    """The budget under which it was picked."""
     predicted: float | None = None
     """Its ground truth as predicted when it was picked, once there was a model."""
+    result: Result | None = None
+    """Only the user's results are kept here. Others are in their table or in the store."""
+
+    @property
+    def run(self) -> Run:
+        """What was asked for."""
+        return Run(self.architecture, self.epochs)
+
+    @property
+    def paid(self) -> Run:
+        """What it is charged as."""
+        stopped_at = self.result.stopped_at if self.result else None
+        return self.run if stopped_at is None else Run(self.architecture, stopped_at)
+
+    @property
+    def is_pruned(self) -> bool:
+        """Whether it ended early, with neither a result nor a failure."""
+        return bool(self.result and self.result.pruned)
 
 
 class SelectionRecord(BaseModel):
     """The file's contents."""
 
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     picks: list[Pick] = []
     table: str = ""
     """A hash of the table that is replayed, if one is."""
     on_validation: bool | None = None
     """Whether the picks are made on validation data. It is settled before the first."""
-    results: dict[str, float | None] = {}
-    """Those that the user's file has had, with None for a failure."""
-    in_file: list[str] = []
-    """Those of the results that the file had when it was last read."""
     metric: str | None = None
 
     @classmethod
@@ -52,7 +81,7 @@ class SelectionRecord(BaseModel):
         file = out / FILE_NAME
         if not file.exists():
             return cls()
-        return load_json(cls, file, "a record that `select` wrote", partial(upgrade_selection, out))
+        return load_json(cls, file, "a record that `select` wrote", partial(upgrade_record, out))
 
     def go_on_with(self, truth: Truth, space: Space[Any], out: Path) -> None:
         """Refuse picks that were made from other accuracies, or from other models."""
@@ -75,72 +104,52 @@ class SelectionRecord(BaseModel):
             )
         self.table = digest
 
-    def add_batch(self, predicted: Mapping[str, float | None]) -> None:
-        """Append the next architectures, with their predictions."""
-        batch = 1 + max((pick.batch or 0 for pick in self.picks), default=0)
-        self.picks += [
-            Pick(architecture=text, batch=batch, predicted=value)
-            for text, value in predicted.items()
+    def add_batch(
+        self, kept: Sequence[Pick], predicted: Mapping[Run, float | None], trainings: int
+    ) -> None:
+        """Go on from these picks with the next runs. Picks beyond a lowered budget are dropped."""
+        batch = 1 + max((pick.batch or 0 for pick in kept), default=0)
+        self.picks = [*kept] + [
+            Pick(**run._asdict(), batch=batch, trainings=trainings, predicted=value)
+            for run, value in predicted.items()
         ]
 
-    def take_results(self, given: Figures) -> None:
+    def take_results(self, given: Mapping[Run, Result]) -> None:
         """Add what the user's file has now. A result that has left the file is kept.
 
         The exception is a file that has just lost a few of the user's own choices, which were
         removed on purpose. One that is emptied or overwritten has lost most of its rows.
         """
-        gone = {*self.in_file} - given.keys()
-        asked = {pick.architecture for pick in self.picks if pick.batch}
-        if gone.isdisjoint(asked) and len(gone) <= len(self.in_file) / 2:
-            self.results = {text: value for text, value in self.results.items() if text not in gone}
-        self.in_file = list(given)
-        self.results |= {
-            text: None if math.isnan(value) else value for text, value in given.items()
-        }
-        kept = [pick for pick in self.picks if pick.batch or pick.architecture in self.results]
-        known = {pick.architecture for pick in kept}
-        own = [Pick(architecture=text, batch=None) for text in self.results if text not in known]
-        self.picks = kept + own
+        before = [pick for pick in self.picks if pick.result and pick.result.in_file]
+        gone = [pick for pick in before if pick.run not in given]
+        if not any(pick.batch for pick in gone) and len(gone) <= len(before) / 2:
+            self.picks = [pick for pick in self.picks if pick not in gone]
+        known = {pick.run for pick in self.picks}
+        self.picks += [Pick(**run._asdict(), batch=None) for run in given if run not in known]
+        for pick in self.picks:
+            if pick.result:
+                pick.result.in_file = False
+            pick.result = given.get(pick.run, pick.result)
 
-    def within(self, budget: int, trained: Collection[str]) -> list[Pick]:
-        """The picks that the user has trained, and the first others that the budget allows."""
-        others = [pick.architecture for pick in self.picks if pick.architecture not in trained]
-        wanted = {*trained, *others[: max(budget - len(trained), 0)]}
-        return [pick for pick in self.picks if pick.architecture in wanted]
+    def within(self, budget: Budget, plan: Plan) -> list[Pick]:
+        """The runs that the user has made, and the first others that a lowered budget allows.
+
+        Every later pick rests on those before it, so none is kept after the first that goes over.
+        """
+        made = [pick for pick in self.picks if pick.result]
+        others = [pick for pick in self.picks if not pick.result]
+        charges = budget.charges(pick.paid for pick in made + others)
+        spent, counts = sum(charges[: len(made)]), Counter(pick.epochs for pick in made)
+        wanted = {pick.run for pick in made}
+        for pick, charge in zip(others, charges[len(made) :], strict=True):
+            spent += charge
+            counts[pick.epochs] += 1
+            is_spare = pick.epochs and counts[pick.epochs] > plan.get(pick.epochs, 0)
+            if spent > budget.total or (is_spare and pick.trainings > budget.trainings):
+                break
+            wanted.add(pick.run)
+        return [pick for pick in self.picks if pick.run in wanted]
 
     def save(self, out: Path) -> None:
         """Write the file whole or not at all."""
         save_json(self, out / FILE_NAME)
-
-
-class UsersResults(Truth):
-    """A file to which the user adds a row for each training, with the record as its backup."""
-
-    def __init__(self, path: Path, space: Space[Any], record: SelectionRecord) -> None:
-        given, metric, notes = read_results(path, space)
-        if len(given) > MAX_TRAININGS:
-            raise InputError(
-                f"{path.name} has results for {len(given):,} architectures, and select learns from "
-                f"at most {MAX_TRAININGS:,}. Every row counts as paid for. To replay a finished "
-                "table, give it as a JSON table or, in Python, as a dictionary."
-            )
-        record.take_results(given)
-        kept = len(record.results) - len(given)
-        if any(map(math.isfinite, given.values())):
-            if kept and record.metric not in (None, metric):
-                raise InputError(
-                    f"{path.name} now measures {metric}, and the earlier results that it no longer "
-                    f"has measure {record.metric}. Give all of the results in one measure."
-                )
-            record.metric = metric
-        super().__init__(record.metric or metric, notes if given or not kept else ())
-        if kept:
-            self.notes.append(
-                f"{path.name} no longer has {count(kept, 'result')}, which {FILE_NAME} has kept."
-            )
-        self.results, self.source = record.results, f"{self.metric}, from {path.name}"
-        self.ceiling = Table(accuracy={}, metric=self.metric).ceiling
-
-    def known(self, architectures: Iterable[str]) -> Figures:
-        results = {text: self.results[text] for text in architectures if text in self.results}
-        return {text: math.nan if value is None else value for text, value in results.items()}

@@ -1,28 +1,31 @@
 """A selection's report and tables."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from harness.calibration.learning import telling_features
-from harness.commands.select.candidates import LATENCY
+from harness.commands.select import figures
+from harness.commands.select.candidates import AMOUNTS, Amount
+from harness.commands.select.features import LATENCY
 from harness.commands.select.selector import Selection, Selector
 from harness.commands.select.strategy import LARGEST, OPENING, OUTLOOK, finished
 from harness.commands.settings import SelectSettings
 from harness.evaluate.devices import distinct
-from harness.experiment.truth import Truth
 from harness.render.document import (
     Block,
     Cell,
     Code,
     Document,
     Facts,
-    Figure,
     Fold,
+    Heading,
     Notes,
     Overview,
     TableBlock,
@@ -30,28 +33,23 @@ from harness.render.document import (
     write_csv,
     write_report,
 )
-from harness.render.style import BLUE, GREY, ORANGE, canvas, styled
-from harness.reporting.figures import OVERVIEW_WIDTH
 from harness.reporting.tables import what_matters
 from harness.settings.config import PLACEMENT_KEYS
 from harness.settings.values import format_command, format_keys
 from harness.support import text
 
-NEXT = "next.txt"
+NEXT, NEXT_RUNS = "next.txt", "next.csv"
 PICKS = "picks.csv"
 EXPLAINED_FROM = 10
 """Fewer trainings say nothing about which features matter."""
 _HEADINGS = {
+    "epochs": "Epochs",
     "predicted": "Predicted",
     "valid": "Validation",
     "truth": "Ground truth",
     "params": "Parameters",
     "macs": "Multiply-adds",
-}
-_LINES = {
-    "best": ("select", BLUE, "-"),
-    "largest_first": ("Largest first", ORANGE, "-"),
-    "random": ("Random picks, on average", GREY, "--"),
+    "latency_ms": "Latency (ms)",
 }
 
 
@@ -71,10 +69,12 @@ def publish(found: Selection, selector: Selector, stage: Path) -> None:
     write_csv(found.curve, stage / "curve.csv")
     if found.waiting:
         (stage / NEXT).write_text("".join(f"{each}\n" for each in found.waiting), encoding="utf-8")
+        if selector.truth.epochs:
+            write_csv(found.awaited, stage / NEXT_RUNS)
     first: list[Block] = [Verdict(verdict(found, selector))]
     if found.best is not None:
-        first.append(_progress(found, selector.truth))
-    blocks: list[Block] = [Overview(first), Notes(found.notes)]
+        first.append(figures.progress(found.curve, selector.truth))
+    blocks: list[Block] = [Overview(first), Notes(found.notes), *_front(found, selector)]
     if len(known := finished(selector.results)) >= EXPLAINED_FROM:
         features, truth = selector.features, np.array(list(known.values()))
         telling = telling_features(features.of(list(known)), truth, features.words())
@@ -82,53 +82,82 @@ def publish(found: Selection, selector: Selector, stage: Path) -> None:
     method: list[Block] = [_method(selector)]
     if keys := selector.experiment.config.as_keys({*SelectSettings.model_fields} - PLACEMENT_KEYS):
         method.append(Code(format_command("python -m harness select", keys)))
-    blocks += [Fold("Every pick", [_picks(found)]), Fold("Method", method)]
+    caption = "A prediction was made before its architecture was trained. The winner is in bold."
+    blocks += [
+        Fold("Every pick", [_picks(found.picks, _spec(found), caption)]),
+        Fold("Method", method),
+    ]
     write_report(Document(f"Choosing what to train in {selector.name}", blocks), stage)
 
 
 def _request(found: Selection, selector: Selector) -> Iterator[str]:
-    if found.waiting:
+    if not found.waiting:
+        return
+    lengths, is_screened = found.awaited.epochs.dropna().unique(), bool(selector.budget.screen)
+    length = f" for {text.count(lengths[0], 'epoch')}" if len(lengths) == 1 else ""
+    yield (
+        f"Train the {text.count(len(found.waiting), 'architecture')} in "
+        f"{found.out / (NEXT_RUNS if is_screened else NEXT)}{length}, add the results to "
+        f"{selector.settings.truth}, and run the same command again."
+    )
+    if not selector.spent():
         yield (
-            f"Train the {text.count(len(found.waiting), 'architecture')} in {found.out / NEXT}, "
-            f"add the results to {selector.settings.truth}, and run the same command again."
-        )
-    if found.waiting and not selector.results:
-        yield (
-            "That file needs the columns architecture and accuracy. For a training that failed, "
-            "write failed or nan as its accuracy."
+            f"That file needs the columns architecture{', epochs' * is_screened} and accuracy. "
+            "For a training that failed, write failed or nan as its accuracy."
         )
 
 
 def _winner(found: Selection, selector: Selector) -> Iterator[str | Code]:
-    done, budget = len(found.curve), selector.settings.trainings
-    if found.best is None:
-        if done:
-            where = " within the limits" if selector.pool.limits else ""
-            yield f"After {text.count(done, 'training')}, there is no result{where}."
-        return
-    row = found.picks.set_index("architecture").to_dict("index")[found.best]
-    sizes = {"parameters": row["params"], "multiply-adds": row["macs"]}
-    size = text.listed(f"{amount:,} {unit}" for unit, amount in sizes.items() if pd.notna(amount))
-    with_size = f", with {size}" if size else ""
+    done, budget, screen = len(found.curve), selector.budget.trainings, selector.budget.screen
     spent = f"{done:,} of {budget:,} trainings" if found.waiting else text.count(done, "training")
+    if screen:
+        spent = f"{selector.spent():,} of {selector.budget.total:,} epochs"
+    if found.best is None:
+        if done and not (screen and found.waiting):
+            where = " within the limits" if selector.pool.limits else ""
+            yield f"After {spent}, there is no result{where}."
+        return
+    (row,) = found.picks[found.picks.winner].to_dict("records")
+    known = (amount for amount in AMOUNTS if pd.notna(row.get(amount.column)))
+    size = text.listed(amount.words(row[amount.column]) for amount in known)
+    with_size = f", with {size}" if size else ""
     spec, winner = _spec(found), f"The best after {spent} is pick {row['order']:,}"
     yield f"{winner}, at {text.number(row['truth'], spec)} in {selector.truth.metric}{with_size}:"
     yield Code(found.best)
-    if "valid" in row:
+    if selector.record.on_validation:
         yield f"It was chosen on validation data, where it has {row['valid']:{spec}}."
     else:
         yield (
             "It was chosen on this same figure, as the best of several noisy trainings, so a "
             "fresh test will tend to give less."
         )
+    if screen:
+        runs = found.picks.epochs.value_counts().sort_index()
+        yield f"The budget went on {_runs(runs.to_dict(), selector)}."
+
+
+def _runs(counts: Mapping[Any, int], selector: Selector) -> str:
+    return text.listed(
+        (
+            f"{text.count(runs, 'run')} of {text.count(epochs or selector.truth.epochs, 'epoch')}"
+            for epochs, runs in counts.items()
+        ),
+        most=6,
+    )
 
 
 def _rivals(found: Selection) -> Iterator[str]:
     if "random" in found.curve and len(found.curve):
         last, spec = found.curve.iloc[-1], _spec(found)
+        if "plain_screening" in last:
+            yield (
+                "Plain screening, in which the largest networks get as many short runs and the "
+                f"best of them go on, gets {last.plain_screening:{spec}}."
+            )
         yield (
-            f"With as many trainings from the starting pool, taking the largest first gets "
-            f"{last.largest_first:{spec}}, and random picks get {last.random:{spec}} on average."
+            f"With {text.count(len(found.curve), 'full training')} from the starting pool, taking "
+            f"the largest first gets {last.largest_first:{spec}}, and random picks get "
+            f"{last.random:{spec}} on average."
         )
 
 
@@ -154,59 +183,57 @@ def _spec(found: Selection) -> str:
     return f"z,.{decimals}f"
 
 
-@styled()
-def _progress(found: Selection, truth: Truth) -> Figure:
-    plot, curve = canvas(3.2, OVERVIEW_WIDTH), found.curve.set_index("trainings")
-    axes, label = plot.subplots(), f"{truth.metric} of the best so far"
-    leader = curve.get("valid", curve.best)
-    if "valid" in curve and not truth.table:  # only the winner is tested
-        curve, label = curve.assign(best=leader), "Best validation figure so far"
-    curve = curve.drop(columns="valid", errors="ignore")
-    for column, values in curve.items():
-        name, colour, style = _LINES[str(column)]
-        axes.plot(values, style, color=colour, label=name, drawstyle="steps-post")
-    axes.plot(leader.argmax() + 1, curve.best.iloc[-1], "o", color=BLUE)
-    # The first few trainings can be so poor that they would flatten the rest.
-    later = curve.iloc[len(curve) // 10 :].stack()
-    if margin := 0.08 * (later.max() - later.min()):
-        axes.set_ylim(later.min() - margin, later.max() + margin)
-    axes.set(xlabel="Trainings", ylabel=label)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.grid(axis="y")
-    axes.legend(loc="lower right")
-    caption = "The progress of this one selection. The dot marks the winner."
-    return Figure("Best so far", plot, caption)
-
-
-def _picks(found: Selection) -> TableBlock:
-    picks, own = found.picks, _spec(found)
-    numbers = {"predicted": own, "valid": own, "truth": own, "params": ",.0f", "macs": ",.0f"}
-    numbers = {column: spec for column, spec in numbers.items() if column in picks}
+def _picks(picks: pd.DataFrame, spec: str, caption: str) -> TableBlock:
+    numbers = dict.fromkeys(_HEADINGS, spec) | dict.fromkeys(("epochs", "params", "macs"), ",.0f")
+    numbers["latency_ms"] = ".4g"
+    numbers = {
+        name: own for name, own in numbers.items() if name in picks.dropna(axis=1, how="all")
+    }
     rows: list[list[str | Cell]] = [
         [
-            Cell.number(row["order"], ","),
+            replace(Cell.number(row["order"], ","), bold=row["winner"]),
             row["architecture"],
-            *(Cell.number(row[column], spec) for column, spec in numbers.items()),
+            *(Cell.number(row[column], own) for column, own in numbers.items()),
         ]
         for row in picks.astype(dict.fromkeys(numbers, float)).to_dict("records")
     ]
     columns = ["Pick", "Architecture", *(_HEADINGS[column] for column in numbers)]
-    return TableBlock(columns, rows, "A prediction was made before its architecture was trained.")
+    return TableBlock(columns, rows, caption)
+
+
+def _front(found: Selection, selector: Selector) -> Iterator[Block]:
+    if not selector.pool.limits or found.best is None:
+        return
+    picks, limits = found.picks, selector.pool.limits
+    is_full = [pick.epochs is None and not pick.is_pruned for pick in selector.picks]
+    trained = picks[is_full].assign(figure=picks.architecture.map(selector.results))
+    label = "Validation figure" if selector.record.on_validation else selector.truth.metric
+    yield Heading("What a tighter limit would cost")
+    yield figures.fronts(trained.dropna(subset="figure"), limits, label)
+    front = picks[picks.front].drop(columns=["predicted", "epochs"])
+    caption = "The front: each of these beats every trained network that needs less."
+    yield _picks(front.sort_values(next(iter(limits)).column), _spec(found), caption)
 
 
 def _method(selector: Selector) -> Facts:
     pool, features, settings = selector.pool, selector.features, selector.settings
-    rows = features.scorer.so_far()
+    rows = features.so_far()
     listed = settings.architectures
     origin = f"listed in {listed.name}" if listed else f"drawn with seed {settings.seed}"
+    model = f"a Gaussian process on {text.listed(features.parts)} finds most promising"
+    picks = f"{OPENING} unlike ones of the {LARGEST} largest, and then those that {model}."
+    if len(plan := selector.plan) > 1:
+        picks = (
+            f"The plan is {_runs(plan, selector)}. The shortest go to unlike ones of the largest "
+            f"networks, and then to those that {model}. The best by figure and size go on."
+        )
     method = {
         "Space": f"{selector.name}, version {selector.space.version}: "
         f"{format_keys(selector.space.identity())}",
-        "Limits": text.listed(limit.words(limit.most) for limit in pool.limits) or "none",
+        "Limits": text.listed(starmap(Amount.words, pool.limits.items())) or "none",
         "Pool": f"{len(pool.drawn):,} {origin}, of which {len(pool.start):,} keep to the limits."
         + ("" if listed else " Mutations of the best so far join them."),
-        "Picks": f"The {LARGEST} largest, then random ones until {OPENING} have results, and then "
-        f"those that a Gaussian process on {text.listed(features.parts)} finds most promising.",
+        "Picks": picks,
         "Ground truth": selector.truth.source,
         "Cost before training": f"{text.duration(rows.seconds.sum())} for "
         f"sizes and features, on {'; '.join(distinct(rows.hardware))}",

@@ -1,19 +1,27 @@
-"""Choosing the next architectures, from the accuracies that have been paid for and no others."""
+"""Choosing the next architectures, from the figures that have been paid for and no others."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from harness.analyse.intervals import Estimate
+from harness.analyse.resampling import Floats
+from harness.calibration.kernel import quantiles
 from harness.calibration.model import Forecast
 from harness.commands.select.candidates import Candidates
 
-LARGEST, OPENING = 3, 5
-"""A model is fitted once five are trained: the three largest, and the others at random."""
-PARENTS = 5
-OPTIMISM = 0.5
+OPENING, LARGEST = 5, 25
+"""A model is fitted once five have results. They are the least alike of the 25 largest."""
+PARENTS = 30
+OPTIMISM = 1.0
 """Standard deviations that are added to a prediction, so that the unknown gets tried."""
+CROWDING = 0.4
+"""What a candidate loses for each tried relative, in standard deviations of the results. The
+features can't show everything, so a family that looks best may still be a plateau."""
 OUTLOOK = 10
 """The further trainings whose gain a report predicts."""
 
@@ -22,27 +30,25 @@ Results = Mapping[str, float]
 
 
 def next_batch(
-    pool: Candidates, results: Results, size: int, ceiling: float = math.inf
+    pool: Candidates, results: Results, tried: Collection[str], size: int, ceiling: float = math.inf
 ) -> dict[str, float | None]:
-    """At most so many new architectures, each with its predicted ground truth."""
-    forecast = _forecast(pool, results)
-    if forecast is None:
-        seen = pool.features.having_some(pool.largest_first())
-        opening = dict.fromkeys(
-            [*seen[:LARGEST], *pool.features.having_some(pool.start), *pool.start]
-        )
-        return dict.fromkeys([text for text in opening if text not in results][:size])
-    chosen = _most_promising(pool, results, forecast, size)
+    """At most so many architectures that are not among the `tried`, each with its prediction."""
+    if (forecast := forecast_of(pool, results)) is None:
+        # If the largest networks fail, or all give the same, smaller ones get their turn.
+        setbacks = len(results) - min(len(finished(results)), OPENING - 1)
+        shortlist = pool.largest(max(LARGEST, len(tried) + size) * 2**setbacks)
+        return dict.fromkeys(unlike(pool, shortlist, tried, size))
+    chosen = _most_promising(pool, results, tried, forecast, size)
     predicted = np.minimum(forecast.predict(pool.features.of(chosen))[0], ceiling).tolist()
     return dict(zip(chosen, predicted, strict=True))
 
 
 def predicted_gain(
-    pool: Candidates, results: Results, best: float, ceiling: float = math.inf
+    pool: Candidates, results: Results, tried: Collection[str], best: float, ceiling: float
 ) -> Estimate:
     """By how much the next few picks may beat `best`, with the range of 9 in 10 outcomes."""
-    forecast = _forecast(pool, results)
-    if forecast is None or not (chosen := _most_promising(pool, results, forecast, OUTLOOK)):
+    forecast = forecast_of(pool, results)
+    if not forecast or not (chosen := _most_promising(pool, results, tried, forecast, OUTLOOK)):
         return Estimate()
     outcomes = forecast.draw(pool.features.of(chosen), np.random.default_rng(0))
     gains = np.maximum(np.minimum(outcomes.max(axis=1), ceiling) - best, 0)
@@ -54,7 +60,16 @@ def finished(results: Results) -> dict[str, float]:
     return {text: value for text, value in results.items() if not math.isnan(value)}
 
 
-def _forecast(pool: Candidates, results: Results) -> Forecast | None:
+def leaders(pool: Candidates, results: Results) -> list[str]:
+    """Those with a result that keep to the limits, best first. A tie goes to the smaller."""
+    texts = pool.within_limits(list(finished(results)))
+    # Means of equal seeds may differ in their last bits.
+    figures = [-float(f"{results[text]:.12g}") for text in texts]
+    return [texts[index] for index in np.lexsort([*pool.amounts(texts)[::-1], figures])]
+
+
+def forecast_of(pool: Candidates, results: Results) -> Forecast | None:
+    """The model, once there is enough to learn from."""
     known = finished(results)
     if len(known) < OPENING or len(set(known.values())) < 2:
         return None
@@ -63,17 +78,46 @@ def _forecast(pool: Candidates, results: Results) -> Forecast | None:
     return Forecast(pool.features.of(list(results)), truth)
 
 
-def _most_promising(pool: Candidates, results: Results, forecast: Forecast, size: int) -> list[str]:
-    known = finished(results)
-    parents = sorted(pool.within_limits(list(known)), key=lambda text: -known[text])[:PARENTS]
-    candidates = pool.around(parents, results)
-    features = pool.features.of(candidates)
-    mean, spread = forecast.predict(features)
-    # Rounded, so that ties keep the pool's order on every machine.
-    order = np.argsort(-(mean + OPTIMISM * spread).round(9), kind="stable")
+def unlike(pool: Candidates, shortlist: list[str], tried: Collection[str], size: int) -> list[str]:
+    """Each is as far as it can be from the tried ones and from those before it."""
+    fresh = pool.distinct(shortlist, tried)
+    if not (texts := pool.features.having_some(fresh)):
+        return fresh[:size]
+    features = pool.features.of([*texts, *tried])
+    ranks, earlier = np.split(quantiles(features, features), [len(texts)])
+    gaps = cdist(ranks, earlier, "cityblock").min(axis=1, initial=np.inf)
+    chosen = []
+    for _ in range(min(size, len(texts))):
+        chosen.append(index := int(gaps.round(9).argmax()))
+        gaps = np.minimum(gaps, np.abs(ranks - ranks[index]).sum(axis=1))
+        gaps[index] = -1
+    return [texts[index] for index in chosen]
+
+
+def best_first(pool: Candidates, texts: Sequence[str], merits: Floats) -> list[str]:
+    """In the order of their merits, as far as each adds something to a batch."""
+    # Rounded, so that ties keep their order on every machine.
+    order = np.argsort(-merits.round(9), kind="stable")
     # Candidates that the model can't tell apart would waste a batch, so all but one come last.
-    _, firsts = np.unique(np.nan_to_num(features[order]), axis=0, return_index=True)
-    places = dict.fromkeys([*sorted(firsts), *range(len(order))])
-    ranked = [candidates[order[place]] for place in places]
+    _, firsts = np.unique(np.nan_to_num(pool.features.of(texts)[order]), axis=0, return_index=True)
+    ranked = [texts[order[place]] for place in dict.fromkeys([*sorted(firsts), *range(len(order))])]
     # A network without features may well not run, and its prediction means nothing.
-    return list(dict.fromkeys([*pool.features.having_some(ranked), *ranked]))[:size]
+    return list(dict.fromkeys([*pool.features.having_some(ranked), *ranked]))
+
+
+def twins(pool: Candidates, texts: Sequence[str], tried: Collection[str]) -> Floats:
+    """For each, how many of the tried ones have the very same features."""
+    seen = Counter(row.tobytes() for row in pool.features.of(list(tried)))
+    return np.array([seen[row.tobytes()] for row in pool.features.of(texts)], float)
+
+
+def _most_promising(
+    pool: Candidates, results: Results, tried: Collection[str], forecast: Forecast, size: int
+) -> list[str]:
+    parents = Counter(chain(*map(pool.mutations, leaders(pool, results)[:PARENTS])))
+    if not (texts := pool.distinct([*pool.start, *parents], tried)):
+        return []
+    mean, spread = forecast.predict(pool.features.of(texts))
+    relatives = twins(pool, texts, tried) + [parents[text] for text in texts]
+    merits = mean + OPTIMISM * spread - CROWDING * forecast.scale * relatives
+    return best_first(pool, texts, merits)[:size]
