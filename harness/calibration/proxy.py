@@ -17,6 +17,7 @@ from harness import registry
 from harness.calibration.model import SCORE, Part, Saved
 from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
 from harness.migrations.predictor import upgrade_predictor
+from harness.migrations.reseeded import has_first_version
 from harness.plan.keys import Identity
 from harness.plan.model import DataFacts
 from harness.plan.notes import Calibrated
@@ -42,7 +43,10 @@ class Combined(Calibrated):
     def model_post_init(self, _: Any) -> None:
         self._saved = load_json(Saved, self.file, "a calibration", upgrade_predictor)
         self._proxies = [_load(part) for part in self._saved.parts]
-        parts = [Identity.of(part.name, proxy) for part, proxy in self._parts()]
+        parts = [
+            Identity.of(part.name, proxy).model_copy(update={"version": _version(part, proxy)})
+            for part, proxy in self._parts()
+        ]
         # As it was written, so that an upgrade changes no result's key or seed.
         written = to_json(json.loads(self.file.read_text(encoding="utf-8-sig"))).decode()
         exact = written + "".join(p.text + p.source for p in parts)
@@ -53,7 +57,9 @@ class Combined(Calibrated):
             "parts": [part.name for part in self._saved.parts],
             "calibrated_on": f"{self._saved.space}/{self._saved.data}",
             "fingerprint": self._saved.fingerprint,
-            "changed_parts": [p.name for p, proxy in self._parts() if p.version != proxy.version],
+            "changed_parts": [
+                p.name for p, proxy in self._parts() if p.version != _version(p, proxy)
+            ],
             "digest": self._digest,
         }
 
@@ -111,6 +117,11 @@ class Combined(Calibrated):
         last = [measure() for measure in answer][-1] if isinstance(answer, Iterator) else answer
         score = last if isinstance(last, Score) else Score(float(last))
         return replace(score, value=-score.value) if proxy.lower_is_better else score
+
+
+def _version(part: Part, proxy: Proxy) -> int:
+    """A part takes the combination's seed, so a version that only changed its own is the same."""
+    return 1 if part.version == 1 and has_first_version(proxy) else proxy.version
 
 
 def _load(part: Part) -> Proxy:
