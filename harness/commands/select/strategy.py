@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 
 from harness.analyse.intervals import Estimate
 from harness.analyse.resampling import Floats
-from harness.calibration.kernel import quantiles
 from harness.calibration.model import Forecast
 from harness.commands.select.candidates import Candidates
 
@@ -83,13 +82,14 @@ def unlike(pool: Candidates, shortlist: list[str], tried: Collection[str], size:
     fresh = pool.distinct(shortlist, tried)
     if not (texts := pool.features.having_some(fresh)):
         return fresh[:size]
-    features = pool.features.of([*texts, *tried])
-    ranks, earlier = np.split(quantiles(features, features), [len(texts)])
-    gaps = cdist(ranks, earlier, "cityblock").min(axis=1, initial=np.inf)
+    features = np.nan_to_num(pool.features.of([*texts, *tried]))
+    spans = np.ptp(features, axis=0)
+    scaled, earlier = np.split(features / np.where(spans, spans, 1), [len(texts)])
+    gaps = cdist(scaled, earlier, "cityblock").min(axis=1, initial=np.inf)
     chosen = []
     for _ in range(min(size, len(texts))):
         chosen.append(index := int(gaps.round(9).argmax()))
-        gaps = np.minimum(gaps, np.abs(ranks - ranks[index]).sum(axis=1))
+        gaps = np.minimum(gaps, np.abs(scaled - scaled[index]).sum(axis=1))
         gaps[index] = -1
     return [texts[index] for index in chosen]
 
