@@ -25,6 +25,7 @@ from harness.plan.functions import own_functions
 from proxies.reference import Reference
 from proxies.size import Params
 from tests.studies import skip_figures, without_figures
+from tests.test_docs import examples
 
 RNG = np.random.default_rng(0)
 SIZE = 8
@@ -198,6 +199,7 @@ def test_hugging_face_models_work_unchanged():
         torch.testing.assert_close(data.loss(logits, data.train.labels[:16]), theirs)
         scores = harness.score(model, [*ZERO_COST, "rwe", "low-fidelity"], data=arrays, epochs=1)
         assert list(scores.attrs["reasons"]) == ["epe_nas"]
+    exec("\n".join(examples("tasks.md", "python")), {})
     fresh = redrawn(deepcopy(gpt))
     assert fresh.lm_head.weight is fresh.transformer.wte.weight
     assert not torch.equal(fresh.lm_head.weight, gpt.lm_head.weight)

@@ -56,14 +56,21 @@ def _along_sequences(
     y: NDArray[np.int64], x: Mapping[str, NDArray[Any]], ids: NDArray[Any] | None
 ) -> Labels:
     """Without the labels of padding, and with each next token beside the one before it."""
-    labelled, next_token, notes = y != IGNORED, None, []
+    next_token: NextToken | None = None
+    labelled, notes = y != IGNORED, []
     # An encoder's padding says nothing of its decoder's labels.
     is_masked = ATTENDED in x and x[ATTENDED].shape == y.shape and "decoder_input_ids" not in x
     padding = x[ATTENDED] == 0 if is_masked else np.zeros_like(labelled)
-    if ids is not None and (y == ids)[labelled & ~padding].all():
+    repeats = (y == ids)[labelled & ~padding] if ids is not None else np.zeros(1, bool)
+    if repeats.all():
         y, next_token = shifted(y), "shifted here"
         labelled = y != IGNORED
         notes.append("y repeats x, so each position's label is taken to be the next token.")
+    elif repeats.mean() > 1 / 2:
+        notes.append(
+            f"{repeats.mean():.1%} of the labels repeat their input, so copying does well. They "
+            "are not shifted to the next token, as they would be if all of them did."
+        )
     if ids is not None and (is_next := y == shifted(ids.astype(np.int64))).any():
         hits = is_next[:, :-1][(labelled & ~padding)[:, :-1]]
         if next_token or hits.sum() > NEXT_TOKEN_SHARE * len(hits):

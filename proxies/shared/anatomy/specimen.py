@@ -173,7 +173,7 @@ class Specimen:
         if self.is_plain:
             return PlainTracer({*kinds} - {Kind.OTHER}, look, self.faster)
         head = self.only_head if self.skips_head else None
-        return Tracer(self.stand_ins, look, head and head.weights[0].tensor)
+        return Tracer(self.stand_ins, look, head.weights[0].tensor if head else None)
 
     def run(self, tracer: Tracer | PlainTracer, inputs: Tensor) -> Tensor:
         """The logits of a pass under this tracer."""
