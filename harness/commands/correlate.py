@@ -35,6 +35,11 @@ def correlate(
     """
     chosen = validate(CorrelateSettings, {"truth": truth, **gather(None, settings)})
     choices = Choices(**{field.name: getattr(chosen, field.name) for field in fields(Choices)})
+    if hasattr(table, "trials_dataframe"):
+        raise InputError(
+            "give correlate the study's trials_dataframe(), or give the study to harness.curves, "
+            "which judges its intermediate values"
+        )
     if isinstance(table, pd.DataFrame):
         evidence, name = read_evidence(table, choices), "table"
         digest = hashlib.sha256(table.to_csv().encode(errors="replace")).hexdigest()
