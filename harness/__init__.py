@@ -12,6 +12,7 @@ _CONTRACTS = "Blueprint InputError Neutral PopulationProxy Proxy Range Score Spa
 _COMMANDS = "calibrate check correlate curves merge report run search select simulate train tune"
 _HOMES = dict.fromkeys(_CONTRACTS.split(), contracts.__name__) | {
     "Result": "harness.reporting.result",
+    "Sampler": "harness.commands.select.sampler",
     "catalogue": "harness.commands.listing",
     "score": "harness.commands.score",
 }

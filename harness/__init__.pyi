@@ -13,6 +13,7 @@ from harness.commands.curves.command import CurvesResult
 from harness.commands.listing import catalogue as catalogue
 from harness.commands.score import score as score
 from harness.commands.search.objectives import SearchResult
+from harness.commands.select.sampler import Sampler as Sampler
 from harness.commands.select.selector import Selection
 from harness.commands.simulate.command import SimulationResult
 from harness.commands.train.report import Trained
@@ -28,7 +29,7 @@ from harness.contracts import Space as Space
 from harness.contracts import Unsupported as Unsupported
 from harness.reporting.result import Result as Result
 
-__all__ = ['Blueprint', 'InputError', 'Neutral', 'PopulationProxy', 'Proxy', 'Range', 'Result', 'Score', 'Space', 'Unsupported', 'calibrate', 'catalogue', 'check', 'correlate', 'curves', 'merge', 'report', 'run', 'score', 'search', 'select', 'simulate', 'train', 'tune']
+__all__ = ['Blueprint', 'InputError', 'Neutral', 'PopulationProxy', 'Proxy', 'Range', 'Result', 'Sampler', 'Score', 'Space', 'Unsupported', 'calibrate', 'catalogue', 'check', 'correlate', 'curves', 'merge', 'report', 'run', 'score', 'search', 'select', 'simulate', 'train', 'tune']
 
 def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
         image_size: int | None = None, mirror: bool = False, loss: str | Callable[...,

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from harness.contracts import InputError, Space
-from harness.tables import architectures, formats
+from harness.tables import architectures, formats, results
 from harness.tables.architectures import read_architectures
-from harness.tables.truth import read_results, read_truth, table_of
+from harness.tables.truth import read_truth, table_of
 from spaces.darts import DARTS
 from spaces.deepneat import DeepNEAT
 from spaces.macro import Macro
@@ -156,6 +156,11 @@ def test_missing_cells_are_counted(save):
     ]
 
 
+def read_results(path, space):
+    found, metric, _ = results.read_results(path, space)
+    return {ending.architecture: value for ending, value in found.items()}, metric
+
+
 def every_form(save, name, values):
     """A reader of each form of the same ground truth, which gives the values and the metric."""
     series, space = pd.Series(values, [A, B, C], name=name), NBMacro()
@@ -169,7 +174,7 @@ def every_form(save, name, values):
         return lambda: means(*table_of(truth, space, "digits", has_classes=True))
 
     yield lambda: means(*read_truth(path, space))
-    yield lambda: read_results(path, space)[:2]
+    yield lambda: read_results(path, space)
     yield from map(given, [series, frame, *([series.to_dict()] if name == "accuracy" else [])])
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from harness.contracts import InputError, Space, Table
@@ -17,8 +16,8 @@ from harness.tables.architectures import (
     keep_architectures,
     read_table,
 )
-from harness.tables.cells import BLANKS, quote
-from harness.tables.formats import READERS, UNREAD_FORMATS, cell_text, from_frame, read_lines
+from harness.tables.cells import quote
+from harness.tables.formats import cell_text, from_frame
 from harness.tables.names import (
     SEED,
     Measure,
@@ -138,24 +137,6 @@ def table_of(
     return read_trainings(opened).table(f"{kind}, given in Python")
 
 
-def read_results(path: Path, space: Space[Any]) -> tuple[dict[str, float], str, list[str]]:
-    """A file that grows: each architecture's mean so far, what that measures, and notes.
-
-    A failed training gives NaN, and an unfinished one is left out. The file may be absent.
-    """
-    if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
-        return {}, ACCURACY, [f"{path} is absent or empty, so there are no results yet."]
-    found = read_trainings(open_truth(path, space), is_growing=True)
-    sheet = found.sheet
-    cells, texts, runs = sheet.text(found.column), found.architectures, found.runs
-    ended = [row for row, cell in enumerate(cells) if cell.lower() not in BLANKS]
-    # The other failures show in the results.
-    replaced = [row for row in ended if math.isnan(found.metric.values[row]) and texts[row] in runs]
-    sheet.note("failed, and left out because the architecture has another result", replaced)
-    values = {texts[row]: fmean(runs.get(texts[row], [math.nan])) for row in ended}
-    return values, found.metric.name, sheet.notes
-
-
 def _sheet_of(given: Any, canonical: Canonical) -> Sheet:
     """A row for each value. An entry holds a number, or one for each seed."""
     name = getattr(given, "name", None)
@@ -179,13 +160,6 @@ def _sheet_of(given: Any, canonical: Canonical) -> Sheet:
         names = shorten(", ".join(strangers), 200)
         sheet.note(f"these entries name no architecture, and were left out: {names}")
     return sheet
-
-
-def _is_blank(path: Path) -> bool:
-    """A file that was made by `echo` or by an editor holds a line break, or a byte order mark."""
-    if not path.exists() or not path.stat().st_size:
-        return True
-    return path.suffix.lower() not in READERS and not any(map(str.strip, read_lines(path)))
 
 
 def read_trainings(
