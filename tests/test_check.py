@@ -10,6 +10,7 @@ from harness import InputError
 from harness.cli import main
 from tests.plugins import TRAINED, Noisy, width
 
+NOISY = "tests.plugins:Noisy"
 DEGRADED = {
     "shuffled": lambda self, build, data, seed: random.Random(seed).random(),
     "negated": lambda self, build, data, seed: -width(build),
@@ -49,7 +50,7 @@ def test_a_degraded_proxy_fails_though_its_old_scores_are_stored(baseline, fault
     monkeypatch.setattr(Noisy, "evaluate", DEGRADED[fault])
     result = harness.check(baseline)
     assert not result.passed
-    assert result.table.proxy[~result.table.passed].tolist() == ["tests.plugins:Noisy"]
+    assert result.table.proxy[~result.table.passed].tolist() == [NOISY]
 
 
 @pytest.mark.slow
@@ -66,7 +67,7 @@ def test_trained_references_are_frozen(widths, pool):
     harness.run(proxies=Noisy(noise=0), out="baseline", **keys)
     pool.ran.clear()
     assert harness.check("baseline").passed
-    assert {name for name, _ in pool.ran} == {"tests.plugins:Noisy", "params", "flops"}
+    assert {name for name, _ in pool.ran} == {NOISY, "params", "flops"}
 
 
 @pytest.mark.slow
@@ -85,22 +86,28 @@ def test_a_baseline_without_a_correlation_gates_nothing(widths):
 
 
 @pytest.mark.slow
-def test_one_seed_is_enough_for_a_baseline(widths, pool):
-    harness.run(proxies=Noisy(noise=8), architectures=12, out="baseline", **widths)
-    tables = [harness.check("baseline", seed=seed).table for seed in range(0, 9, 3)]
-    rows = pd.concat(tables).query("proxy == 'tests.plugins:Noisy'")
-    assert rows.passed.all()
-    is_lower = rows.baseline - rows.spearman > 0.02
-    assert is_lower.any()
-    assert set(rows.repeats[is_lower]) == {3}  # a drop is looked at again, and nothing else is
-    assert rows.repeats.iloc[0] == 1
+def test_a_baselines_one_lucky_seed_fails_no_other(widths):
+    Path("sample.txt").write_text("".join(f"w{number}\n" for number in range(2, 50, 4)))
+    keys = widths | {"proxies": Noisy(noise=10), "architectures": "sample.txt"}
+    rows = harness.run(repeats=4, out="four", **keys).scores.query("proxy == @NOISY")
+    each = pd.Series(
+        {seed: own.score.corr(own.truth, "spearman") for seed, own in rows.groupby("seed")}
+    )
+    harness.run(seed=int(each.idxmax()), out="baseline", **keys)
+    same, other = (
+        harness.check("baseline", seed=int(seed)).table.set_index("proxy").loc[NOISY]
+        for seed in (each.idxmax(), each.idxmin())
+    )
+    assert (same.passed, same.repeats) == (True, 1)
+    assert (other.passed, other.repeats) == (True, 3)
+    assert other.baseline - other.spearman > 0.02
 
 
 @pytest.mark.slow
 def test_a_proxy_that_no_seed_moves_is_guarded_tightly(widths, monkeypatch):
     harness.run(proxies=Noisy(noise=0), architectures=24, out="baseline", **widths)
     monkeypatch.setattr(Noisy, "evaluate", lambda _, build, *__: width(build) // 17)
-    row = harness.check("baseline").table.iloc[0]
+    row = harness.check("baseline").table.set_index("proxy").loc[NOISY]
     assert (row.passed, row.tolerance) == (False, 0.02)
     assert row.spearman > 0.85
 

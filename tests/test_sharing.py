@@ -1,17 +1,23 @@
 """Scores that share a network and a pass are what they would be alone, and cost as much."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
+from joblib.externals.loky import BrokenProcessPool
 from torch import nn
 
 from harness import registry
 from harness.contracts import Space
 from harness.data import digits
 from harness.evaluate.runner import Runner
-from harness.evaluate.tasks import Request
+from harness.evaluate.tasks import Measurement, Outcome, Request, crash
 from harness.evaluate.workers import measure as measuring
+from harness.evaluate.workers import process
 from harness.evaluate.workers.measure import Times, measure
 from harness.evaluate.workers.networks import builder
+from harness.evaluate.workers.payload import Payload
+from harness.evaluate.workers.pool import Slot
 from harness.settings.models import RunnerSettings
 from proxies import zero_cost as zc
 from proxies.zero_cost import gradients
@@ -97,3 +103,29 @@ def test_each_score_is_charged_for_the_work_that_it_takes_over(tiny_data, passes
     assert len(passes) == 3
     assert [each.seconds for each in found] == [each.cpu_seconds for each in found] == [2, 1, 3, 2]
     assert found[3].peak_memory_mb == pytest.approx(found[0].peak_memory_mb, abs=0.1)
+
+
+@pytest.mark.parametrize("fault", ["dies", "spoils"])
+def test_a_lost_worker_costs_a_bundle_only_the_task_that_lost_it(fault, monkeypatch):
+    starts = []
+
+    def answer(payload):
+        if payload.proxy != "b":
+            return Outcome(measurements=[Measurement(status="ok", score=1)])
+        if fault == "dies":
+            raise BrokenProcessPool
+        return crash(1, "CUDA error").model_copy(update={"spoils_worker": True})
+
+    def call(slot, function, *arguments, timeout=None):
+        if function is process.prepare:
+            return starts.append(1)
+        return function(*arguments) if function is process.evaluate else (None, False)
+
+    monkeypatch.setattr(Slot, "call", call)
+    monkeypatch.setattr(process, "_opened", lambda payload, _: answer(payload))
+    monkeypatch.setattr(process, "_evaluator", Mock(), raising=False)
+    slot = Slot({""})
+    slot.setup, slot.warm = (), {(name, "") for name in "abc"}
+    outcomes = slot.run([Payload(b"", "", name, "", 1, None) for name in "abc"], None)
+    assert [each.score for each in outcomes] == [1, None, 1]
+    assert len(starts) == {"dies": 2, "spoils": 1}[fault]

@@ -79,7 +79,7 @@ def empty(*shape: int) -> Array:
     """Aligned to cache lines. NumPy doesn't do that, and torch takes twice as long."""
     memory = np.empty(4 * math.prod(shape) + CACHE_LINE, np.uint8)
     return np.ndarray(
-        shape, np.float32, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE
+        shape, np.float32, memory, -addressof(c_char.from_buffer(memory.data)) % CACHE_LINE
     )
 
 
