@@ -183,11 +183,11 @@ def read_trainings(
         repeats.check_constant(sheet, group, one_part, "keep the rows of one", labels)
     results = {column, named, *state_columns(sheet)}
     metric = read_metric(sheet, column, opened.lower_is_better, is_growing)
-    own_kinds = [(kinds or {}).get(line) for line, _ in sheet.rows]
-    alike = list(zip(architectures, own_kinds, strict=True))
+    rows = zip(architectures, sheet.rows, strict=True)
+    alike = [f"{text} {kinds[line]}" if kinds else text for text, (line, _) in rows]
     repeats.check_repeats_are_seeds(sheet, alike, metric.values, results)
     repeats.check_one_budget(sheet, one_part, architectures, metric.values, results)
-    runs = repeats.distinct_runs(sheet, architectures, sheet.labels(*SEED), metric.values)
+    runs = repeats.distinct_runs(sheet, alike, sheet.labels(*SEED), metric.values)
     return Trainings(sheet, column, architectures, metric, runs)
 
 
