@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.lines import Line2D
+from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy import stats
 
@@ -197,8 +198,8 @@ def priced(rows: pd.DataFrame) -> pd.DataFrame:
 def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
     """Each proxy as a point in its family's colour, and the leaders' names. One needs a cost."""
     rows = priced(found.ranked)
-    is_leader = rows.index.isin(leaders(found).index)
-    rows = pd.concat([rows[is_leader], rows[~is_leader]])
+    named = priced(leaders(found))
+    rows = pd.concat([named, rows.drop(named.index)])
     plot = canvas(3.4, OVERVIEW_WIDTH)
     axes, points = plot.subplots(), rows[["seconds", "spearman"]].to_numpy(float)
     fewer = (rows["n"] < found.ranked["n"].max() / 2).to_numpy()
@@ -224,19 +225,29 @@ def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
     if fewer.any():
         caption += " Hollow points rest on under half as many architectures."
     _frame(axes, points, found.best.ceiling, training_seconds)
-    look: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
-    names = [
-        # Spaces keep a name clear of its ring.
-        axes.annotate(f" {text.shorten(proxy, 26)} ", point, (0, 0), size=7.5, **look)
-        for proxy, point in zip(rows["proxy"].head(is_leader.sum()), points, strict=False)
-    ]
-    for name in names:
-        name.set_fontweight("bold" if name.get_text().strip() in chosen else "normal")
-    if labels.place(axes, names, points) or len(names) < len(rows):
+    names = [_name(axes, row, row.proxy in chosen) for _, row in named.iterrows()]
+    ends = (best[["seconds", f"spearman_{end}"]].to_numpy(float) for end in ("low", "high"))
+    intervals = np.linspace(*ends, 9).reshape(-1, 2)  # names keep clear of these too
+    if labels.place(axes, names, np.vstack([points, intervals])) or len(names) < len(rows):
         caption += " The full ranking has the points without a name."
     if len(rows) < len(found.ranked):
         caption += " Proxies without a comparable cost are left out."
     return Figure(f"Fidelity against cost {space}", plot, caption)
+
+
+def _name(axes: Axes, row: Any, is_ringed: bool) -> Annotation:
+    name = text.shorten(row.proxy, 26)
+    return axes.annotate(
+        f" {name} " if is_ringed else name,
+        (row.seconds, row.spearman),
+        (0, 0),
+        textcoords="offset points",
+        ha="center",
+        va="center",
+        size=7.5,
+        weight="bold" if is_ringed else "normal",
+        color=_FAMILIES.get(row.family, (INK,))[0],
+    )
 
 
 def _families(axes: Axes, rows: pd.DataFrame, points: Any, hollow: Any) -> list[Line2D]:

@@ -151,8 +151,8 @@ def _share(ratio: float) -> str:
 
 def _certainty(found: Judgement) -> str:
     words = (
-        "It is reliably better than a random ranking: of two networks in this sample, it picks "
-        f"the better one {found.right_pairs:.0%} of the time."
+        f"{found.best.proxy} is reliably better than a random ranking: of two networks in this "
+        f"sample, it picks the better one {found.right_pairs:.0%} of the time."
     )
     if found.best.spearman_low <= 0:
         words += " Its interval still includes 0, because intervals are cautious in small samples."
