@@ -80,19 +80,24 @@ def test_a_stored_study_is_read_in_its_direction_and_correlate_sends_its_curves_
             harness.correlate(table, **keys)
 
 
-@pytest.mark.slow
-def test_the_safe_epoch_is_rarely_too_early_and_is_found_when_there_is_one():
-    rng, ranker = np.random.default_rng(0), Ranker(np.arange(100), 0)
-    ranker.weights = ranker.weights[:, :31]
-    spearman = np.array([0.89] * 7 + [0.98] * 3)
-    pearson, found, crossings = 2 * np.sin(np.pi * spearman / 6), [], []
-    for final, *noise in rng.normal(size=(60, 11, 100)):
+def simulated(spearman, n, trials, resamples=200):
+    """The safe epoch and the first crossing in logs whose true correlations are these."""
+    rng, ranker = np.random.default_rng(0), Ranker(np.arange(n), 0)
+    ranker.weights = ranker.weights[:, : 1 + resamples]
+    pearson, found = 2 * np.sin(np.pi * np.array(spearman) / 6), []
+    for final, *noise in rng.normal(size=(trials, 1 + len(spearman), n)):
         scores = np.outer(pearson, final) + np.sqrt(1 - pearson**2)[:, None] * noise
         epochs = [ranker.correlation(score, final) for score in scores]
-        found.append(first_safe(epochs, 0.9))
-        crossings.append(next(at for at, each in enumerate(epochs) if each.draws[0] >= 0.9))
-    assert np.mean(np.array(found) < 7) <= 0.05 < 0.5 < np.mean(np.array(crossings) < 7)
-    assert found.count(7) >= 55
+        crossing = np.argmax([*(each.draws[0] >= 0.9 for each in epochs), True])
+        found.append((first_safe(epochs, 0.9), crossing))
+    return np.array(found).T
+
+
+@pytest.mark.slow
+def test_the_safe_epoch_is_rarely_too_early_and_is_found_when_there_is_one():
+    safe, crossing = simulated([0.89] * 7 + [0.98] * 3, n=100, trials=60, resamples=30)
+    assert np.mean(safe < 7) <= 0.05 < 0.5 < np.mean(crossing < 7)
+    assert np.mean(safe == 7) > 0.9
 
 
 @pytest.mark.parametrize("rule", list(pruning.rules(20)), ids=str)

@@ -48,6 +48,7 @@ def chart(suffixes):
 
 LAYOUTS = {
     "long": long,
+    "with a total": lambda: pd.concat([long(), long()[:1].assign(run="Total", epoch=60)]),
     "shuffled": lambda: long().sample(frac=1, random_state=0),
     "with a family and row numbers": lambda: long(
         model="resnet", id=range(RUNS * EPOCHS), index=long().epoch

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,8 @@ def read_rows(source: Path | pd.DataFrame, choices: Choices, name: str = "table"
     log = Log(name, rows, notes)
     if rows.empty:
         raise log.sheet.error("there are no rows under the header")
-    log.rows = rows.drop(columns=[log.named(each, "ignore", False) for each in choices.ignore])
+    _drop_summaries(log)
+    log.rows = log.rows.drop(columns=[log.named(each, "ignore", False) for each in choices.ignore])
     epoch = log.named(choices.epoch, "epoch") if choices.epoch else log.find(*EPOCHS, *STEPS)
     if epoch is None and (columns := _epoch_columns(log.numeric())):
         _melt_epochs(log, columns, choices)
@@ -318,6 +320,15 @@ def _continued(frames: dict[str, pd.DataFrame], choices: Choices, notes: list[st
     return list(runs.values())
 
 
+def _drop_summaries(log: Log) -> None:
+    """A closing row such as Total would pass for a run that went on longest."""
+    labels = log.rows.iloc[:, 0]
+    closing = list(takewhile(is_summary, map(str, labels[::-1])))
+    if closing and len(set(closing)) == len(closing):
+        log.sheet.note(f"skipped as summaries of the table: {listing(closing)}")
+        log.rows = log.rows[: -len(closing)]
+
+
 def _epoch_columns(names: Sequence[str]) -> dict[str, dict[float, str]]:
     """The columns of a table that has one for each epoch: by metric, and then by epoch."""
     found: dict[str, dict[float, str]] = {}
@@ -335,10 +346,6 @@ def _epoch_columns(names: Sequence[str]) -> dict[str, dict[float, str]]:
 
 def _melt_epochs(log: Log, columns: dict[str, dict[float, str]], choices: Choices) -> None:
     rows = log.rows
-    labels = rows.iloc[:, 0].astype(str)
-    if summaries := [label for label in labels[-MAX_LABELS:] if is_summary(str(label))]:
-        log.sheet.note(f"skipped as summaries of the table: {listing(summaries)}")
-        rows = rows[~labels.isin(summaries)]
     curves = {
         stem or choices.metric or UNNAMED: rows[list(names.values())].set_axis(list(names), axis=1)
         for stem, names in columns.items()
