@@ -55,6 +55,12 @@ def test_the_files_match_scipy_and_the_answer_is_not_the_first_crossing():
     assert {"rule", "saved", "regret"} <= set(pd.read_csv("out/stopping.csv"))
 
 
+def test_the_manuals_example_runs(capsys):
+    page = (Path(__file__).parent.parent / "docs/curves.md").read_text()
+    exec(page.split("```python")[1].split("```")[0])
+    assert int(capsys.readouterr().out.split()[0]) < 10
+
+
 def test_no_epoch_is_enough_where_only_the_last_ranks_or_few_finished():
     assert harness.curves(wide(learning([2, 2, 0], n=15))).enough_epochs is None
     values = learning([0, 0, 0])
@@ -145,7 +151,7 @@ def test_it_draws_its_report_without_torch(tmp_path):
 @pytest.mark.slow
 def test_published_runs_are_told_apart_and_only_one_run_is_pruned(shared_data, monkeypatch):
     monkeypatch.setenv("HARNESS_DATA", str(shared_data / "upstream"))
-    monkeypatch.setattr("harness.analyse.curves.MAX_EPOCHS", 20)
+    monkeypatch.setattr("harness.analyse.curves.MAX_ROWS", 20)
     monkeypatch.setattr("harness.analyse.curves.RESAMPLES", 20)
     result = harness.curves(spaces="nb201", target=0.7)
     separate = result.curves[result.curves.metric.str.contains("separate")]

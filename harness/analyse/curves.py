@@ -27,9 +27,10 @@ TOP_SHARE = 0.1
 RESAMPLES = 200
 LARGE = 2000
 """A sample of more runs gets half of the resamples."""
-MAX_EPOCHS = 200
+FEWEST_EPOCHS = 20
+MAX_ROWS = 1200
 MAX_CELLS = 2_000_000
-"""Runs times epochs, over all metrics. Past either limit, only some epochs are judged."""
+"""Metrics times epochs, and that times runs. Past either, only some epochs are judged."""
 COLUMNS = (
     *("metric", "epoch", "n", *with_interval("spearman"), *with_interval("kendall")),
     *("early", "enough", "top_n", *with_interval("top_spearman"), *with_interval("regret")),
@@ -107,7 +108,7 @@ class Ranker:
 def by_epoch(curves: Curves, ranker: Ranker, target: float) -> pd.DataFrame:
     """A row for each metric and epoch. Only the metrics to stop on get the top and the regret."""
     count = len(curves.metrics)
-    most = int(np.clip(MAX_CELLS // max(count * len(curves.groups), 1), 20, MAX_EPOCHS))
+    most = max(min(MAX_ROWS, MAX_CELLS // max(len(curves.groups), 1)) // count, FEWEST_EPOCHS)
     rows = []
     for position, curve in enumerate(curves.metrics):
         if np.isfinite(curve.final).sum() < MIN_RUNS:

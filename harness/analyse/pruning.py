@@ -85,7 +85,7 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
         last = values[order, -1]
         winner = np.where(stops < 0, np.maximum(last, np.finfo(float).min), -np.inf).argmax()
         saved = 1 - costs[order, stops].sum() / costs[order, -1].sum()
-        return saved, final[order[last.argmax()]] - final[order[winner]]
+        return saved, max(final[order[last.argmax()]] - final[order[winner]], 0)
 
     # Each study lacks some runs, or the luck of the one best run would decide every regret.
     orders = [

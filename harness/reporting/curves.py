@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from threadpoolctl import threadpool_limits
 
 from harness.analyse.curves import (
     MIN_RUNS,
@@ -52,7 +53,8 @@ class Section:
     def __init__(self, curves: Curves, name: str, seed: int, target: float = TARGET) -> None:
         self.curves, self.name, self.seed, self.target = curves, name, seed, target
         self.ranker = Ranker(curves.groups, seed)
-        self.table = by_epoch(curves, self.ranker, target)
+        with threadpool_limits(1):  # The products are small, and idle threads would spin.
+            self.table = by_epoch(curves, self.ranker, target)
         self.answers = {each.name: answer(self._rows(each), target) for each in curves.metrics}
         self.main = min(curves.metrics, key=self._lateness) if curves.rivals else curves.metrics[0]
         self.answer = self.answers[self.main.name]
@@ -152,7 +154,7 @@ class Section:
         yield Heading("The top, and the regret of stopping", 3)
         yield self._top_and_regret(int(rows["top_n"].max()))
         yield TableBlock(
-            [self.curves.unit.capitalize(), "n", "Spearman", "Kendall", "Within the top", "Regret"],
+            [self._axis(), "n", "Spearman", "Kendall", "Within the top", "Regret"],
             [
                 [
                     *(Cell.number(row[name], ",.10g") for name in ("epoch", "n")),
@@ -161,7 +163,7 @@ class Section:
                 ]
                 for _, row in rows[rows["epoch"].isin(self._shown(SHARES))].iterrows()
             ],
-            f"{self.main.name}, with 95% intervals. The rest is in curves.csv.",
+            f"Stopping on {self.main.name}, with 95% intervals. The rest is in curves.csv.",
         )
         if not self.stopping.empty:
             yield from (Heading("Optuna's pruners", 3), self._pruners())
@@ -192,6 +194,9 @@ class Section:
         n = self.answer.row.n if self.answer.row.n > 0 else size.n
         related = f" in {text.count(size.groups, 'lineage')}" if size.related else ""
         return f"on {text.count(int(n), self.curves.noun)}{related}"
+
+    def _axis(self) -> str:
+        return "Epochs of a separate run" if self.curves.separate else self.curves.unit.capitalize()
 
     def _steps(self) -> str:
         is_whole = (self.main.values.columns.to_numpy() % 1 == 0).all()
@@ -280,8 +285,7 @@ class Section:
             marker, alpha = "o" if len(rows) <= 20 else "", 0.22 if curve is self.main else 0.08
             axes.plot(epochs, value, c=colour, ls=dashes, lw=1, marker=marker, ms=2.5, label=label)
             axes.fill_between(epochs, low, high, fc=colour, alpha=alpha)
-        kind = "Epochs of a separate run" if self.curves.separate else self.curves.unit.capitalize()
-        axes.set_xlabel(kind)
+        axes.set_xlabel(self._axis())
         axes.locator_params("x", integer=True, nbins=5)
         axes.grid(axis="y")
 

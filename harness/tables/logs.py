@@ -355,7 +355,8 @@ def _melt_epochs(log: Log, columns: dict[str, dict[float, str]], choices: Choice
     # A column may hold the final result under the name that its curve has, as in acc and acc_5.
     facts = facts.rename(columns={name: f"final {name}" for name in log.rows})
     log.rows = log.rows.join(facts, on="row")
-    log.run = [*log.run, *[str(name) for name in facts if _is_identity(str(name))][:1]]
+    names = [name for name in facts.columns if _is_identity(name)]
+    log.run = [name for name in names if facts[name].nunique() == len(facts)][:1] or log.run
 
 
 def _stack(log: Log, curves: dict[str, pd.DataFrame], epoch: str) -> None:
