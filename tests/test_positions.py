@@ -269,6 +269,8 @@ def test_inputs_of_several_types_arrive_as_keywords(monkeypatch):
     scores = harness.score(Mixed(), ["rwe", "snip", "zen"], data=(x, y))
     assert scores.rwe[0] > 80
     assert "all floats or all whole numbers" in scores.attrs["reasons"]["zen"][0]
+    with pytest.raises(Unsupported, match="can't take the keywords ids, amounts and is_known"):
+        harness.score(Bigrams(), "snip", data=(x, y))
     run = harness.train(spaces={"m": Mixed}, data=(x, y, x, y), metric=error_rate, **SHORT)
     model = torch.export.load(run.out / "model.pt2").module()
     logits = model({name: torch.tensor(x[name]) for name in ("ids", "amounts", "is_known")})

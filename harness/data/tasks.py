@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from harness.contracts import IGNORED, Blueprint, Data, Split, Unsupported
 from harness.data.parts import Keyword, NextToken, Scale
+from harness.support.text import listed
 
 OUTPUTS_IN_A_PASS = 2**24
 """A training step holds about four tensors of this many floats."""
@@ -63,6 +64,10 @@ def _by_keyword(keywords: tuple[Keyword, ...], _: nn.Module, args: Any, kwargs: 
         return None
     (given,) = args
     return (), {**(given if isinstance(given, Mapping) else unpacked(keywords, given)), **kwargs}
+
+
+def _decline(reason: str, *_: object) -> None:
+    raise Unsupported(reason)
 
 
 def _undo_sigmoid(network: nn.Module, args: Any, output: Any) -> Any:
@@ -132,7 +137,12 @@ class Task(Data):
 
     def adapt(self, network: nn.Module) -> None:
         if len(self.keywords) > 1 or any(_takes(network, each.name) for each in self.keywords):
-            hook = partial(_by_keyword, self.keywords)
+            hook: Any = partial(_by_keyword, self.keywords)
+            try:
+                inspect.signature(network.forward).bind(**{x.name: 0 for x in self.keywords})
+            except TypeError as error:  # said at the first pass, since a size needs none
+                names = listed(each.name for each in self.keywords)
+                hook = partial(_decline, f"the network can't take the keywords {names}: {error}")
             network.register_forward_pre_hook(hook, with_kwargs=True)
         if self._may_be_binary() and self._ends_in_sigmoid(network):
             network.register_forward_hook(_undo_sigmoid)
