@@ -15,7 +15,6 @@ from harness.commands.select.strategy import Results
 ROUNDS, OPENING_ROUNDS = 5, 2
 """The shortest runs come in five rounds. The first two need no results, and so run as one."""
 PARENTS = 10
-OPTIMISM = 0.5
 SIZE_WEIGHT = 2.0
 """Short runs favour networks that start fast. So a standard deviation of the pool's log
 parameters is worth this many standard deviations of their results."""
@@ -76,7 +75,7 @@ def _explore(
     mean, spread = forecast.predict(pool.features.of(texts))
     relatives = strategy.twins(pool, texts, tried)
     bonus = SIZE_WEIGHT * pool.relative_size(texts) - strategy.CROWDING * relatives
-    merits = mean + OPTIMISM * spread + forecast.scale * bonus
+    merits = mean + strategy.OPTIMISM * spread + forecast.scale * bonus
     return strategy.best_first(pool, texts, merits)[:each_round]
 
 

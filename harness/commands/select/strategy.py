@@ -16,9 +16,9 @@ from harness.commands.select.candidates import Candidates
 OPENING, LARGEST = 5, 25
 """A model is fitted once five have results. They are the least alike of the 25 largest."""
 PARENTS = 30
-OPTIMISM = 1.0
+OPTIMISM = 0.5
 """Standard deviations that are added to a prediction, so that the unknown gets tried."""
-CROWDING = 0.4
+CROWDING = 0.7
 """What a candidate loses for each tried relative, in standard deviations of the results. The
 features can't show everything, so a family that looks best may still be a plateau."""
 OUTLOOK = 10
