@@ -179,6 +179,8 @@ def test_uneven_steps_use_the_latest_value_and_never_a_later_one():
     curves, endings = read(frame)
     assert endings == "ffff"
     assert curves.metrics[0].values.iloc[0].tolist() == VALUES[0, [0, 0, 2, 2, 4, 4]].tolist()
+    assert read(frame.dropna())[1] == "ufff"  # Nothing shows that it got to the end.
+    assert read(frame[~(frame.run.isin(NAMES[:2]) & (frame.epoch % 2 == 1))])[1] == "ffff"
 
 
 def test_a_named_metric_is_found_among_splits_and_has_to_be_a_curve():

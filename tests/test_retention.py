@@ -63,6 +63,8 @@ def test_the_soonest_optimizer_is_named_but_not_one_that_stays_at_chance(tmp_pat
     assert (entry["enough_epochs"], entry["curves"][0]["metric"]) == (1, "fast")
     assert lead[0].startswith("fast") and lead[1].endswith("ahead of slow.")
     assert set(pd.read_csv(tmp_path / "curves.csv").metric) == {"fast", "slow"}
+    idle = {name: scores for name, scores in proxies.items() if "idle" in name}
+    assert "improved" in first_screen(idle, np.full(80, np.nan), tmp_path)[0][0]
     # Twelve lineages are too few to show it, however well they agree.
     lead, entry = first_screen(proxies, quality, tmp_path, lineage=np.arange(80) % 12)
     assert entry["enough_epochs"] is None and "in 12 lineages" in lead[0]

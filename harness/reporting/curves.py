@@ -185,9 +185,9 @@ class Section:
     def _when(self, curve: Curve, epoch: float) -> str:
         if self.curves.separate:
             return f"a separate run of {epoch:g} epochs in place of {curve.full:g}"
-        whole = "" if math.isnan(curve.full) else f" of {curve.full:,.10g}"
+        whole = "" if math.isnan(curve.full) else f" of {round(curve.full, 3):,.10g}"
         start = " (counted from 0)" if self.curves.from_zero else ""
-        return f"{self.curves.unit} {epoch:,.10g}{whole}{start}"
+        return f"{self.curves.unit} {round(epoch, 3):,.10g}{whole}{start}"
 
     def _sample(self) -> str:
         size = SampleSize.of(self.curves.groups[~np.isnan(self.main.final)])
@@ -225,8 +225,8 @@ class Section:
             )
         return (
             f"No {early} is enough: {name} does not reach and keep Spearman {self.target:g} with "
-            f"{self.curves.result}, {sample}. Its best is {found}, from {when}."
-        )
+            f"{self.curves.result}, {sample}."
+        ) + ("" if math.isnan(row.spearman) else f" Its best is {found}, from {when}.")
 
     def _on_other_metrics(self) -> Iterator[str]:
         other = min(self.curves.metrics, key=self._lateness)

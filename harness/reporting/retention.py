@@ -36,7 +36,11 @@ class ShortRuns:
 
     def lead(self) -> list[str]:
         """The sentences that open the verdict."""
-        return self.sections[-1].verdict() if self.is_subject and self.sections else []
+        if not self.is_subject:
+            return []
+        if not self.sections:
+            return ["No short training is shown to keep the ranking, as too few networks improved."]
+        return [] if self.sections[-1].table.empty else self.sections[-1].verdict()
 
     def entry(self) -> dict[str, Any]:
         """Its part of verdict.json."""

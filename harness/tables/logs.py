@@ -421,8 +421,8 @@ def _find_runs(log: Log, choices: Choices, is_folder: bool) -> None:
     kinds = {(measure(name), split_of(name)) for name in others}
     if len(others) < 3 or len(kinds) > 1 or log.rows[log.epoch].duplicated().any():
         raise log.sheet.error(
-            f"no column tells several runs apart; found {log.sheet.names()}. Name it with run=, "
-            "or give the folder that holds a file for each run"
+            f"no column tells apart runs of several epochs each; found {log.sheet.names()}. Name "
+            "it with run=, or give the folder that holds a file for each run"
         )
     _melt_runs(log, {name: (name, choices.metric or measure(name) or UNNAMED) for name in others})
 

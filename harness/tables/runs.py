@@ -262,9 +262,16 @@ class Runs:
         if self.truth:
             has_result = self._last(self.truth).notna()
         end = min(full, last.max()) if self.truth else full
-        # A run that logs every few epochs may have no row at the very end.
+        # A run that logs every few epochs may have no value at the very end. That is believed if
+        # its rows get there, if others stop with it, or if the runs have no common end at all.
         furthest = last.groupby([logged.min(), gaps]).transform("max")
-        reached = (last >= end) | ((last + gaps > end) & (last == furthest))
+        is_near = (last + gaps > end) & (last == furthest)
+        is_credible = (
+            (self.epoch.groupby(self.run).max() >= end)
+            | (last.groupby([gaps, last]).transform("size") > 1)
+            | ((last >= end).sum() == 1)
+        )
+        reached = (last >= end) | (is_near & is_credible)
         finished = has_result & (reached | (stated == "finished")) & ~stated.isin(_CUT_SHORT)
         # A loss can overflow in a run that goes on to a good result.
         died = broken.min(axis="columns").mask(finished, broken[self.main])
