@@ -183,4 +183,5 @@ def spread(epochs: Floats, most: int) -> Floats:
     if len(epochs) <= most:
         return epochs
     steps = np.arange(most)
-    return epochs[steps + np.rint((len(epochs) - most) * (steps / (most - 1)) ** 2).astype(int)]
+    skipped: Integers = np.rint((len(epochs) - most) * (steps / (most - 1)) ** 2).astype(int)
+    return np.asarray(epochs[steps + skipped])

@@ -344,7 +344,7 @@ class Runs:
         )
         table = table.mask(self.died[judged].to_numpy()[:, None] <= grid, -math.inf)
         table = table.loc[:, 2 * table.notna().sum() >= table.notna().sum().max()]
-        return table.rename(columns=int) if (grid % 1 == 0).all() else table
+        return pd.DataFrame(table.rename(columns=int) if (grid % 1 == 0).all() else table)
 
     def _check_one_scale(self, table: pd.DataFrame) -> None:
         if measure(self.main) != "accuracy" or table.empty:
