@@ -36,6 +36,11 @@ def is_negated(proxy: Proxy) -> bool:
     return isinstance(proxy, TrainingFunction) and proxy._is_negated
 
 
+def is_lower(proxy: Proxy) -> bool:
+    """Whether a smaller figure from its `evaluate` is better, by its attribute or by a key."""
+    return proxy.lower_is_better != is_negated(proxy)
+
+
 def lacks_direction(proxy: Proxy) -> bool:
     """Whether it is a training function of which nobody has said that higher or lower is better."""
     return isinstance(proxy, TrainingFunction) and not proxy._declares_direction
@@ -50,8 +55,7 @@ def metric_of(training: Proxy) -> str:
     """What a report calls the figure of a training function, or nothing for any other proxy."""
     if not isinstance(training, TrainingFunction):
         return ""
-    is_lower = training.lower_is_better != is_negated(training)
-    return f"{'minus ' * is_lower}{short_name(training)}'s result"
+    return f"{'minus ' * is_lower(training)}{short_name(training)}'s result"
 
 
 def epochs_of(training: Proxy) -> int | None:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.adapters.training import TrainingFunction, is_negated, lacks_direction, short_name
+from harness.adapters.training import TrainingFunction, is_lower, lacks_direction, short_name
 from harness.contracts import Proxy, Space
 from harness.plan.model import DataFacts
 from harness.support.text import listed
@@ -26,7 +26,7 @@ def on_calibration(label: str, proxy: Proxy, space: str, data: DataFacts) -> Ite
 
 def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:
     """Which scores have had their sign changed."""
-    if lower := [label for label, own in proxies.items() if own.lower_is_better != is_negated(own)]:
+    if lower := [label for label, own in proxies.items() if is_lower(own)]:
         yield f"Lower is better for {listed(lower)}, so those scores are shown with a changed sign."
 
 
