@@ -1,21 +1,38 @@
 """`harness.Sampler` beside Optuna's TPE, on NAS-Bench-201 written as a trial function.
 
-python -m benchmarks.sampler_quality [--seeds 20 --first 0 --trials 30 --layers 17]
+python -m benchmarks.sampler_quality [key=value ...]. Each seed draws a fresh pool.
 """
 
-import argparse
 import time
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 import optuna
 import pandas as pd
+from pydantic import Field
 from torch import nn
 
+from benchmarks.arguments import run_main
 from benchmarks.select_quality import print_figures
 from harness import Blueprint, Sampler
-from harness.data.downloads import fetch
-from spaces.nb201 import EDGES, NB201, NOTATION, OPERATIONS
+from harness.adapters.parameters import parse_values
+from harness.commands.select.candidates import Candidates
+from harness.commands.select.features import proxies_of
+from harness.commands.settings import SelectSettings
+from harness.experiment.lifecycle import Experiment
+from harness.settings.sources import split_arguments
+from spaces.nb201 import EDGES, NOTATION, OPERATIONS
 from spaces.networks import nb201
+
+
+class Settings(SelectSettings):
+    """`trainings` is a study's trials, and `seed` the first study's."""
+
+    seeds: int = Field(20, ge=2, le=1000, description="Studies with each sampler")
+    traced: bool = Field(
+        False, description="Build and trace each network, as for a user (false: use the store)"
+    )
 
 
 def cell(trial: optuna.trial.BaseTrial) -> list[str]:
@@ -23,31 +40,54 @@ def cell(trial: optuna.trial.BaseTrial) -> list[str]:
     return [trial.suggest_categorical(f"edge{a}{b}", OPERATIONS) for a, b in EDGES]
 
 
-def network(trial: optuna.trial.BaseTrial, depth: int = 17) -> nn.Module:
-    """For the default data, which only gives the inputs that the network is traced on."""
-    return nb201.network(cell(trial), Blueprint((3, 12, 12), 10, depth, 16))
+def network(trial: optuna.trial.BaseTrial) -> nn.Module:
+    """At full size."""
+    return nb201.network(cell(trial), Blueprint((3, 32, 32), 10, layers=17, channels=16))
 
 
-def compare(seeds: int, first: int, trials: int, layers: int) -> pd.DataFrame:
-    """The winners' test accuracy for each seed. The studies see only the validation accuracy."""
-    table, rows = NB201().published_table(fetch), []
+def from_the_store(experiment: Experiment[Settings]) -> Callable[[int], Sampler]:
+    """Samplers that take the built-in space's features, which all seeds can share."""
+    scorer = experiment.scorer(proxies_of(experiment.config), [0])
 
-    def winner(sampler: optuna.samplers.BaseSampler) -> float:
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.optimize(lambda trial: table.validation[NOTATION.format(*cell(trial))][0], trials)
-        return table.accuracy[NOTATION.format(*cell(study.best_trial))][0]
+    def measure(architectures: Sequence[str], label: str) -> Any:
+        cells = [NOTATION.format(*parse_values(text).values()) for text in architectures]
+        return scorer.score(cells, label).to_dict("records")
 
-    for seed in range(first, first + seeds):
-        start = time.process_time()
-        ours = winner(Sampler(partial(network, depth=layers), seed=seed))
-        seconds, tpe = time.process_time() - start, winner(optuna.samplers.TPESampler(seed=seed))
-        rows.append((ours, tpe, ours - tpe, seconds / trials))
-    return pd.DataFrame(rows, columns=["Sampler", "TPE", "Sampler minus TPE", "CPU s a trial"])
+    class Stored(Sampler):
+        @cached_property
+        def pool(self) -> Candidates:
+            pool = super().pool
+            pool.features.measure = measure
+            return pool
+
+    return lambda seed: Stored(lambda trial: nn.Identity(cell(trial)), seed=seed)
+
+
+def main(words: list[str]) -> None:
+    """Print the winners' test accuracy. The studies see only the validation accuracy."""
+    file, keys = split_arguments(words)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    with Experiment(Settings, file, {**keys, "spaces": "nb201"}) as experiment:
+        settings, truth, stored = experiment.settings, experiment.truth, from_the_store(experiment)
+
+        def objective(trial: optuna.Trial) -> float:
+            return truth.validation([text := NOTATION.format(*cell(trial))])[text]
+
+        def winner(sampler: optuna.samplers.BaseSampler) -> float:
+            study = optuna.create_study(direction="maximize", sampler=sampler)
+            study.optimize(objective, settings.trainings)
+            return truth.of([text := NOTATION.format(*cell(study.best_trial))])[text]
+
+        rows = []
+        for seed in range(settings.seed, settings.seed + settings.seeds):
+            start, traced = time.process_time(), settings.traced
+            ours = winner(Sampler(network, seed=seed, image_size=32) if traced else stored(seed))
+            seconds = (time.process_time() - start) / settings.trainings
+            tpe = winner(optuna.samplers.TPESampler(seed=seed))
+            rows.append({"Sampler": ours, "TPE": tpe, "Sampler minus TPE": ours - tpe})
+            rows[-1] |= {"CPU seconds for a trial": seconds} if traced else {}
+    print_figures(pd.DataFrame(rows))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"seeds": 20, "first": 0, "trials": 30, "layers": 17}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    print_figures(compare(**vars(parser.parse_args())))
+    run_main(main)
