@@ -14,6 +14,7 @@ from pydantic import Field, PrivateAttr
 from pydantic_core import to_json
 
 from harness import registry
+from harness.adapters.training import is_lower
 from harness.calibration.model import SCORE, Part, Saved
 from harness.contracts import Builder, Data, InputError, Proxy, Score, Unsupported
 from harness.migrations.predictor import upgrade_predictor
@@ -116,7 +117,7 @@ class Combined(Calibrated):
         answer = proxy.evaluate(partial(build, **changes), data, seed)
         last = [measure() for measure in answer][-1] if isinstance(answer, Iterator) else answer
         score = last if isinstance(last, Score) else Score(float(last))
-        return replace(score, value=-score.value) if proxy.lower_is_better else score
+        return replace(score, value=-score.value) if is_lower(proxy) else score
 
 
 def _version(part: Part, proxy: Proxy) -> int:
