@@ -226,8 +226,8 @@ def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
         caption += " Hollow points rest on under half as many architectures."
     _frame(axes, points, found.best.ceiling, training_seconds)
     names = [_name(axes, row, row.proxy in chosen) for _, row in named.iterrows()]
-    ends = (best[["seconds", f"spearman_{end}"]].to_numpy(float) for end in ("low", "high"))
-    intervals = np.linspace(*ends, 9).reshape(-1, 2)  # names keep clear of these too
+    low, high = (best[["seconds", f"spearman_{end}"]].to_numpy(float) for end in ("low", "high"))
+    intervals = np.linspace(low, high, 9).reshape(-1, 2)  # names keep clear of these too
     if labels.place(axes, names, np.vstack([points, intervals])) or len(names) < len(rows):
         caption += " The full ranking has the points without a name."
     if len(rows) < len(found.ranked):
