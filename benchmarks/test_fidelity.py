@@ -1,7 +1,6 @@
 """The fidelity gate on our own proxies. HARNESS_RECORD=1 records the baselines afresh."""
 
 import os
-import random
 from pathlib import Path
 
 import pytest
@@ -9,13 +8,17 @@ import pytest
 import harness
 from benchmarks.atlas.studies import tuned_rwe
 from harness.plan.model import FILE_NAME, Plan
-from proxies.zero_cost import MeCo
 
 pytestmark = pytest.mark.slow
 
 BASELINES = Path(__file__).with_name("baselines")
 STUDIES = {
-    "digits": {"proxies": "rwe,az_nas,nwot", "spaces": "nasnet", "architectures": 24},
+    "digits": {"proxies": "az_nas,nwot", "spaces": "nasnet", "architectures": 24},
+    "learning": {
+        "proxies": "rwe,low-fidelity,reduced-adam",
+        "spaces": "nasnet",
+        "architectures": 12,
+    },
     # The default RWE is too weak here to gate. Tuning saw the first 50 cells.
     "nb201": {"proxies": "rwe,synflow", "spaces": "nb201", "architectures": 32}
     | {"rwe": tuned_rwe(), "skip": 50},
@@ -23,19 +26,6 @@ STUDIES = {
 }
 # One seed and no new process keep CI short: it runs another test on the other core.
 BRIEF = {"repeats": 1, "workers": 0}
-
-
-class Degraded(MeCo):
-    """MeCo as a bug might leave it."""
-
-    fault: str
-
-    def evaluate(self, build, data, seed):
-        chance = random.Random(seed)
-        if self.fault in ("shuffled", "constant"):
-            return chance.random() * (self.fault == "shuffled")
-        value = super().evaluate(build, data, seed).value
-        return -value if self.fault == "negated" else value * chance.lognormvariate(0, 3)
 
 
 def baseline(name, tmp_path, **settings):
@@ -73,10 +63,14 @@ def test_nas_bench_201(name, cifar, tmp_path):
     assert_kept(harness.check(baseline(name, tmp_path, data=cifar), data=cifar, **BRIEF))
 
 
-@pytest.mark.parametrize("fault", ["shuffled", "negated", "constant", "noisy"])
-def test_the_gate_fails_a_degraded_proxy(fault, cifar):
-    proxy = Degraded(fault=fault)
-    result = harness.check(BASELINES / "nb201-meco", data=cifar, proxies=proxy, **BRIEF)
-    failed = result.table[~result.table.passed]
-    assert (len(failed), failed.n.iloc[0]) == (1, 24), result.markdown
-    assert "Degraded" in failed.proxy.iloc[0]
+def test_the_proxies_that_learn(tmp_path):
+    result = harness.check(baseline("learning", tmp_path), **BRIEF)
+    assert result.passed, result.markdown
+
+
+def test_the_gate_fails_a_proxy_that_has_stopped_learning():
+    stopped = {"rate": 1e-9, "images": 64, "valid_images": 128}  # few, since none of them helps
+    keys = {"rwe": {"rate": 1e-9, "images": 320}, "low-fidelity": stopped, "reduced-adam": stopped}
+    # Their scores alone must fail them. A set tolerance also spares the further seeds.
+    table = harness.check(BASELINES / "learning", tolerance=1.5, **keys, **BRIEF).table
+    assert {"rwe", "low-fidelity", "reduced-adam@2"} <= set(table.proxy[~table.passed])

@@ -1,13 +1,16 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from pydantic import create_model
+from scipy.stats import rankdata
 
 import harness
 from harness import InputError
 from harness.cli import main
+from harness.commands.check import gate
 from tests.plugins import TRAINED, Noisy, width
 
 NOISY = "tests.plugins:Noisy"
@@ -101,6 +104,21 @@ def test_a_baselines_one_lucky_seed_fails_no_other(widths):
     assert (same.passed, same.repeats) == (True, 1)
     assert (other.passed, other.repeats) == (True, 3)
     assert other.baseline - other.spearman > 0.02
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize(("architectures", "noise"), [(12, 1), (40, 1), (40, 0.2)])
+def test_luck_alone_seldom_exceeds_the_tolerance(architectures, noise, repeats):
+    rng, exceeded = np.random.default_rng(0), []
+    for _ in range(100):
+        truth, bias = rng.normal(size=(2, architectures))
+        runs = truth + bias + rng.normal(0, noise, (repeats + gate.SEEDS, architectures))
+        each = pd.Series(np.corrcoef(rankdata([truth, *runs], axis=1))[0, 1:])
+        then, now = each[:repeats], each[repeats:]
+        old = {"spearman": then.mean(), "spearman_sd": then.std(), "repeats": repeats}
+        allowed = gate.tolerance_of(old, runs[repeats:], truth, gate.FALSE_ALARMS)
+        exceeded.append(then.mean() - now.mean() > allowed)
+    assert np.mean(exceeded) <= 0.05
 
 
 @pytest.mark.slow

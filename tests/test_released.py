@@ -42,6 +42,8 @@ QUICK_RATES = dict(
 """Those of 800d764."""
 CORRECTED = {"jacov"}
 """Some of its stored scores were rounding error, and are computed again."""
+NEW_WEIGHTS = {"study", "trained", "own", "calibrated"}
+"""These commands now take version 2 of their zero-cost scores. The others find their results."""
 
 
 def load(name):
@@ -114,10 +116,10 @@ def test_the_public_names():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("release", "folder"), COMMANDS)
-def test_a_command_finds_its_results_and_keeps_its_columns(
-    release, folder, enter, pool, own_weights
-):
+def test_a_command_finds_its_results_and_keeps_its_columns(release, folder, enter, pool, request):
     enter(release)
+    if folder in NEW_WEIGHTS:
+        request.getfixturevalue("own_weights")
     before = stored()
     run(COMMANDS[release, folder])
     # A user's networks are now identified by what they are, so they are computed once more.
@@ -157,7 +159,7 @@ def test_a_command_finds_its_results_and_keeps_its_columns(
         (LAST, "replayed", "trainings=8", "picks.csv"),
     ],
 )
-def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter, own_weights):
+def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter):
     enter(release)
     before = pd.read_csv(Path(folder, table))
     run(f"{COMMANDS[release, folder]} {more}")
@@ -169,7 +171,7 @@ def test_a_command_goes_on_from_its_folder(release, folder, more, table, enter, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
-def test_each_saved_file_opens_with_its_results(release, enter, pool, request):
+def test_each_saved_file_opens_with_its_results(release, enter, pool):
     enter(release)
     for folder in ["study", "trained"] + ["own"] * (release == LAST):
         run(f"report {folder}")
@@ -179,19 +181,32 @@ def test_each_saved_file_opens_with_its_results(release, enter, pool, request):
         kept = ~old.proxy.isin(CORRECTED)
         assert new.score[kept].tolist() == pytest.approx(old.score[kept].tolist())
         assert "missing" not in set(new.status)
-    request.getfixturevalue(
-        "own_weights"
-    )  # a report keeps an earlier version's scores; a run can't
-    run("run study/study.json out=again")
     run("run tuned/best.toml")
     run("search searched/search.json")
-    run("run proxies=nwot spaces=macro truth=trained/reference-macro.json")
     assert {name for name, _ in pool.ran} <= CORRECTED
+    before, _ = stored(), pool.ran.clear()
+    run("run study/study.json out=again")
+    run("run proxies=nwot spaces=macro truth=trained/reference-macro.json")
+    assert {name for name, _ in pool.ran} - CORRECTED <= {
+        "nwot",
+        "snip",
+    }  # which have a new version
+    assert before <= stored()
+    assert main(["store", "export", "trained", "out=shared"]) == 0
+    assert main(["report", "shared"]) == 0
+    assert pd.read_csv("shared/scores.csv").score.equals(pd.read_csv("trained/scores.csv").score)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_saved_combination_predicts_as_it_did(release, enter, own_weights):
+def test_a_released_study_is_a_baseline(release, enter):
+    enter(release)
+    assert harness.check("study", proxies="nwot").passed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_saved_combination_predicts_as_it_did(release, enter):
     enter(release)
     scores = harness.run("calibrated/combined.toml", store="store.sqlite").scores
     now = scores[scores.proxy == "combined"].set_index("architecture").score

@@ -1,6 +1,7 @@
 """Whether each proxy has kept the fidelity of a baseline study. See docs/recipes/gate.md."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from scipy import stats
 
 from harness.analyse.population import Population
 from harness.analyse.resampling import Floats
-from harness.analyse.statistics import spearman
 from harness.registry import BASELINES
 from harness.support import text
 
@@ -59,14 +59,14 @@ def compare(
         population, allowed = populations[row["space"]], tolerance
         repeats = population.scores[row["proxy"]]
         if allowed is None:
-            allowed = _tolerance(old, repeats, population.truth, FALSE_ALARMS / max(gated, 1))
+            allowed = tolerance_of(old, repeats, population.truth, FALSE_ALARMS / max(gated, 1))
         reason = _failure(old, row, np.isfinite(repeats).sum(axis=1).mean(), allowed)
         judged: dict[Any, Any] = {"baseline": old["spearman"], "tolerance": allowed}
         rows.append(row | judged | {"passed": not reason, "reason": reason})
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _tolerance(old: Row, repeats: Floats, truth: Floats, alpha: float) -> float:
+def tolerance_of(old: Row, repeats: Floats, truth: Floats, alpha: float) -> float:
     """The drop that other seeds would exceed with this chance. Another CPU acts as a seed does."""
     seeds, architectures = repeats.shape
     error = math.sqrt(1 / old["repeats"] + 1 / seeds)
@@ -92,10 +92,13 @@ def _seed_noise(repeats: Floats, truth: Floats) -> float:
 
     Each architecture has its own random numbers, so any choice of a seed for each is another run.
     """
-    seeds, architectures = repeats.shape
-    choices = np.random.default_rng(0).integers(seeds, size=(DRAWS, architectures))
-    runs = [spearman(repeats[each, range(architectures)], truth) for each in choices]
-    return float(np.std(_fisher_z(np.nan_to_num(runs))) * math.sqrt(seeds / (seeds - 1)))
+    known = np.isfinite(repeats).all(axis=0)
+    seeds, architectures = len(repeats), np.flatnonzero(known)
+    choices = np.random.default_rng(0).integers(seeds, size=(DRAWS, len(architectures)))
+    ranks = stats.rankdata([truth[known], *repeats[choices, architectures]], axis=1)
+    with warnings.catch_warnings(action="ignore"):  # a constant run counts as 0
+        runs = np.nan_to_num(np.corrcoef(ranks)[0, 1:])
+    return float(np.std(_fisher_z(runs)) * math.sqrt(seeds / (seeds - 1)))
 
 
 def _failure(old: Row, new: Row, scored: float, tolerance: float) -> str:
