@@ -303,9 +303,10 @@ def select(file: str | Path | None = None, /, *, data: Any = 'digits',
         out: Output folder (none: a new one under runs/)
         store: The file of stored results
         truth: Who trains: table (replay the space's own), a published one such as cifar100, train
-            (this machine), or a CSV of your own results so far, which need not exist yet
+            (this machine), your training function as module:name, or a CSV of your own results so
+            far, which need not exist yet
         lower_is_better: Whether your own ground truth is like a loss (none: as it says itself)
-        truth_repeats: Seeds of each architecture under truth=train
+        truth_repeats: Seeds of each training that is run here
         proxies: What to learn from: structure, and any proxies
         spaces: One space: a name or module:name
         trainings: The budget, in full trainings

@@ -83,10 +83,11 @@ class SelectSettings(SampleSettings):
     truth: str = Field(
         "table",
         description="Who trains: table (replay the space's own), a published one such as cifar100, "
-        "train (this machine), or a CSV of your own results so far, which need not exist yet",
+        "train (this machine), your training function as module:name, or a CSV of your own "
+        "results so far, which need not exist yet",
     )
     truth_repeats: int = Field(
-        1, ge=1, le=MAX_REPEATS, description="Seeds of each architecture under truth=train"
+        1, ge=1, le=MAX_REPEATS, description="Seeds of each training that is run here"
     )
     trainings: int = Field(30, ge=1, le=MAX_TRAININGS, description="The budget, in full trainings")
     screen: Annotated[tuple[PositiveInt, ...] | None, Neutral(None)] = Field(
