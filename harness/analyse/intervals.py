@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from harness.analyse.resampling import Floats, Integers
 
@@ -119,7 +120,7 @@ class Correlation:
             return 1
         if margin(strictest) > 0:
             return _LEAST_P
-        return math.exp(optimize.brentq(margin, strictest, loosest, xtol=1e-6))
+        return math.exp(scipy.optimize.brentq(margin, strictest, loosest, xtol=1e-6))
 
     def _error(self) -> float:
         """The standard error of z. It is infinite where the sample is too small to give one."""

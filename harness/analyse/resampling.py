@@ -5,6 +5,7 @@ every function returns the sample's own statistic first, then one for each resam
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,10 +83,13 @@ class _Levels:
     """A variable's distinct values in rising order. One sort serves every resample."""
 
     def __init__(self, values: Floats) -> None:
-        _, self.codes, ties = np.unique(values, return_inverse=True, return_counts=True)
-        n = len(values)
-        self.untied = n - ties[self.codes]
-        self._members = sparse.csr_array((np.ones(n), (self.codes, np.arange(n))), (len(ties), n))
+        _, self.codes, self._ties = np.unique(values, return_inverse=True, return_counts=True)
+        self.untied = len(values) - self._ties[self.codes]
+
+    @cached_property
+    def _members(self) -> sparse.csr_array:
+        n, starts = len(self.codes), np.append(0, self._ties.cumsum())
+        return sparse.csr_array((np.ones(n), self.codes.argsort(), starts), (len(self._ties), n))
 
     def centred_ranks(self, weights: Floats) -> Floats:
         tied = self._members @ weights

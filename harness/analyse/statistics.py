@@ -7,8 +7,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import scipy  # It loads scipy.stats, which takes a second, only once that is used.
 from numpy.typing import ArrayLike
-from scipy import sparse, stats
+from scipy import sparse
 
 from harness.analyse import resampling
 from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, SampleSize
@@ -24,19 +25,19 @@ _NEGLIGIBLE = 1e-10
 def spearman(a: ArrayLike, b: ArrayLike) -> float:
     """Spearman's correlation, or NaN if it is undefined."""
     a, b = _finite_pairs(a, b)
-    return math.nan if why_undefined(a, b) else float(stats.spearmanr(a, b).statistic)
+    return math.nan if why_undefined(a, b) else float(scipy.stats.spearmanr(a, b).statistic)
 
 
 def spearman_with_failures_last(score: ArrayLike, truth: ArrayLike) -> float:
     """Spearman's correlation, where an architecture without a score ranks below all others."""
     score = np.asarray(score, float)
-    return spearman(stats.rankdata(np.where(np.isfinite(score), score, -np.inf)), truth)
+    return spearman(scipy.stats.rankdata(np.where(np.isfinite(score), score, -np.inf)), truth)
 
 
 def kendall(a: ArrayLike, b: ArrayLike) -> float:
     """Kendall's tau-b, or NaN if it is undefined."""
     a, b = _finite_pairs(a, b)
-    return math.nan if why_undefined(a, b) else float(stats.kendalltau(a, b).statistic)
+    return math.nan if why_undefined(a, b) else float(scipy.stats.kendalltau(a, b).statistic)
 
 
 def rank_correlation(
@@ -67,7 +68,7 @@ def p_value(a: ArrayLike, b: ArrayLike, method: Method = "spearman") -> float:
         return math.nan
     if len(a) <= _EXACT_P_LIMIT:
         return _exact_p_value(a, b, method)
-    test = {"spearman": stats.spearmanr, "kendall": stats.kendalltau}[method]
+    test = {"spearman": scipy.stats.spearmanr, "kendall": scipy.stats.kendalltau}[method]
     # The approximation gives 0 for a perfect ranking, which chance gives once in n! orders.
     return max(float(test(a, b).pvalue), math.exp(math.log(2) - math.lgamma(len(a) + 1)))
 
@@ -112,7 +113,7 @@ def _finite_pairs(a: ArrayLike, b: ArrayLike) -> tuple[Floats, Floats]:
 
 def _exact_p_value(a: Floats, b: Floats, method: Method) -> float:
     """The share of all orders of `b` that agree or disagree with `a` as much as its own."""
-    a, b = (stats.rankdata(values) - (len(values) + 1) / 2 for values in (a, b))
+    a, b = (scipy.stats.rankdata(values) - (len(values) + 1) / 2 for values in (a, b))
     shuffled = b[_permutations(len(b))]
     if method == "kendall":
         i, j = np.triu_indices(len(a), 1)
@@ -132,7 +133,7 @@ def beyond_size(score: Floats, truth: Floats, sizes: Sequence[Floats]) -> tuple[
     Networks of equal size are compared only with each other. A piecewise linear curve in each
     size takes care of the rest, since a straight line leaves in whatever bends.
     """
-    ranks = stats.rankdata([score, truth], axis=1).T
+    ranks = scipy.stats.rankdata([score, truth], axis=1).T
     strata = _strata(sizes)
     means = sparse.diags_array(1 / strata.sum(axis=1)) @ strata
     left, curves = (each - strata.T @ (means @ each) for each in (ranks, _curves(sizes)))
@@ -164,6 +165,6 @@ def _curves(sizes: Sequence[Floats]) -> Floats:
     """A linear spline's basis in the rank of each size, and the product of those ranks."""
     n = len(sizes[0])
     pieces = min(math.ceil(math.sqrt(n)), math.ceil(n / 2 / len(sizes)), _MAX_PIECES)
-    places = (stats.rankdata(sizes, axis=1) - 1) / (n - 1)
+    places = (scipy.stats.rankdata(sizes, axis=1) - 1) / (n - 1)
     hats = [1 - abs(pieces * place[:, None] - np.arange(pieces + 1)) for place in places]
     return np.column_stack([*np.maximum(hats, 0), places.prod(axis=0)])

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
-from scipy import stats
 
 from harness.analyse.evidence import OTHER, SIZE_COLUMNS
 from harness.analyse.fidelity import run_of
@@ -102,7 +102,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
         score = population.scores[row.proxy][0]
         known = np.isfinite(score)
         ranks = (
-            stats.rankdata([score[known], population.truth[known]], axis=1) - 0.5
+            scipy.stats.rankdata([score[known], population.truth[known]], axis=1) - 0.5
         ) / known.sum()
         if known.sum() > MAX_DOTS:
             density = np.histogram2d(ranks[1], ranks[0], 32, [(0, 1), (0, 1)], density=True)[0]
