@@ -33,6 +33,7 @@ def baseline(name, tmp_path, **settings):
     if os.environ.get("HARNESS_RECORD"):
         harness.run(**STUDIES[name], **settings, repeats=3, out=tmp_path, store=tmp_path / "store")
         plan = Plan.load(tmp_path / FILE_NAME)
+        plan.keys.pop("store", None)
         if plan.data.is_users:
             plan.settings["data"] = "cifar10"
         for space in plan.spaces.values():
