@@ -140,15 +140,13 @@ def first_safe(epochs: Sequence[Correlation], target: float, alpha: float = ALPH
     there on, which no lucky epoch can lift, is above it by a one-sided test. To ask that of every
     later interval would let one unlucky epoch among many undo a sound answer.
     """
-    first, total = len(epochs), np.zeros(1)
-    for later, epoch in enumerate(reversed(epochs), 1):
-        if not epoch.draws[0] >= target or epoch.sample.n < MIN_RUNS:
-            break
-        total = total + epoch.draws
-        onward = Correlation(total / later, epoch.sample)
-        if epoch.estimate(alpha).low >= target and onward.estimate(2 * alpha).low >= target:
-            first = len(epochs) - later
-    return first
+    holds = [epoch.draws[0] >= target and epoch.sample.n >= MIN_RUNS for epoch in epochs]
+    for first, epoch in enumerate(epochs):
+        if all(holds[first:]) and epoch.estimate(alpha).low >= target:
+            onward = np.mean([later.draws for later in epochs[first:]], axis=0)
+            if Correlation(onward, epoch.sample).estimate(2 * alpha).low >= target:
+                return first
+    return len(epochs)
 
 
 def answer(rows: pd.DataFrame, target: float) -> Answer:

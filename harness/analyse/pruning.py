@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import optuna
 import pandas as pd
-from optuna.trial import TrialState
 
 from harness.analyse.curves import MIN_RUNS, Curve, Curves, floored
 from harness.analyse.intervals import with_interval
@@ -115,33 +114,29 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
 
 def stops_of(rule: Rule, values: Floats, steps: Integers, name: str) -> Integers:
     """The column at which an Optuna study of this name prunes each row, or -1 if it doesn't."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        study = optuna.create_study(
-            study_name=name,
-            direction="maximize",
-            sampler=optuna.samplers.RandomSampler(0),
-            pruner=getattr(optuna.pruners, rule.name)(**rule.settings),
-        )
-    finally:
-        optuna.logging.set_verbosity(verbosity)
     decisions = np.unique(steps.searchsorted(rule.decisions))
     decisions = decisions[decisions < len(steps)].tolist()
-    stops = np.full(len(values), -1)
-    for run, row in enumerate(values):
-        trial, reported = study.ask(), -1
+    stops, told = np.full(len(values), -1), np.where(np.isfinite(values), values, math.nan)
+
+    def objective(trial: optuna.Trial) -> float:
+        run, start = trial.number, 0
         for column in decisions:
             # Between two decisions a pruner reads only the best value, so the rest can be spared.
-            best = reported + 1 + int(row[reported + 1 : column + 1].argmax())
-            for each in sorted({best, column}):
-                trial.report(row[each] if np.isfinite(row[each]) else math.nan, int(steps[each]))
-            reported = column
+            for each in sorted({start + int(values[run, start : column + 1].argmax()), column}):
+                trial.report(told[run, each], int(steps[each]))
+            start = column + 1
             if trial.should_prune():
                 stops[run] = column
-                break
-        if stops[run] < 0 and np.isfinite(row[-1]):
-            study.tell(trial, row[-1])
-        else:
-            study.tell(trial, state=TrialState.FAIL if stops[run] < 0 else TrialState.PRUNED)
+                raise optuna.TrialPruned
+        return float(told[run, -1])
+
+    pruner, sampler = getattr(optuna.pruners, rule.name), optuna.samplers.RandomSampler(0)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        optuna.create_study(
+            study_name=name, direction="maximize", sampler=sampler, pruner=pruner(**rule.settings)
+        ).optimize(objective, len(values))
+    finally:
+        optuna.logging.set_verbosity(verbosity)
     return stops
