@@ -142,6 +142,24 @@ def test_a_resumed_version_goes_on_and_a_half_written_line_is_no_value(tmp_path)
     assert curves.metrics[0].values.iloc[0].tolist() == [*VALUES[0, :3] / 2, *VALUES[0, 3:]]
 
 
+def test_lightnings_later_validation_is_no_epoch_and_a_loss_may_break_within_one(tmp_path):
+    logs = [lightning(values) for values in VALUES]
+    logs[0].append(f"{EPOCHS},,{10 * EPOCHS},,,,0.99")
+    logs.append([*lightning(VALUES[0, :2]), "2,,24,,0.7,,", "2,,29,,nan,,"])
+    for run, lines in enumerate(logs):
+        write(tmp_path / f"version_{run}/metrics.csv", lines)
+    curves, endings = read(tmp_path)
+    assert endings == "ffffd"
+    np.testing.assert_allclose(curves.metrics[0].values[:RUNS], VALUES)
+
+
+def test_a_folder_needs_no_metric_with_a_known_name(tmp_path):
+    for run, values in enumerate(VALUES):
+        lines = [line.replace("mean_accuracy", "kappa") for line in ray(values)]
+        write(tmp_path / f"trial_{run}/progress.csv", lines)
+    assert_whole(read(tmp_path)[0])
+
+
 def test_after_a_restart_only_the_later_attempt_counts():
     frame = long()
     crashed = frame[at(frame, 0) & (frame.epoch < 4)].assign(val_acc=[0.5, 0.1, np.inf, np.inf])
@@ -157,6 +175,25 @@ def test_a_diverged_run_ranks_last_whether_or_not_it_went_on(blank, lost, rows, 
     curves, endings = read(saved(frame[~at(frame, 3, rows)], tmp_path, na_rep=blank))
     assert (endings, curves.metrics[0].final[3]) == ("fffd", -np.inf)
     assert curves.metrics[0].values.iloc[3].tolist() == [*VALUES[3, :3], *[-np.inf] * 3]
+
+
+def test_a_broken_loss_means_divergence_only_if_the_run_stops_learning():
+    frame = long()
+    frame.loc[frame.epoch >= 2, "train_loss"] = np.inf
+    frame.loc[at(frame, 0, 2) | at(frame, 1, 2), "val_acc"] = 0.1
+    assert read(frame[~at(frame, 1, 4) & ~at(frame, 2, 4)])[1] == "dduf"
+
+
+@pytest.mark.parametrize("name", ["val_kappa", "test_acc"])
+def test_a_figure_on_held_out_data_comes_before_a_plain_loss(name):
+    frame = long(eval_samples_per_second=range(RUNS * EPOCHS))
+    curves, _ = read(frame.rename(columns={"val_acc": name, "train_loss": "loss"}))
+    assert [curve.name for curve in curves.metrics] == [name, "loss"]
+
+
+def test_a_final_score_is_better_when_higher_even_beside_a_loss():
+    frame = long(score=VALUES[:, -1].repeat(EPOCHS)).drop(columns="val_acc")
+    np.testing.assert_allclose(read(frame, truth="score")[0].metrics[0].final, VALUES[:, -1])
 
 
 def test_an_unfinished_run_is_never_taken_as_finished():

@@ -186,9 +186,9 @@ def measure(name: str) -> Measure | None:
 
 
 def split_of(name: str) -> float:
-    """The place of a figure's data among `SPLITS`. An unmarked one comes after validation."""
+    """The place of a figure's data among `SPLITS`. An unmarked one is often on training data."""
     found = [at for at, pattern in enumerate(SPLITS) if has_word(name, f"({pattern})(acc|loss)?")]
-    return max(found, default=0.5)
+    return max(found, default=TRAINING - 0.5)
 
 
 @lru_cache(1024)
@@ -241,12 +241,14 @@ def _column(sheet: Sheet, at: int, choices: Choices) -> "pd.Series[Any]":
 
 
 def _read_folder(folder: Path, choices: Choices, notes: list[str]) -> pd.DataFrame:
-    """Each file that has epochs and a result is one run."""
+    """Each file that has epochs is one run. If some name a result, only those are."""
     frames, skipped = {}, []
-    for path in _files(folder, choices.files):
+    likeness = {path: _likeness(path, choices) for path in _files(folder, choices.files)}
+    least = max([1, *likeness.values()])
+    for path, own in likeness.items():
         name = plain(path.relative_to(folder).as_posix())
         try:
-            rows = _read_file(path, choices, []) if _is_log(path, choices) else pd.DataFrame()
+            rows = _read_file(path, choices, []) if own == least else pd.DataFrame()
         except InputError as error:
             raise InputError(f"{Path(name).parent}/{error}") from None
         if rows.empty:
@@ -288,16 +290,16 @@ def _files(folder: Path, pattern: str) -> Iterator[Path]:
             yield path
 
 
-def _is_log(path: Path, choices: Choices) -> bool:
-    """Whether its first lines name an epoch. Its neighbours may be any size, or not tables."""
+def _likeness(path: Path, choices: Choices) -> int:
+    """1 if its first lines name an epoch, and 2 if a result too. Other files may be any size."""
     if path.suffix.lower() in READERS:
-        return True
+        return 2
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         names = re.split(r'[,;\t|\n"]', file.read(100_000))
     keys = [key(choices.epoch)] if choices.epoch else [*EPOCHS, *STEPS]
     titles = [name.strip() for name in names[:2000] if re.search("[a-zA-Z]", name)]
-    has_result = choices.metric or any(measure(name) or key(name) in RESULTS for name in titles)
-    return bool(has_result) and any(key(name) in keys for name in titles)
+    has_result = any(measure(n) or key(n) in RESULTS or n == choices.metric for n in titles)
+    return any(key(name) in keys for name in titles) * (1 + has_result)
 
 
 def _continued(frames: dict[str, pd.DataFrame], choices: Choices, notes: list[str]) -> list[str]:

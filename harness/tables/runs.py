@@ -23,7 +23,16 @@ from harness.tables.logs import (
     measure,
     split_of,
 )
-from harness.tables.names import GROUPS, bare_key, has_word, is_size, key, role_of, words
+from harness.tables.names import (
+    GROUPS,
+    bare_key,
+    has_word,
+    is_a_merit,
+    is_size,
+    key,
+    role_of,
+    words,
+)
 from harness.tables.rows import ending, state_columns
 from harness.tables.sheet import listing
 
@@ -35,6 +44,7 @@ AGREEMENT = 0.9
 
 _KINDS = ("accuracy", "error", "higher", "lower", "loss", None)
 _SECONDARY = r"top5|best|ema|precision|recall|map0?50?[a-z]?$|step$|(max|min)$"
+_NO_RESULT = r"per|fps|speed|throughput|mem|memory|norm|lr|learning|samples|batch(es)?|size|count"
 _CUT_SHORT = ("failed", "unfinished")
 _PLANNED = ("epochs", "maxepochs", "numepochs", "nepochs", "totalepochs")
 
@@ -48,7 +58,10 @@ class Runs:
         self.metrics, self.truth = self._find_metrics()
         self.main = self.metrics[0]
         self._check_one_task()
-        self._drop_superseded()
+        step = log.find(*(each for each in STEPS if each != key(log.epoch)))
+        steps = self.rows[step] if step in log.numeric() else pd.Series(0.0, self.rows.index)
+        self._drop_later_validation(steps)
+        self._drop_superseded(steps)
         self.from_zero = bool(self.epoch.min() == 0)
         self.endings = self._stated_endings()
         self.full, self.died = self._settle_endings(self._divergence())
@@ -61,13 +74,15 @@ class Runs:
         own = tables[self.main]
         self._check_one_scale(own)
         final = self._last(self.truth or self.main, self.truth is None).reindex(judged)
-        sign = signs[self.main] if self.truth is None else self._sign(self.truth, signs[self.main])
+        sign = signs[self.main]
+        if self.truth:
+            sign = self._sign(self.truth, 1 if is_a_merit(self.truth) else sign)
         final = (sign * final).where(np.isfinite(final) & (self.endings == "finished"), -math.inf)
-        result = self.truth or f"the final {self.main}"
+        result, better = self.truth or f"the final {self.main}", {1: "higher", -1: "lower"}
         self.sheet.note(
             f"read {listing(self.log.run)} as the run and {quote(self.log.epoch)} as the epoch. "
-            f"Runs are stopped on {quote(self.main)}, where "
-            f"{'higher' if signs[self.main] > 0 else 'lower'} is better, and judged by {result}"
+            f"Runs are stopped on {quote(self.main)}, where {better[signs[self.main]]} is better, "
+            f"and judged by {result}" + (f", where {better[sign]} is" if self.truth else "")
         )
         size, is_epoch = self._size(), not has_word(self.log.epoch, r"(global)?steps?|iter.*")
         return Curves(
@@ -112,10 +127,13 @@ class Runs:
         finite = self.rows[numbers].replace(math.inf, math.nan).groupby(self.run)
         varies = (finite.max() > finite.min()).any()
         curves = [name for name in numbers if varies[name]]
-        found = [name for name in curves if measure(name)] or [
-            name for name in curves if role_of(name) is None
-        ]
-        found.sort(key=_preference)
+        unknown = [name for name in curves if role_of(name) is None]
+        # A figure on held-out data is a result even if we don't know its name, as with val_kappa.
+        held_out = [n for n in unknown if split_of(n) <= 1 and not has_word(n, _NO_RESULT)]
+        found = sorted(
+            [name for name in curves if measure(name) or name in held_out] or unknown,
+            key=_preference,
+        )
         if choices.metric:
             # Rows that were labelled by their split have become columns such as "val acc".
             split = [name for name in curves if name.partition(" ")[2] == choices.metric]
@@ -164,11 +182,18 @@ class Runs:
                     f"those of one value or, if they can, {self.sheet.how_to_ignore(at)}"
                 )
 
-    def _drop_superseded(self) -> None:
+    def _drop_later_validation(self, steps: "pd.Series[float]") -> None:
+        """Lightning logs a validation after the training as one more epoch, of a single step."""
+        place = pd.DataFrame({"epoch": self.epoch, "step": steps})
+        end = place.groupby(self.run).transform("max")
+        is_last = self.epoch == end["epoch"]
+        before = place.mask(is_last, axis="index").groupby(self.run).transform("max")
+        is_extra = (end == before + 1).all(axis="columns") & (end["step"] > 2 * (end["epoch"] + 1))
+        self._keep(~(is_last & is_extra & self.rows[self.main].notna()))
+
+    def _drop_superseded(self, steps: "pd.Series[float]") -> None:
         """After a restart, the later attempt counts, and nothing beyond where it has got to."""
-        step = self.log.find(*(each for each in STEPS if each != key(self.log.epoch)))
-        place = pd.DataFrame({"run": self.run, "epoch": self.epoch})
-        place["step"] = self.rows[step] if step in self.log.numeric() else 0
+        place = pd.DataFrame({"run": self.run, "epoch": self.epoch}).assign(step=steps)
         logged = place[self.rows[self.main].notna()]
         if (repeated := logged.duplicated(keep=False)).any():
             self._check_repeats(logged, repeated)
@@ -241,7 +266,8 @@ class Runs:
         for name in [self.main, *(each for each in self.metrics if measure(each) == "loss")]:
             values = self.rows[name]
             finite = self.epoch.where(np.isfinite(values)).groupby(self.run).max()
-            broken = np.isinf(values) & ~(self.epoch <= self.run.map(finite))
+            recovers = values.lt(math.inf)[::-1].groupby(self.run).cummax()[::-1]
+            broken = np.isinf(values) & ~recovers
             # pandas writes NaN as a blank, so a value that is overdue in a run's rows was NaN.
             due = self._logged(name).groupby(self.run).max() + self._gaps(name, "max")
             due = due.reindex(trained.index)
@@ -273,8 +299,10 @@ class Runs:
         )
         reached = (last >= end) | (is_near & is_credible)
         finished = has_result & (reached | (stated == "finished")) & ~stated.isin(_CUT_SHORT)
-        # A loss can overflow in a run that goes on to a good result.
-        died = broken.min(axis="columns").mask(finished, broken[self.main])
+        # A loss can overflow in a run that goes on learning. One that diverged falls to chance.
+        lost = broken.min(axis="columns")
+        goes_on = (finished | (last > lost)) & ~((last >= lost) & self._has_collapsed(lost))
+        died = lost.mask(goes_on, broken[self.main])
         died = died.where(died <= full)
         diverged = died.notna() | (stated == "diverged")
         if self.truth:
@@ -291,6 +319,12 @@ class Runs:
                 f"If that is a full training, set epochs={usual.index[0]:.15g}"
             )
         return float(full), died
+
+    def _has_collapsed(self, since: "pd.Series[float]") -> "pd.Series[bool]":
+        """Whether each run ends no better than its worst value before this epoch."""
+        values = self._sign(self.main) * self.rows[self.main].replace(math.inf, math.nan)
+        worst = values.where(self.epoch < self.run.map(since)).groupby(self.run).min()
+        return values.groupby(self.run).last() <= worst.fillna(values.groupby(self.run).min())
 
     def _planned(self, last: float) -> float | None:
         """The length of a full training, if a key or a column of settings gives it."""
