@@ -3,7 +3,6 @@
 python -m benchmarks.select_quality spaces=nb201 [key=value ...]. Each seed draws a fresh pool.
 """
 
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
+from benchmarks.arguments import run_main
 from benchmarks.search_quality import over_seeds
 from harness.commands.select.record import SelectionRecord
 from harness.commands.select.selector import Selector
@@ -80,7 +80,4 @@ def print_figures(seeds: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        print_figures(selections(*split_arguments(sys.argv[1:])))
-    except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+    run_main(lambda words: print_figures(selections(*split_arguments(words))))
