@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.stats import rankdata
+import scipy  # It loads each submodule at its first use, and `curves` needs neither.
 
 from harness.analyse.resampling import Floats
 
@@ -49,7 +48,8 @@ class Kernel:
 
     def between(self, first: Floats, second: Floats) -> Floats:
         """The likeness of each row of ranks to each other."""
-        near = np.exp(-DECAY * cdist(first * self.relevance, second * self.relevance, "cityblock"))
+        weighted = first * self.relevance, second * self.relevance
+        near = np.exp(-DECAY * scipy.spatial.distance.cdist(*weighted, "cityblock"))
         return np.asarray(near + LINEAR_WEIGHT * (first * self.relevance) @ second.T)
 
     def of_each(self, ranks: Floats) -> Floats:
@@ -63,7 +63,7 @@ class Kernel:
 
 def percentiles(truth: Floats) -> Floats:
     """The truth's ranks, from -0.5 to 0.5."""
-    return np.asarray((rankdata(truth) - 0.5) / len(truth) - 0.5)
+    return np.asarray((scipy.stats.rankdata(truth) - 0.5) / len(truth) - 0.5)
 
 
 def correlations(ranks: Floats, target: Floats) -> Floats:
