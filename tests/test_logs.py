@@ -133,12 +133,12 @@ def test_a_resumed_version_goes_on_and_a_half_written_line_is_no_value(tmp_path)
             tmp_path / f"net{run}/version_0/metrics.csv",
             lightning(values if run else values[:4] / 2),
         )
-    write(tmp_path / "net0/version_1/metrics.csv", lightning(VALUES[0, 3:], 3))
-    write(tmp_path / "net9/version_0/metrics.csv", lightning(VALUES[0, :-1]))
-    with (tmp_path / "net9/version_0/metrics.csv").open("a") as file:
+    write(tmp_path / "net0/version_2/metrics.csv", lightning(VALUES[0, 3:], 3))
+    write(tmp_path / "net0/version_1/metrics.csv", lightning(VALUES[0, :-1]))
+    with (tmp_path / "net0/version_1/metrics.csv").open("a") as file:
         file.write("5,,5")
     curves, endings = read(tmp_path)
-    assert endings == "ffffu"
+    assert endings == "fufff"
     assert curves.metrics[0].values.iloc[0].tolist() == [*VALUES[0, :3] / 2, *VALUES[0, 3:]]
 
 

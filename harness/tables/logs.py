@@ -313,6 +313,7 @@ def _continued(frames: dict[str, pd.DataFrame], choices: Choices, notes: list[st
     for name, (first, last) in spans.items():
         earlier = stopped.setdefault(Path(name).parent.parent, {})
         fits = [other for other, end in earlier.items() if first - 1 <= end < last]
+        fits = [other for other in fits if earlier[other] <= first] or fits  # the last checkpoint
         if first > start + 1 and len(fits) == 1 and re.search(r"version_\d+/", name):
             runs[name] = runs[fits[0]]
             del earlier[fits[0]]
