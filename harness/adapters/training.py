@@ -1,10 +1,11 @@
 """The user's own training function, as the ground truth or as a short run of it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from harness.adapters.functions import FunctionProxy, epochs_key, name_of, own_function
-from harness.contracts import Proxy
+from harness.contracts import Builder, Data, Proxy
 
 P = TypeVar("P", bound=Proxy)
 
@@ -26,6 +27,9 @@ class TrainingFunction(FunctionProxy):
         made._declares_direction = has_attribute or lower_is_better is not None
         made._is_negated = lower_is_better not in (None, made.lower_is_better)
         return made
+
+    def evaluate(self, build: Builder, data: Data, seed: int) -> Any:
+        return super().evaluate(partial(build, as_built=True), data, seed)
 
     def effort(self, train_images: int) -> float:
         return 3 * train_images * (epochs_of(self) or 1)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from harness.adapters.models import Models, copy_of, unwrapped
-from harness.adapters.training import TrainingFunction
 from harness.contracts import (
     Builder,
     Data,
@@ -254,7 +253,7 @@ def builder(
     layers, channels = proxy.scored_size(space.layers, space.channels)
     blueprint = data.blueprint(layers, channels)
 
-    def build(**changes: Any) -> nn.Module:
+    def build(as_built: bool = False, **changes: Any) -> nn.Module:
         # A user's space may read or redraw the weights, and a copy's are in another memory order.
         is_unchanged = is_built_in(type(space)) and may_copy()
         with holding(layer_copies, copies if is_unchanged else "never"), parameter_limit():
@@ -264,7 +263,7 @@ def builder(
         if is_unchanged and data.device.type == "cpu" and getattr(network, "plain_layers", False):
             lay_out(network, data.device)  # the rest of `place` would find nothing to do
             return network
-        if isinstance(proxy, TrainingFunction):  # a Trainer needs the loss that is in its output
+        if as_built:  # a Trainer needs the loss that is in its output
             return network.to(data.device)
         return place(network, data, changes.get("auxiliary", False))
 
