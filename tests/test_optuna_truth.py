@@ -9,6 +9,7 @@ from torch import nn
 
 import harness
 from harness import registry
+from harness.plan.sample import from_space
 from harness.tables.truth import read_truth, table_of
 from tests.studies import few_resamples, skip_figures  # noqa: F401
 from tests.test_docs import examples
@@ -119,6 +120,7 @@ def test_a_study_that_chooses_among_models_and_has_two_objectives():
 def test_a_module_of_a_trial_is_a_space_and_a_small_one_is_used_whole(pool, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     skip_figures(monkeypatch)
+    monkeypatch.setattr("harness.plan.sample.PATIENCE", 50)
     scores = harness.run(spaces=Net, truth="none", proxies="params").scores
     assert set(scores.architecture) == {"width=4", "width=8", "width=16"}
     with pytest.raises(harness.InputError, match="only 3"):
@@ -128,6 +130,22 @@ def test_a_module_of_a_trial_is_a_space_and_a_small_one_is_used_whole(pool, tmp_
     result = harness.run(spaces=Net, truth="printed.csv", proxies="params")
     assert sorted(set(result.scores.truth)) == [20, 40, 80]
     assert any("lr" in note and "blur" in note for note in result.notes)
+
+
+def grid(trial):
+    return nn.Linear(*(trial.suggest_int(name, 1, 9, step=2) for name in "abc"))
+
+
+def branching(trial):
+    depth = trial.suggest_int("depth", 1, 3)
+    return nn.Linear(1, sum(trial.suggest_int(f"w{at}", 1, 4) for at in range(depth)))
+
+
+@pytest.mark.parametrize(("function", "count"), [(grid, 125), (branching, 84), (network, None)])
+def test_a_sample_shows_how_many_architectures_a_trial_space_has(function, count):
+    space = registry.spaces().checked(function)()
+    from_space(space, 24, seed=0)
+    assert space.fixed_count() == count
 
 
 def test_the_guides_minimised_study_favours_wide_networks(pool, tmp_path, monkeypatch):

@@ -13,10 +13,11 @@ from torch import nn
 import harness
 from examples import own_loop
 from harness import cli
+from harness.adapters.training import is_lower
 from harness.plan.truth import check_direction
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
-from tests.studies import few_resamples, skip_figures  # noqa: F401
+from tests.studies import few_resamples, skip_figures, without_figures  # noqa: F401
 from tests.test_docs import commands, examples, follow, save  # noqa: F401
 
 X = np.random.default_rng(0).normal(size=(120, 4)).astype("float32")
@@ -46,6 +47,7 @@ def yields(network, data, epochs=3):
 
 
 def falls(network, data, max_epochs=2):
+    assert not network._forward_pre_hooks
     for epoch in range(1, max_epochs + 1):
         yield 1 / (epoch * width_of(network))
 
@@ -55,6 +57,11 @@ def named_loss(network, data):
     history += [{"val_loss": 1 / width_of(network)}]
     best = history[-1]["val_loss"]
     return float(best)
+
+
+@pytest.fixture(autouse=True)
+def no_figures_of_select(monkeypatch):
+    monkeypatch.setattr("harness.commands.select.report.write_report", without_figures)
 
 
 @pytest.fixture
@@ -104,11 +111,60 @@ def test_a_loss_is_never_taken_for_an_accuracy(keys, pool):
         study(keys, named_loss)
     assert not pool.ran
     with pytest.raises(harness.InputError, match="fell in 4 of 4"):
-        study(keys, falls)
-    result = study(keys, falls, proxies=[partial(falls, max_epochs=1)], lower_is_better=True)
+        study(keys, falls, out="one")
+    short = partial(falls, max_epochs=1)
+    result = study(keys, falls, proxies=[short], lower_is_better=True, out="one")
     assert trainings(pool) == 4
     assert result.scores.truth.tolist() == pytest.approx(-0.5 / widths(result.scores))
     assert result.fidelity.spearman.tolist() == pytest.approx([1, 1, 1])
+
+
+def test_a_short_run_keeps_its_direction_and_its_plain_network_wherever_it_is_saved(keys):
+    given = keys | {"truth": falls, "lower_is_better": True, "falls": {"max_epochs": 1}}
+    found = harness.calibrate(**given, proxies=[falls], architectures=8, splits=1, price=0)
+    assert found.scores.truth.tolist() == pytest.approx(-0.5 / widths(found.scores))
+    learnt = found.scores.query("proxy == 'combined'")
+    scores = harness.score([Net(w) for w in widths(learnt)], found.file, data="data.npz")
+    assert scores == pytest.approx(learnt.score.tolist())
+    again = resolve(RunSettings, found.out / "combined.toml", {})
+    assert (again.truth.text, again.truth.lower_is_better) == (f"{HERE}:falls", True)
+    assert not resolve(RunSettings, found.out / "combined.toml", {"truth": "none"}).truth.trains
+
+    baseline = study(given, given.pop("truth"), proxies=[falls])
+    assert harness.check(baseline.out).passed
+    alone = harness.run(baseline.out / "study.json", truth="none").scores
+    assert (alone.score[alone.proxy.str.contains("falls")] < 0).all()
+    minimised = {"data": "data.npz", "training_direction": "minimize"}
+    assert harness.score(Net(2), falls, **minimised) == -0.25
+
+
+def test_a_short_run_has_the_direction_of_its_own_function_only():
+    def lower(truth, proxy, **others):
+        config = resolve(RunSettings, None, {"truth": truth, "proxies": [proxy]} | others)
+        return is_lower(config.reference), is_lower(config.proxies[config.requested[0]])
+
+    declared = partial(falls, max_epochs=3)
+    declared.lower_is_better = True
+    assert lower(declared, falls) == (True, True)
+    assert lower(declared, falls, lower_is_better=False) == (False, False)
+    assert lower(falls, falls, falls={"training_direction": "minimize"}) == (True, True)
+    assert lower(lambda *_: 0, lambda *_: 1, lower_is_better=True) == (True, False)
+
+
+def test_score_leaves_a_proxy_its_own_settings_named_like_the_tasks(keys):
+    def own(network, data, loss="mse", metric="f1", mirror=False):
+        return len(loss) + 10 * len(metric) + 100 * mirror
+
+    def loss(network, data, gain=1.0):
+        return gain * data.loss(network(data.train.images(slice(4))), data.train.labels[:4])
+
+    def seven(outputs, labels):
+        return 7 + 0 * outputs.sum()
+
+    score = partial(harness.score, Net(2), data="data.npz")
+    assert score(own, loss="l", metric="auc", mirror=True) == 131
+    assert score(loss, loss=seven) == 7
+    assert score(loss, loss={"gain": 0}) == 0
 
 
 def validated(network, data, criterion=None):
@@ -164,15 +220,16 @@ def test_early_stopping_keeps_its_last_figure_and_a_crash_costs_one_result(keys)
     assert any("disk full" in note for note in result.notes)
 
 
-def test_what_it_sets_or_saves_itself_makes_no_result_outdated(keys, pool):
+def test_an_edit_trains_again_and_what_it_sets_or_saves_itself_does_not(keys, pool):
     def train(network, data):
         os.environ.setdefault("MY_LOGGER", "offline")
         torch.save(network.state_dict(), "best.pt")
-        return float(len(torch.load("best.pt")["0.bias"]))
+        return gain * len(torch.load("best.pt")["0.bias"])
 
-    for _ in range(2):
-        study(keys, train, architectures=2)
-    assert trainings(pool) == 2
+    for gain in (1, 1, 2):
+        scores = study(keys, train, architectures=1).scores
+        assert (scores.truth == gain * widths(scores)).all()
+        assert trainings(pool) == gain
 
 
 def test_select_trains_each_pick_once_and_never_on_the_test_data(keys, pool):
@@ -186,16 +243,10 @@ def test_select_trains_each_pick_once_and_never_on_the_test_data(keys, pool):
     assert width_of(result.network(result.best)) == widths(result.picks).max()
 
 
-def test_calibrate_tune_and_search_take_it(keys, pool):
+def test_tune_and_search_take_it(keys, pool):
     tunable = partial(returns)
     tunable.tunable = {"gain": [-1.0, 1.0]}
     common = keys | {"truth": falls, "lower_is_better": True}
-    found = harness.calibrate(**common, proxies="params", architectures=8, splits=1)
-    assert found.scores.truth.tolist() == pytest.approx(-0.5 / widths(found.scores))
-    wide, narrow = (harness.score(Net(w), found.file, data="data.npz") for w in (13, 2))
-    assert wide > narrow
-    again = resolve(RunSettings, found.out / "combined.toml", {})
-    assert (again.truth.text, again.truth.lower_is_better) == (f"{HERE}:falls", True)
     assert harness.tune(**common, proxies=[tunable], architectures=8, trials=2).best.gain == 1
     assert trainings(pool) == 8
     pytest.importorskip("pygmo")
@@ -214,6 +265,7 @@ def test_calibrate_tune_and_search_take_it(keys, pool):
         ({"truth": "proxies.rwe:RWE"}, "has to be a function"),
         ({"truth": "train", "reference": returns}, "as truth="),
         ({"truth": "train", "lower_is_better": True}, "higher is better"),
+        ({"truth": "none", "lower_is_better": True}, "there is none"),
         ({"truth": yields, "reference": {"epochs": 0}}, "epochs"),
     ],
 )
@@ -249,7 +301,7 @@ def test_the_recipe(follow):  # noqa: F811
     exec(selecting.replace("trainings=8, pool=40", "trainings=2, pool=4"), names)
     assert isinstance(names["winner"], nn.Sequential)
     (line,) = commands(*examples("recipes/own-loop.md", "sh"))
-    assert cli.main([*line, "architectures=2", "truth_repeats=1"]) == 0
+    assert cli.main([*line, "architectures=1", "truth_repeats=1"]) == 0
     assert {"my_project:train@1", "my_project:train@2"} < set(
         pd.read_csv("my-loop/scores.csv").proxy
     )

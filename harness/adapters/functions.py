@@ -5,16 +5,17 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import create_model, model_validator
+from pydantic import Field, create_model, model_validator
 
-from harness.contracts import Builder, Data, InputError, Plugin, Proxy
+from harness.contracts import Builder, Data, InputError, Neutral, Plugin, Proxy
 
 SETTING_TYPES = (bool, int, float, str)
 EPOCHS = "(max_|n_?|num_|num_train_)?epochs"
 """The length of a training, as plain loops, Lightning and Hugging Face name it."""
 MAX_CHECKPOINTS = 10_000
+DIRECTION = "training_direction"
 
 
 class FromFunction(Plugin):
@@ -47,7 +48,9 @@ class FromFunction(Plugin):
 
     def call(self, *arguments: Any) -> Any:
         """The function's answer, with the plug-in's settings."""
-        settings = {key: value for key, value in self if key not in ("layers", "channels")}
+        settings = {
+            key: value for key, value in self if key not in ("layers", "channels", DIRECTION)
+        }
         return type(self).function(*arguments, **settings)
 
     @classmethod
@@ -123,6 +126,10 @@ class FunctionProxy(FromFunction, Proxy):
     arguments = ("network", "data")
     declarations = (*FromFunction.declarations, "lower_is_better", "tunable")
 
+    training_direction: Annotated[Literal["auto", "maximize", "minimize"] | None, Neutral(None)] = (
+        Field(None, description="Makes it a training function (auto: by its lower_is_better)")
+    )
+
     @model_validator(mode="after")
     def _has_epochs_to_yield(self) -> Self:
         key = self._yields_by()
@@ -130,12 +137,22 @@ class FunctionProxy(FromFunction, Proxy):
             raise ValueError(f"a function that yields takes 1 to {MAX_CHECKPOINTS:,} {key}")
         return self
 
+    def identity(self) -> dict[str, Any]:
+        """The direction only says how stored figures are read."""
+        return {key: value for key, value in super().identity().items() if key != DIRECTION}
+
+    def effort(self, train_images: int) -> float:
+        epochs: int = getattr(self, epochs_key(self), 1)
+        is_training = self.training_direction and epochs > 0
+        return 3 * train_images * epochs if is_training else super().effort(train_images)
+
     def checkpoints(self) -> Sequence[str]:
         key = self._yields_by()
         return [str(epoch + 1) for epoch in range(getattr(self, key) if key else 0)]
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Any:
-        answer = self.call(build().train(), data.as_given())
+        network = build(as_built=True) if self.training_direction else build()
+        answer = self.call(network.train(), data.as_given())
         if not isinstance(answer, Iterator):
             return _detached(answer)
         return (partial(_detached, figure) for figure in self._at_checkpoints(answer))

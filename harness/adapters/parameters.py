@@ -30,6 +30,13 @@ class Number:
     step: float | None
     log: bool
 
+    @property
+    def count(self) -> float:
+        """How many values it has."""
+        if self.step:
+            return round((self.high - self.low) / self.step) + 1
+        return math.inf if self.low < self.high else 1
+
     def draw(self, rng: Generator) -> str:
         """A random value."""
         return self._rounded(rng.uniform(*self._ends()))
@@ -97,6 +104,7 @@ class Choice:
             labels = [f"choice{index}" for index in range(len(choices))]
         self.labels = list(map(str, labels))
         self.values = dict(zip(self.labels, choices, strict=True))
+        self.count = len(self.values)
 
     def draw(self, rng: Generator) -> str:
         """A random value."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -61,6 +63,18 @@ class TrialSpace(FromFunction, Space[Values]):
                 return child
         return first
 
+    def fixed_count(self) -> int | None:
+        """A value that no trial has had is taken to lead to as many as the others do on average.
+
+        That is exact unless the function prunes trials, or has a branch that no trial has taken.
+        """
+        below: dict[tuple[str, ...], list[float]] = {}
+        count = math.inf
+        for path, step in sorted(self._known_steps.items(), key=lambda item: -len(item[0])):
+            count = step[1].count * fmean(below[path]) if isinstance(step, tuple) else step
+            below.setdefault(path[:-1], []).append(count)
+        return round(count) if count < MAX_STEPS else None
+
     def parse(self, text: str) -> Values:
         values, unused = self.split(text)
         if unused:
@@ -87,6 +101,10 @@ class TrialSpace(FromFunction, Space[Values]):
     def _name(self) -> str:
         return ":".join(name_of(type(self).function))
 
+    @property
+    def _known_steps(self) -> Steps:
+        return _steps.setdefault(type(self), {}).setdefault(repr(self), {})
+
     def _completed(self, kept: Values, changed: str | None, rng: Generator) -> Values | None:
         """An architecture with the kept values that still fit, and new ones for the rest."""
         own = np.random.default_rng(rng.integers(2**63))
@@ -97,7 +115,7 @@ class TrialSpace(FromFunction, Space[Values]):
 
         A path that it has taken before needs no network, so a small space is soon exhausted.
         """
-        steps, decide = _steps.setdefault(type(self), {}).setdefault(repr(self), {}), decider()
+        steps, decide = self._known_steps, decider()
         values: Values = {}
         while isinstance(step := steps.get(tuple(values.values())), tuple):
             values[step[0]] = decide(*step)

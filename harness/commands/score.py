@@ -11,6 +11,7 @@ from torch import nn
 
 from harness import registry
 from harness.adapters.models import checked_model, fresh_network
+from harness.adapters.training import is_negated
 from harness.contracts import InputError, PopulationProxy, Proxy, Unsupported
 from harness.data.catalogue import with_named_data
 from harness.data.recent import Loaded, recent
@@ -22,10 +23,10 @@ from harness.evaluate.workers.networks import OutputCount, place
 from harness.plan.functions import own_functions
 from harness.settings.models import DATA_KEYS, RunnerSettings
 from harness.settings.resolving import proxies_of
-from harness.settings.values import validate
+from harness.settings.values import revise, validate
 from harness.support.generators import borrowed_generators
 
-CONTEXT_KEYS = ("data", *DATA_KEYS, "preset", "seed", "device", "kernels")
+CONTEXT_KEYS = ("data", "image_size", "preset", "seed", "device", "kernels")
 
 Named = str | PurePath | Proxy | type[Proxy] | Callable[..., Any]
 Network = nn.Module | Callable[[], nn.Module]
@@ -45,9 +46,10 @@ def score(
 ) -> float | list[float] | pd.DataFrame:
     """Score a copy of a network as it is, weights included, or of each in a list or a dictionary.
 
-    The keywords are `data`, `image_size`, `mirror`, `loss`, `metric`, `preset`, `seed`, `device`,
-    `kernels` and the proxies' own settings. A proxy may be the path of a predictor that `calibrate`
-    saved. One with checkpoints gives its last. Higher is always better.
+    The keywords are `data`, `image_size`, `preset`, `seed`, `device`, `kernels` and the proxies'
+    own settings. `mirror`, `loss` and `metric` describe the task, unless a proxy has a setting of
+    that name. A proxy may be the path of a predictor that `calibrate` saved. One with checkpoints
+    gives its last. Higher is always better.
 
     A dictionary of networks or a list of proxies gives a DataFrame, with NaN where there is no
     score, and why in `attrs["reasons"][proxy][network]`. The other forms raise `Unsupported`, or
@@ -59,7 +61,9 @@ def score(
     listed = list(proxy) if isinstance(proxy, list | tuple) else [proxy]
     shared = {key: settings.pop(key) for key in CONTEXT_KEYS if key in settings}
     context = validate(RunnerSettings, with_named_data(shared))
-    networks, proxies = _networks(network), proxies_of(listed, context.preset, settings)
+    networks = _networks(network)
+    proxies, task = proxies_of(listed, context.preset, settings, DATA_KEYS)
+    context = revise(context, **task)
     wants_table = is_list or isinstance(network, Mapping)
     if len(proxies) > 1 and not wants_table:
         raise InputError(
@@ -118,8 +122,9 @@ def _column(
 def _row(proxy: Proxy, network: Any, loaded: Loaded, context: RunnerSettings) -> Row:
     device = loaded.data.device
 
-    def build(**_: Any) -> nn.Module:
-        return place(fresh_network(network), loaded.data)
+    def build(as_built: bool = False, **_: Any) -> nn.Module:
+        fresh = fresh_network(network)
+        return fresh.to(device) if as_built else place(fresh, loaded.data)
 
     counted = OutputCount(build, loaded.data)
     with (
@@ -134,6 +139,8 @@ def _row(proxy: Proxy, network: Any, loaded: Loaded, context: RunnerSettings) ->
             else loaded.scratch.refresh(loaded.data)
         )
         row = dict(measure(proxy, counted, data, context.seed, gauged=False).measurements[-1])
+    if is_negated(proxy) and row["score"]:
+        row["score"] = -row["score"]
     return row | {"other_outputs": counted.mismatch if row["status"] == "ok" else None}
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from harness.adapters.functions import DIRECTION
 from harness.contracts import Neutral
 from harness.plan.model import Plan
 from harness.plan.sample import is_file
@@ -82,6 +83,8 @@ class Definition(BaseModel):
 
 def _includes(key: str, now: Any, before: Any) -> bool:
     match now, before:
+        case _, (None | "auto") if key.endswith(f".{DIRECTION}"):
+            return True
         case ((int() | float()), (int() | float())) if key in GROWING_COUNTS:
             return now >= before
         case list(), list() if key in GROWING_LISTS:

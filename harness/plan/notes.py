@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.adapters.training import TrainingFunction, is_lower, lacks_direction, short_name
+from harness.adapters.training import is_lower, is_training, lacks_direction, short_name
 from harness.contracts import Proxy, Space
 from harness.plan.model import DataFacts
 from harness.support.text import listed
@@ -32,7 +32,7 @@ def on_proxies(proxies: Mapping[str, Proxy]) -> Iterator[str]:
 
 def on_training(reference: Proxy, data: DataFacts) -> Iterator[str]:
     """What is assumed of the user's training function, if that is the ground truth."""
-    if not isinstance(reference, TrainingFunction):
+    if not is_training(reference):
         return
     name = short_name(reference)
     if lacks_direction(reference):

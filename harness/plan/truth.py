@@ -7,7 +7,7 @@ from typing import Any
 from harness import registry
 from harness.adapters.figure_names import names_of_figure
 from harness.adapters.functions import own_function
-from harness.adapters.training import TrainingFunction, lacks_direction
+from harness.adapters.training import is_training, lacks_direction
 from harness.contracts import InputError, Neutral, Proxy, Space, Table
 from harness.data.downloads import fetch
 from harness.migrations.studies import upgrade_table
@@ -48,7 +48,7 @@ def check_direction(reference: Proxy, rows: Iterable[Mapping[str, Any]] = ()) ->
 
     Its source may say so, and otherwise the `rows` of its epochs.
     """
-    if not (isinstance(reference, TrainingFunction) and lacks_direction(reference)):
+    if not (is_training(reference) and lacks_direction(reference)):
         return
     check_rises(rows)
     for names in names_of_figure(own_function(type(reference).function)):

@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from harness.adapters.functions import FromFunction
+from harness.adapters.functions import DIRECTION, FromFunction
 from harness.adapters.models import Models
 from harness.contracts import InputError, Neutral, Plugin, Proxy, Space
 from harness.registry import BASELINES, MODELS, REFERENCE
@@ -98,6 +98,9 @@ class Config(Generic[S]):
                 keys.pop(f"{name}.{key}", None)
                 values = (format_value(each[key]) for each in saved[VARY][name][EACH])
                 keys[f"{VARY}.{name}.{key}"] = list(dict.fromkeys(values))
+        for name in (REFERENCE, self.truth.text):
+            if keys.get(f"{name}.{DIRECTION}") == "auto" or "lower_is_better" in keys:
+                keys.pop(f"{name}.{DIRECTION}", None)  # which truth= implies
         return {key: format_value(value) for key, value in keys.items()}
 
     def _plugins(self) -> dict[str, Plugin]:

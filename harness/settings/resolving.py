@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
 
 from harness import registry
-from harness.adapters.functions import FunctionProxy, name_of, own_function
-from harness.adapters.training import TrainingFunction
+from harness.adapters.functions import DIRECTION, FunctionProxy, name_of, own_function
 from harness.contracts import InputError, Plugin, Proxy, Space
 from harness.registry import BASELINES, COMBINED, MODELS, REFERENCE, P, Registry
 from harness.settings.config import SIZE, Config, S
@@ -41,11 +41,11 @@ def resolve(model: type[S], file: str | Path | None, overrides: Mapping[str, Any
     proxy_names = list(dict.fromkeys([*BASELINES, *requested, *rival]))
     space_names = _space_names(getattr(settings, "spaces", ()), objects)
     truth = _truth_source(settings, given_truth, len(space_names))
-    if truth.kind == "function":
-        _add_training(truth, proxy_names, objects)
-        if truth.text not in proxy_names:
-            raw = {_for_reference(key, truth.text): value for key, value in raw.items()}
+    if truth.kind == "function" and truth.text not in proxy_names:
+        raw = {_for_reference(key, truth.text): value for key, value in raw.items()}
     asked = plugin_settings(raw, [*proxy_names, *space_names])
+    if truth.kind == "function":
+        _add_training(truth, proxy_names, objects, asked)
     grids = _grids(to_vary, proxy_names)
 
     def make(kind: Registry[P], name: str) -> P:
@@ -120,24 +120,39 @@ def _truth_source(settings: RunnerSettings, given: Any, spaces: int) -> TruthSou
     is_directed = truth.kind in ("table", "train") or (truth.kind == "file" and not truth.can_grow)
     if is_directed and lower_is_better:
         raise InputError(f"higher is better in truth={truth.text}, so leave out lower_is_better=")
+    if truth.kind == "none" and lower_is_better:
+        raise InputError(
+            "lower_is_better= describes the ground truth, and there is none. For a proxy that is "
+            f"your training function, write NAME.{DIRECTION}=minimize."
+        )
     if truth.kind == "given" and spaces > 1:
         raise InputError(f"truth describes one space, but this study has {spaces}")
     return replace(truth, given=given, lower_is_better=lower_is_better)
 
 
-def _add_training(truth: TruthSource, proxies: list[str], objects: dict[str, list[Any]]) -> None:
-    """Make the user's function the reference. Among the proxies, it is a short run of that."""
-    kind, given = registry.proxies(), truth.given
-    found = kind.load(truth.text) if given is None else kind.checked(given)
+def _add_training(
+    truth: TruthSource, proxies: list[str], objects: dict[str, list[Any]], asked: dict[str, Changes]
+) -> None:
+    """Make the user's function the reference. Among the proxies, it is a short run of that.
+
+    The direction becomes a setting of both, and so goes along into a predictor or a baseline.
+    """
+    kind = registry.proxies()
+    found = kind.load(truth.text) if truth.given is None else kind.checked(truth.given)
     if not issubclass(found, FunctionProxy):
         raise InputError(f"truth={truth.text} has to be a function of a network and the data")
-    objects[REFERENCE] = [TrainingFunction.directed(found.function, truth.lower_is_better)]
+    objects[REFERENCE], owners = [found], [asked.setdefault(REFERENCE, {})]
     if truth.text in proxies:
-        short, *others = objects.get(truth.text) or [kind.load(truth.text)]
-        function = getattr(short, "function", None)
-        if function and own_function(function) == own_function(found.function):
-            made = TrainingFunction.directed(function, truth.lower_is_better)
-            objects[truth.text] = [made, *others]
+        short, *_ = objects.get(truth.text) or [kind.load(truth.text)]
+        if own_function(getattr(short, "function", short)) == own_function(found.function):
+            owners.append(asked.setdefault(truth.text, {}))
+    said = [own[DIRECTION] for own in owners if own.get(DIRECTION) not in (None, "auto")]
+    if truth.lower_is_better is not None:
+        said.append("minimize" if truth.lower_is_better else "maximize")
+    elif isinstance(found.function, partial) and hasattr(found.function, "lower_is_better"):
+        said.append("minimize" if found.lower_is_better else "maximize")
+    for own in owners:
+        own[DIRECTION] = said[-1] if said else "auto"
 
 
 def _for_reference(key: str, function: str) -> str:
@@ -307,17 +322,23 @@ def _values(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) else [given]
 
 
-def proxies_of(items: Sequence[Any], preset: str, keys: Mapping[str, Any]) -> dict[str, Proxy]:
-    """By label. A dictionary holds one proxy's settings, and a plain key goes to all with it."""
+def proxies_of(
+    items: Sequence[Any], preset: str, keys: Mapping[str, Any], optional: Iterable[str]
+) -> tuple[dict[str, Proxy], dict[str, Any]]:
+    """The proxies by label, and those of the `optional` keys that none of them takes.
+
+    A dictionary holds one proxy's settings, and a plain key goes to all that have it.
+    """
     kind = registry.proxies()
     objects: dict[str, list[Any]] = {}
     names, saved = _proxy_names(named(items, kind, objects))
-    keys = {**keys, **saved}
     if not names:
         raise InputError("the list of proxies is empty")
     given = {name: objects.get(name) or [kind.load(name)] for name in names}
     fields = {name: _settings_of(own[0]) for name, own in given.items()}
     known = set().union(*fields.values())
+    left = {k: v for k, v in keys.items() if k in {*optional} - known and not _has_owner(k, v)}
+    keys = {k: v for k, v in keys.items() if k not in left} | saved
     plain = {k: v for k, v in keys.items() if k in known or not _has_owner(k, v)}
     asked = plugin_settings(flatten({k: v for k, v in keys.items() if k not in plain}), list(given))
     if strangers := asked.keys() - given.keys():
@@ -332,7 +353,7 @@ def proxies_of(items: Sequence[Any], preset: str, keys: Mapping[str, Any]) -> di
         made = [configure(each, preset, settings) for each in own]
         proxies |= {variant_label(name, each, differing(made)): each for each in made}
     check_all_score(proxies)
-    return proxies
+    return proxies, left
 
 
 def _settings_of(proxy: Proxy | type[Proxy]) -> set[str]:

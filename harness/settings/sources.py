@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.adapters.functions import DIRECTION
 from harness.contracts import InputError
 from harness.settings.truth import TruthSource
 from harness.support.files import read_versioned
@@ -54,7 +55,7 @@ def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, A
             f"{file} skips architectures that were used before, and another seed= would draw some "
             "of them again. For more seeds of the proxies, use repeats=. To go ahead, add skip=0."
         )
-    if resolved and "truth" in later:
+    if "truth" in later and (resolved or f"reference.{DIRECTION}" in settings):
         settings = _for_another_truth(settings, TruthSource.of(later["truth"]))
     # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
     return {key: value for key, value in settings.items() if key not in later} | later

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from harness.adapters.training import is_negated
 from harness.analyse.evidence import Evidence
 from harness.calibration.learning import Fit, Learner, TellingFeature, in_words, telling_features
 from harness.calibration.model import FILE_NAME, Part, Saved
@@ -43,11 +42,6 @@ def calibrate(file: str | Path | None = None, /, **keys: Any) -> CalibrationResu
         settings, out = experiment.settings, experiment.folder.path
         if any(isinstance(proxy, Combined) for proxy in experiment.config.proxies.values()):
             raise InputError("a combination can't be a part of another")
-        if any(map(is_negated, experiment.config.proxies.values())):
-            raise InputError(
-                "a saved combination doesn't keep lower_is_better=. To make your training function "
-                "a part of one, say it on the function, as in train.lower_is_better = True."
-            )
         holdout = HeldOutStudy(experiment)
         count = settings.calibration or min(DEFAULT_CALIBRATION, len(holdout.architectures) // 2)
         seen, unseen = holdout.checked_split("calibration", count)
