@@ -45,7 +45,7 @@ def objective(trial, epochs):
     return 100 * (guesses == Y[TRAINING:]).double().mean().item()
 
 
-def search(trials=20, epochs=10, pool=200, max_params=20_000):
+def search(trials=20, epochs=10, pool=120, max_params=20_000):
     sampler = harness.Sampler(network, data=(X, Y), pool=pool, max_params=max_params, seed=0)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.optimize(lambda trial: objective(trial, epochs), n_trials=trials)

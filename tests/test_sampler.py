@@ -12,7 +12,6 @@ from harness import InputError, Sampler
 from harness.commands.select import strategy
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
-pytestmark = pytest.mark.filterwarnings("ignore:Choices for a categorical")
 
 
 class Net(nn.Sequential):
@@ -20,7 +19,7 @@ class Net(nn.Sequential):
         depth, width = trial.suggest_int("depth", 1, 6), trial.suggest_int("width", 2, 12, step=2)
         layers = [nn.Linear(width if place else 3, width) for place in range(depth)]
         if depth > 5:
-            layers.append(trial.suggest_categorical("last", [nn.ReLU, nn.Tanh])())
+            layers.append(getattr(nn, trial.suggest_categorical("last", ["ReLU", "Tanh"]))())
         super().__init__(*layers, nn.Linear(width, 2))
 
 

@@ -129,9 +129,10 @@ def test_it_goes_on_after_a_kill_and_with_a_larger_budget(select, monkeypatch):
         patch.setattr(TableTruth, "of", killed_at_the_seventh)
         select(out="parts")
     assert len(json.loads(Path("parts/selection.json").read_text())["picks"]) == 7
-    pd.testing.assert_frame_equal(select(out="parts").picks, whole[:8])
-    pd.testing.assert_frame_equal(select(out="parts", trainings=9).picks, whole)
-    pd.testing.assert_frame_equal(select(out="parts", trainings=6).picks, whole[:6])
+    for trainings in (8, 9, 6):
+        picks = select(out="parts", trainings=trainings).picks
+        assert picks.pop("winner").tolist() == (picks.truth == picks.truth.max()).tolist()
+        pd.testing.assert_frame_equal(picks, whole[:trainings].drop(columns="winner"))
     with pytest.raises(InputError, match="another selection"):
         select(out="parts", max_params=400)
 

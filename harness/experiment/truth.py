@@ -142,8 +142,8 @@ class TrainedTruth(Truth):
         return True
 
     def seconds_each(self) -> float:
-        rows = [(None, row) for row in self._reported]
-        rows += [(epochs, row) for epochs, own in self._others.items() for row in own]
+        lengths = (*self._others.items(), (None, self._reported))
+        rows = [(epochs, row) for epochs, own in lengths for row in own]
         worth = sum(epochs / self.epochs if epochs and self.epochs else 1 for epochs, _ in rows)
         return len(self.training.seeds) * float(sum(row["seconds"] or 0 for _, row in rows)) / worth
 

@@ -55,9 +55,8 @@ def read_results(
     values, rows = found.metric.values, dict[Ending, list[int]]()
     for row, (line, cells) in enumerate(sheet.rows):
         if cells[column].lower() not in BLANKS:
-            epochs, is_pruned = kinds[line]
-            if counted:
-                epochs = _length(sheet, row, epochs, lengths, is_pruned, math.isnan(values[row]))
+            (given, is_pruned), failed = kinds[line], math.isnan(values[row])
+            epochs = _length(sheet, row, given, lengths, is_pruned, failed) if counted else None
             rows.setdefault(Ending(found.architectures[row], epochs, is_pruned), []).append(row)
     means, replaced = {}, []
     for ending, own in rows.items():

@@ -64,7 +64,7 @@ class Features:
     def having_some(self, architectures: Sequence[str]) -> list[str]:
         """Those for which some part gave a result."""
         has_some = np.isfinite(self.of(architectures)).any(axis=1)
-        return [text for text, has in zip(architectures, has_some, strict=True) if has]
+        return [architectures[index] for index in np.flatnonzero(has_some).tolist()]
 
     def words(self) -> list[str]:
         """What each feature is."""

@@ -139,7 +139,7 @@ def _winner(found: Selection, selector: Selector) -> Iterator[str | Code]:
 def _runs(counts: Mapping[Any, int], selector: Selector) -> str:
     return text.listed(
         (
-            f"{text.count(runs, 'run')} of {text.count(epochs or selector.truth.epochs, 'epoch')}"
+            f"{text.count(runs, 'run')} of {text.count(epochs or selector.budget.full, 'epoch')}"
             for epochs, runs in counts.items()
         ),
         most=6,

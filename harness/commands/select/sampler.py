@@ -35,7 +35,7 @@ from harness.support.generators import borrowed_generators
 from harness.support.text import unknown
 
 KEYS = ("data", *DATA_KEYS, "proxies", "pool", *(amount.key for amount in AMOUNTS))
-POOL, MUTATIONS = 200, 20
+POOL, MUTATIONS = 120, 12
 """Fewer than `select` has, since a trial waits while each candidate is built and traced."""
 CLAIM = "harness:pick"
 """A trial's system attribute, which shows other processes its architecture before it has one."""

@@ -64,7 +64,8 @@ def leaders(pool: Candidates, results: Results) -> list[str]:
     texts = pool.within_limits(list(finished(results)))
     # Means of equal seeds may differ in their last bits.
     figures = [-float(f"{results[text]:.12g}") for text in texts]
-    return [texts[index] for index in np.lexsort([*pool.amounts(texts)[::-1], figures])]
+    order = np.lexsort(np.array([figures, *pool.amounts(texts)])[::-1])
+    return [texts[index] for index in np.ravel(order)]
 
 
 def forecast_of(pool: Candidates, results: Results) -> Forecast | None:
