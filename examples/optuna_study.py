@@ -53,5 +53,6 @@ def search(trials=20, epochs=10, pool=120, max_params=20_000):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # more only slow such small networks
     best = search().best_trial
     print(f"The best validation accuracy is {best.value:.1f}%, with {best.params}.")
