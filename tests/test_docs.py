@@ -91,6 +91,7 @@ def follow(tmp_path, pool, monkeypatch, capsys):
                     kept = [word for word in words if word.partition("=")[0] not in smaller]
                     keys = [f"{key}={value}" for key, value in smaller.items() if value]
                     changed = [*kept, *keys] if words[0] in ("run", "select") else words
+                    changed += ["epochs=1"] if words[0] == "train" else []
                     assert cli.main(changed) == 0, capsys.readouterr().err
 
     return steps
@@ -103,7 +104,7 @@ def fidelity(folder):
 @pytest.mark.slow
 def test_the_recipe_for_own_data(follow):
     follow("own-data.md", architectures=3, truth_repeats=1, **{"reference.epochs": 1})
-    assert fidelity("family").n.tolist() == [3] * 7
+    assert fidelity("family").n.tolist() == [3] * 8
 
 
 @pytest.mark.slow

@@ -110,7 +110,7 @@ class Listed(Widths):
     ("space", "given", "advice"),
     [
         (Widths, False, "needs full training"),
-        (Listed, False, "at most 50."),
+        (Listed, False, "about 50 at most."),
         (Widths, True, "needs full training"),
     ],
 )

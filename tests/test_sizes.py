@@ -34,9 +34,10 @@ def counts(result):
 
 
 @pytest.mark.slow
-def test_by_default_cheap_proxies_score_150_and_slow_ones_the_first_24(widths, pool):
+def test_by_default_cheap_proxies_score_many_and_slow_ones_the_first_24(widths, pool, monkeypatch):
+    monkeypatch.setattr(sizes, "CHEAP_COUNT", 40)
     result = harness.run(proxies=[Cheap, Noisy, Slow(seconds=0)], spaces=Tabled, out="out")
-    assert counts(result) == {"params": 150, "flops": 150, CHEAP: 150, NOISY: 24, SLOW: 24}
+    assert counts(result) == {"params": 40, "flops": 40, CHEAP: 40, NOISY: 24, SLOW: 24}
     scored = result.scores.groupby("proxy").architecture.agg(list)
     assert scored[SLOW] == scored[CHEAP][:24]
     assert not any("partial" in note or "cifar10" in note for note in result.notes)

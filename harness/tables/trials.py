@@ -3,10 +3,7 @@
 import math
 from collections.abc import Iterable
 from statistics import median
-from typing import Any
-
-import pandas as pd
-from scipy.stats import spearmanr
+from typing import TYPE_CHECKING, Any
 
 from harness.adapters.parameters import format_values
 from harness.adapters.trial_space import TrialSpace
@@ -17,6 +14,9 @@ from harness.tables.formats import from_frame
 from harness.tables.names import PARAMETER, is_objective, measure_of
 from harness.tables.rows import drop_unfinished, state_columns
 from harness.tables.sheet import Sheet
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ATTRIBUTE = "user_attrs_"
 SIGNIFICANCE = 0.05
@@ -45,7 +45,7 @@ def direction_of(study: Any, sheet: Sheet, lower_is_better: bool | None) -> bool
     return is_lower
 
 
-def flattened(frame: pd.DataFrame) -> pd.DataFrame:
+def flattened(frame: "pd.DataFrame") -> "pd.DataFrame":
     """With the columns of `trials_dataframe(multi_index=True)` under their usual names."""
     if frame.columns.nlevels == 1 or "params" not in frame:
         return frame
@@ -89,6 +89,8 @@ def is_minimised(sheet: Sheet, column: int, has_classes: bool) -> bool:
 
 def _falls(values: list[float]) -> bool:
     """A sampler moves towards better values."""
+    from scipy.stats import spearmanr  # here, since workers and typos have no need of SciPy
+
     return bool(spearmanr(range(len(values)), values, alternative="less").pvalue < SIGNIFICANCE)
 
 
