@@ -1,13 +1,21 @@
+import gc
 import os
 import tarfile
 from pathlib import Path
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from harness.contracts import Data, Split
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """Tests run side by side, in processes that hold millions of the libraries' objects."""
+    threadpool_limits(1, "blas")
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

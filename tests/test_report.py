@@ -180,7 +180,9 @@ def test_the_first_screen_answers_at_each_cost_beside_a_full_training(tmp_path, 
     truth, *noise = np.random.default_rng(0).normal(size=(4, 100))
     proxies = {"fast": truth + noise[0], "dear": truth + 2 * noise[1]}
     proxies |= {"run@1": truth + noise[2] / 2, "run@2": truth + noise[2] / 9}
-    study = evidence_of(truth, proxies, {"fast": 0.05, "dear": 1, "run@1": 2, "run@2": 4})
+    proxies |= {"as dear": truth + 1.3 * noise[0]}
+    seconds = {"fast": 0.05, "as dear": 0.049, "dear": 1, "run@1": 2, "run@2": 4}
+    study = evidence_of(truth, proxies, seconds)
     growth = {"toy": Growth("toy", None, most=100, training_seconds=40)}
     result = publish(replace(study, growth=growth), tmp_path)
     (entry,) = json.loads((tmp_path / "verdict.json").read_text()).values()
@@ -190,7 +192,7 @@ def test_the_first_screen_answers_at_each_cost_beside_a_full_training(tmp_path, 
     assert steps == [(proxy, pytest.approx(cost), rho[proxy]) for proxy, cost in costs.items()]
     assert "For 4 s a network, or 10% of a full training, use run@2" in printed(result)
     (table,) = (block for block in flatten(result.overview) if isinstance(block, TableBlock))
-    assert [row[0] for row in table.rows] == ["run@2", "run@1", "fast", "dear"]
+    assert [row[0] for row in table.rows] == ["run@2", "run@1", "fast", "as dear", "dear"]
     lines = result.figures["fidelity-against-cost-toy"].axes[0].lines
     drawn = [list(line.get_xdata()) for line in lines if line.get_linestyle() != "None"]
     assert [2, 4] in drawn

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import pandas as pd
@@ -105,7 +106,9 @@ class Judgement:
         for _, row in usable.iloc[pareto_front(usable["seconds"], merit)].iterrows():
             if not steps or row.spearman - steps[-1].spearman >= WORTHWHILE_GAIN:
                 steps.append(row)
-        return steps if math.isnan(best.seconds) else [*steps, best]
+        steps += [] if math.isnan(best.seconds) else [best]
+        cheaper = (row for row, then in pairwise(steps) if row.seconds < CHEAPER * then.seconds)
+        return [*cheaper, *steps[-1:]]
 
     @property
     def noisy_truth(self) -> bool:
