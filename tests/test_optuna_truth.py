@@ -74,10 +74,10 @@ def test_every_form_gives_the_finished_trials_with_their_direction(direction, si
     frame.to_csv(tmp_path / "plain.csv")
     frame.to_csv(tmp_path / "european.csv", sep=";", decimal=",", index=False)
     read = [
-        table_of(study, SPACE, "digits", True),
-        table_of(frame, SPACE, "digits", True, is_lower),
-        table_of(study.trials_dataframe(multi_index=True), SPACE, "digits", True, is_lower),
-        *(read_truth(path, SPACE, True, is_lower) for path in tmp_path.iterdir()),
+        table_of(study, SPACE, "digits", 10),
+        table_of(frame, SPACE, "digits", 10, is_lower),
+        table_of(study.trials_dataframe(multi_index=True), SPACE, "digits", 10, is_lower),
+        *(read_truth(path, SPACE, 10, is_lower) for path in tmp_path.iterdir()),
     ]
     for table, notes in read:
         assert figures(table, sign) == FINISHED
@@ -85,23 +85,24 @@ def test_every_form_gives_the_finished_trials_with_their_direction(direction, si
         assert " lr," in blur
         assert "extra" not in blur
     with pytest.raises(harness.InputError, match="direction"):
-        table_of(study, SPACE, "digits", True, not is_lower)
+        table_of(study, SPACE, "digits", 10, not is_lower)
 
 
 def test_a_table_of_trials_has_a_direction_only_where_there_is_no_doubt():
     study = study_of("minimize")
     frame = study.trials_dataframe()
     with pytest.raises(harness.InputError, match="lower_is_better"):
-        table_of(frame, SPACE, "digits", True)
+        table_of(frame, SPACE, "digits", 10)
     percent = frame.assign(value=60 + 10 * frame.value)
-    assert max(figures(table_of(percent, SPACE, "digits", True)[0]).values()) == [65, 67.5]
-    with pytest.raises(harness.InputError, match="lower_is_better"):
-        table_of(percent, SPACE, "a regression", False)
+    assert max(figures(table_of(percent, SPACE, "two classes", 2)[0]).values()) == [65, 67.5]
+    for classes in (0, 10):  # they could be a regression's losses, or errors
+        with pytest.raises(harness.InputError, match="lower_is_better"):
+            table_of(percent, SPACE, "other data", classes)
     study.set_metric_names(["val_loss"])
-    assert figures(table_of(study.trials_dataframe(), SPACE, "digits", True)[0], -1) == FINISHED
+    assert figures(table_of(study.trials_dataframe(), SPACE, "digits", 10)[0], -1) == FINISHED
     negated = study_of("maximize")
     negated.set_metric_names(["val_loss"])
-    assert figures(table_of(negated, SPACE, "digits", True)[0]) == FINISHED
+    assert figures(table_of(negated, SPACE, "digits", 10)[0]) == FINISHED
 
 
 def test_a_study_that_chooses_among_models_and_has_two_objectives():
@@ -112,9 +113,9 @@ def test_a_study_that_chooses_among_models_and_has_two_objectives():
         study.tell(trial, [1, accuracy])
     models = registry.spaces().checked({"a": nn.ReLU(), "b": nn.ReLU()})()
     with pytest.raises(harness.InputError, match="values_0"):
-        table_of(study, models, "digits", True)
+        table_of(study, models, "digits", 10)
     study.set_metric_names(["size", "accuracy"])
-    assert table_of(study, models, "digits", True)[0].accuracy == {"a": [50], "b": [75]}
+    assert table_of(study, models, "digits", 10)[0].accuracy == {"a": [50], "b": [75]}
 
 
 def test_a_module_of_a_trial_is_a_space_and_a_small_one_is_used_whole(pool, tmp_path, monkeypatch):

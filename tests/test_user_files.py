@@ -171,7 +171,7 @@ def every_form(save, name, values):
         return {text: np.mean(runs) for text, runs in table.accuracy.items()}, table.metric
 
     def given(truth):
-        return lambda: means(*table_of(truth, space, "digits", has_classes=True))
+        return lambda: means(*table_of(truth, space, "digits", classes=10))
 
     yield lambda: means(*read_truth(path, space))
     yield lambda: read_results(path, space)
@@ -204,13 +204,13 @@ def test_every_form_of_truth_is_refused_alike(save, name, values, message):
 
 
 def test_seeds_in_a_dictionary_or_a_series():
-    def read(truth, has_classes=True):
-        return table_of(truth, NBMacro(), "digits", has_classes)[0].accuracy
+    def read(truth, classes=10):
+        return table_of(truth, NBMacro(), "digits", classes)[0].accuracy
 
     assert read({A: np.arange(13, 1, -1), B: 5, "other": 7}) == {A: [*range(13, 1, -1)], B: [5]}
     assert sorted(read(pd.Series([90, 92, 80], [A, A, B]))[A]) == [90, 92]
     assert read({A: 0.5, B: -0.25}) == {A: [0.5], B: [-0.25]}
-    assert read({A: 0.5}, has_classes=False) == {A: [0.5]}
+    assert read({A: 0.5}, classes=0) == {A: [0.5]}
     with pytest.raises(InputError, match="expected 8 digits"):
         read({"other": 7})
 

@@ -88,7 +88,7 @@ def find_tables(
         table, notes = _read_file(truth, name, space, data)
     elif truth.kind == "given" and truth.given is not None:
         table, notes = table_of(
-            truth.given, space, data.name, bool(data.class_names), truth.lower_is_better
+            truth.given, space, data.name, len(data.class_names), truth.lower_is_better
         )
     elif truth.kind == "given":
         raise InputError(
@@ -108,7 +108,7 @@ def _read_file(
         if table.space not in ("", name):
             raise InputError(f"{truth.path} describes the space {table.space}, not {name}")
         return table, []
-    table, notes = read_truth(truth.path, space, bool(data.class_names), truth.lower_is_better)
+    table, notes = read_truth(truth.path, space, len(data.class_names), truth.lower_is_better)
     size, keys = "", "data="
     if space.resizable:
         size = f" at layers={space.layers} channels={space.channels}"

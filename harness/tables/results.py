@@ -30,7 +30,7 @@ def read_results(
     path: Path,
     space: Space[Any],
     lengths: Sequence[int] = (),
-    has_classes: bool = False,
+    classes: int = 0,
     lower_is_better: bool | None = None,
 ) -> tuple[dict[Ending, float], str, list[str]]:
     """Each run's mean so far in the file's order, what that measures, and notes.
@@ -40,7 +40,7 @@ def read_results(
     """
     if path.suffix.lower() not in UNREAD_FORMATS and _is_blank(path):
         return {}, ACCURACY, [f"{path} is absent or empty, so there are no results yet."]
-    opened = open_truth(path, space, has_classes, lower_is_better)
+    opened = open_truth(path, space, classes, lower_is_better)
     sheet, column = opened.sheet, opened.column
     pruned = _end_pruned(sheet, column, keeps_figures=bool(lengths))
     spell_failures(sheet, column)

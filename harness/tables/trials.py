@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ATTRIBUTE = "user_attrs_"
-SIGNIFICANCE = 0.05
 
 
 def is_trials(sheet: Sheet) -> bool:
@@ -65,33 +64,22 @@ def objective_of(sheet: Sheet) -> int:
     return found[0]
 
 
-def is_minimised(sheet: Sheet, column: int, has_classes: bool) -> bool:
+def is_minimised(sheet: Sheet, column: int, classes: int) -> bool:
     """The direction, which only the study itself holds. This refuses any doubt."""
     if measure := measure_of(sheet.header[column]):
         return measure in ("error", "loss", "lower")
     finished = Sheet(sheet.source, sheet.header, list(sheet.rows), sheet.separator)
     drop_unfinished(finished)
     values = [value for value in finished.numbers(column) if value and math.isfinite(value)]
-    # No classifier's loss is this large, and few errors are.
-    are_percentages = has_classes and len(set(values)) > 1 and 50 < median(values) <= 100
-    if are_percentages and max(values) <= 100 and not _falls(values):
-        sheet.note(
-            "it doesn't give the study's direction. Its values look like accuracies in percent, so "
-            "higher is taken as better. If the study minimised them, add lower_is_better=true"
-        )
+    # As errors, most would be worse than guessing, and no classifier's mean loss is so large.
+    if classes and values and 100 - 100 / classes < median(values) <= max(values) <= 100:
+        sheet.note("its values can only be accuracies in percent, so higher is taken as better")
         return False
     raise sheet.error(
         "a table of trials doesn't say which way its study went. Add lower_is_better=true if it "
         "minimised, as Optuna does by default, or lower_is_better=false. In Python, you can also "
         "give the study itself"
     )
-
-
-def _falls(values: list[float]) -> bool:
-    """A sampler moves towards better values."""
-    from scipy.stats import spearmanr  # here, since workers and typos have no need of SciPy
-
-    return bool(spearmanr(range(len(values)), values, alternative="less").pvalue < SIGNIFICANCE)
 
 
 def as_trainings(sheet: Sheet, column: int, lower_is_better: bool, space: Space[Any]) -> None:

@@ -83,11 +83,11 @@ class TruthSheet:
 
 
 def open_truth(
-    given: Any, space: Space[Any], has_classes: bool = False, lower_is_better: bool | None = None
+    given: Any, space: Space[Any], classes: int = 0, lower_is_better: bool | None = None
 ) -> TruthSheet:
     """From a file's path, a dictionary, a Series, a DataFrame or an Optuna study.
 
-    Unnamed values from 0 to 100 are accuracies if the data `has_classes`.
+    Unnamed values from 0 to 100 are accuracies if the data has `classes`.
     """
     spare: set[str] = set()
     canonical, column = canonicaliser(space, spare), None
@@ -100,23 +100,23 @@ def open_truth(
         sheet = from_frame(trials.flattened(given), "truth")
     else:
         sheet, column = _sheet_of(given, canonical), 2
-        if sheet.header[column] == UNNAMED and has_classes and not lower_is_better:
+        if sheet.header[column] == UNNAMED and classes and not lower_is_better:
             known = [value for value in sheet.numbers(column) if value and math.isfinite(value)]
             sheet.header[column] = "accuracy" if all(0 < x <= 100 for x in known) else UNNAMED
     if trials.is_trials(sheet):
         objective, column = trials.objective_of(sheet), 1
         if lower_is_better is None:
-            lower_is_better = trials.is_minimised(sheet, objective, has_classes)
+            lower_is_better = trials.is_minimised(sheet, objective, classes)
         trials.as_trainings(sheet, objective, lower_is_better, space)
     column = _truth_of_trainings(sheet) if column is None else column
     return TruthSheet(sheet, column, canonical, spare, lower_is_better)
 
 
 def read_truth(
-    path: Path, space: Space[Any], has_classes: bool = False, lower_is_better: bool | None = None
+    path: Path, space: Space[Any], classes: int = 0, lower_is_better: bool | None = None
 ) -> tuple[Table, list[str]]:
     """The ground truth in a file, and notes for the report."""
-    found = read_trainings(open_truth(path, space, has_classes, lower_is_better))
+    found = read_trainings(open_truth(path, space, classes, lower_is_better))
     return found.table(found.sheet.source)
 
 
@@ -124,11 +124,11 @@ def table_of(
     given: Any,
     space: Space[Any],
     data_name: str,
-    has_classes: bool,
+    classes: int,
     lower_is_better: bool | None = None,
 ) -> tuple[Table, list[str]]:
     """The ground truth that was given in Python, and notes for the report."""
-    opened = open_truth(given, space, has_classes, lower_is_better)
+    opened = open_truth(given, space, classes, lower_is_better)
     opened.sheet.notes.append(
         f"The given truth is taken to describe these networks on {data_name}, which the proxies "
         "saw. If it doesn't, set data=."

@@ -93,9 +93,9 @@ class UsersResults(Truth):
         source, settings = experiment.config.truth, experiment.settings
         path, self.epochs = source.path, settings.epochs
         self.lengths = (*(settings.screen or ()), self.epochs) if self.epochs else ()
-        has_classes = bool(experiment.data.class_names)
+        classes = len(experiment.data.class_names)
         endings, metric, notes = read_results(
-            path, experiment.space[1], self.lengths, has_classes, source.lower_is_better
+            path, experiment.space[1], self.lengths, classes, source.lower_is_better
         )
         if (rows := len({ending.architecture for ending in endings})) > MAX_TRAININGS:
             raise InputError(
