@@ -117,11 +117,7 @@ class Registry(Generic[P]):
         """Import a plug-in's class."""
         target = (self.unlisted | self.targets).get(name, name)
         _check_not_shadowed(target)
-        try:
-            found = resolve_name(target)
-        except (Exception, SystemExit) as error:  # importing runs the user's code
-            raise InputError(f"can't load {target}: {type(error).__name__}: {error}") from error
-        return self.checked(found)
+        return self.checked(imported(target))
 
     def checked(self, found: Any) -> type[P]:
         """The class of a complete plug-in of this kind, from a class, a function or models."""
@@ -182,6 +178,14 @@ def is_built_in(plugin: type) -> bool:
 
 def _fold(word: str) -> str:
     return word.lower().replace("-", "").replace("_", "")
+
+
+def imported(target: str) -> Any:
+    """Whatever `module:name` names."""
+    try:
+        return resolve_name(target)
+    except (Exception, SystemExit) as error:  # importing runs the user's code
+        raise InputError(f"can't load {target}: {type(error).__name__}: {error}") from error
 
 
 def _check_not_shadowed(target: str) -> None:

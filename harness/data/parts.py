@@ -60,8 +60,8 @@ class OwnFunction:
     digest: str
     """Of its code, and of all that it reads."""
     function: Callable[..., Any] = field(compare=False)
-    pickled: bytes | None = field(compare=False, repr=False)
-    """As it was when the digest was taken, or None if it can't be pickled."""
+    pickled: bytes | str = field(compare=False, repr=False)
+    """As it was when the digest was taken, or why it can't be pickled."""
     lower_is_better: bool = False
     shifts: bool = False
     """Whether it compares each position's outputs with the next position's label."""
@@ -77,8 +77,8 @@ class OwnFunction:
         return -value if self.lower_is_better else value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.pickled is None:
-            raise pickle.PicklingError(f"{self.name} can't be sent to it. Use workers=0")
+        if isinstance(self.pickled, str):
+            raise pickle.PicklingError(f"{self.name} can't be sent: {self.pickled}. Use workers=0")
         return _unpickled, (vars(self) | {"function": None},)
 
     def __deepcopy__(self, memo: object) -> OwnFunction:

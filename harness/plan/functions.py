@@ -1,8 +1,7 @@
 """The keys `loss` and `metric` as functions that result keys and workers can be given."""
 
 import sys
-from contextlib import ExitStack, suppress
-from pkgutil import resolve_name
+from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
@@ -13,6 +12,7 @@ from harness.data.functions import OwnFunctions
 from harness.data.parts import OwnFunction
 from harness.plan.code.describer import Describer
 from harness.plan.code.snapshot import Snapshot
+from harness.registry import imported
 
 
 def own_functions(loss: Any, metric: Any) -> OwnFunctions:
@@ -42,18 +42,17 @@ def _loaded(key: str, name: str) -> Any:
     if ":" not in name:
         others = ", or loss" if key == "metric" else ""
         raise InputError(f"{key}={name} has to be a function, named as module:function{others}")
-    try:
-        return resolve_name(name)
-    except (Exception, SystemExit) as error:  # importing runs the user's code
-        raise InputError(f"can't load {name}: {type(error).__name__}: {error}") from error
+    return imported(name)
 
 
-def _pickled(function: Any, describer: Describer) -> bytes | None:
+def _pickled(function: Any, describer: Describer) -> bytes | str:
     """With the user's code and variables as they are now, which an import might not give."""
     modules = {variable.module for variable in describer.variables} & sys.modules.keys()
-    with suppress(Exception), ExitStack() as by_value:  # the user's objects may refuse in any way
+    with ExitStack() as by_value:
         for name in modules - cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             by_value.callback(cloudpickle.unregister_pickle_by_value, name)
-        return bytes(cloudpickle.dumps(function))
-    return None
+        try:
+            return bytes(cloudpickle.dumps(function))
+        except Exception as error:  # the user's objects may refuse in any way
+            return str(error)
