@@ -41,8 +41,8 @@ def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
         lower_is_better: bool | None = None, truth_repeats: int = 2,
         proxies: Any = ('structure', 'zero-cost'), spaces: Any = ('nasnet',),
         architectures: Path | int | str | None = None, skip: int = 0, repeats: int = 1,
-        versus: str | None = None, calibration: int | None = None, splits: int = 5,
-        price: float | str = 0.5, **keys: Any) -> CalibrationResult:
+        versus: str | None = None, names: dict[str, str] = {}, calibration: int | None = None,
+        splits: int = 5, price: float | str = 0.5, **keys: Any) -> CalibrationResult:
     r"""Calibrate on one space, and write the reports. The keywords are as for `run`.
 
     Args:
@@ -71,6 +71,8 @@ def calibrate(file: str | Path | None = None, /, *, data: Any = 'digits',
         skip: Skip the first N architectures of the sample, such as those that tuning used
         repeats: Seeds of each proxy
         versus: A rival proxy. Every other gets its paired difference from it
+        names: What the figures and the LaTeX table call the data, a space or a proxy, as in
+            names.data=CIFAR-10 names.az_nas=AZ-NAS
         calibration: Architectures to learn from. The rest are held out (none: half, up to 50)
         splits: Splits that the learning curve averages
         price: Higher values drop slow parts sooner. At 0.5, a part that takes a fifth of the time
@@ -113,8 +115,8 @@ def correlate(table: str | Path | DataFrame, /, truth: str = 'accuracy', *, prox
         architecture: str | None = None, lower_is_better: bool | None = None,
         by: Sequence[Any] | float | str = (), ignore: Sequence[Any] | float | str = (),
         summary_rows: Literal['skip', 'keep'] | None = None, sheet: str | None = None,
-        versus: str = '', seed: int = 0, out: str | Path | None = None,
-        **settings: Any) -> Result:
+        versus: str = '', names: dict[str, str] = {}, seed: int = 0,
+        out: str | Path | None = None, **settings: Any) -> Result:
     r"""Report how well each numeric column of a table ranks its `truth` column.
 
     The keywords are the command's keys.
@@ -129,6 +131,8 @@ def correlate(table: str | Path | DataFrame, /, truth: str = 'accuracy', *, prox
         summary_rows: Rows labelled Mean, Max and the like (none: skipped at the table's end)
         sheet: A workbook's sheet (none: the one with a table)
         versus: A rival proxy. Every other gets its difference from it
+        names: What the figures and the LaTeX table call the data, a space or a proxy, as in
+            names.data=CIFAR-10 names.az_nas=AZ-NAS
         seed: Seeds the bootstrap
         out: Output folder (none: one under runs/)
     """
@@ -169,12 +173,14 @@ def merge(other: str | Path, /, *, store: str | Path = 'runs/store.sqlite',
     """
 
 def report(folder: str | Path, /, *, out: str | Path | None = None,
-        store: str | Path | None = None, **keys: Any) -> Result:
+        store: str | Path | None = None, names: dict[str, str] = {}, **keys: Any) -> Result:
     r"""Rebuild the reports of the study in `folder`. It computes what the store has lost.
 
     Args:
         out: Output folder (none: the study's own)
         store: Stored results (none: the study's store)
+        names: What the figures and the LaTeX table call the data, a space or a proxy, as in
+            names.data=CIFAR-10 names.az_nas=AZ-NAS
     """
 
 def run(file: str | Path | None = None, /, *, data: Any = 'digits',
@@ -186,7 +192,7 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
         lower_is_better: bool | None = None, truth_repeats: int = 2, proxies: Any = ('all',),
         spaces: Any = ('nasnet',), architectures: Path | int | str | None = None, skip: int = 0,
-        repeats: int = 1, versus: str | None = None,
+        repeats: int = 1, versus: str | None = None, names: dict[str, str] = {},
         published: Sequence[Any] | float | str = (), budget: float | str | None = None,
         **keys: Any) -> Result:
     r"""Run a study, and write its reports. The keywords are the command's keys.
@@ -223,6 +229,8 @@ def run(file: str | Path | None = None, /, *, data: Any = 'digits',
         skip: Skip the first N architectures of the sample, such as those that tuning used
         repeats: Seeds of each proxy
         versus: A rival proxy. Every other gets its paired difference from it
+        names: What the figures and the LaTeX table call the data, a space or a proxy, as in
+            names.data=CIFAR-10 names.az_nas=AZ-NAS
         published: Epochs of the space's published short runs, to show beside the proxies
         budget: A time such as 10min, to which each proxy's sample is fitted
     """
@@ -420,8 +428,9 @@ def tune(file: str | Path | None = None, /, *, data: Any = 'digits',
         store: str | Path = 'runs/store.sqlite', truth: Any = 'table',
         lower_is_better: bool | None = None, truth_repeats: int = 2, proxies: Any = ('rwe',),
         spaces: Any = ('nasnet',), architectures: Path | int | str | None = None, skip: int = 0,
-        repeats: int = 1, versus: str | None = None, tuning: int | None = None,
-        trials: int = 20, max_seconds: float | str | None = None, **keys: Any) -> TuneResult:
+        repeats: int = 1, versus: str | None = None, names: dict[str, str] = {},
+        tuning: int | None = None, trials: int = 20, max_seconds: float | str | None = None,
+        **keys: Any) -> TuneResult:
     r"""Tune one proxy on one space, and write the reports. The keywords are as for `run`.
 
     Args:
@@ -450,6 +459,8 @@ def tune(file: str | Path | None = None, /, *, data: Any = 'digits',
         skip: Skip the first N architectures of the sample, such as those that tuning used
         repeats: Seeds of each proxy
         versus: A rival proxy. Every other gets its paired difference from it
+        names: What the figures and the LaTeX table call the data, a space or a proxy, as in
+            names.data=CIFAR-10 names.az_nas=AZ-NAS
         tuning: Architectures that the trials see. The rest are held out (none: half)
         trials: Trials, counting earlier ones
         max_seconds: Cost limit for one evaluation (none: find the Pareto front)

@@ -14,7 +14,7 @@ from harness.commands.index import COMMANDS, KEYS
 from harness.contracts import InputError, Unsupported
 from harness.settings.models import RunnerSettings, SampleSettings, Settings
 from harness.settings.resolving import resolve
-from harness.settings.sources import flatten, split_arguments
+from harness.settings.sources import gather, split_arguments
 from harness.settings.values import check_keys, format_value
 from harness.support.text import plain, unknown
 
@@ -96,7 +96,7 @@ def _check_spelling(
     The command checks again, since calls from Python don't come this way. `check` and `train`
     rewrite their keys, so they are let be.
     """
-    given = flatten(keys)
+    given = gather(None, keys)
     if not issubclass(model, RunnerSettings):
         check_keys(model, given)
     elif issubclass(model, SampleSettings) and not needs_file:

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from harness.support.names import OWN_NAMES, Names
+
 SCORE_COLUMNS = (
     "space",
     "architecture",
@@ -96,6 +98,7 @@ class Evidence:
     """Each space's way to a larger study. A user's table of scores has none."""
     curves: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=list(SCORE_COLUMNS)))
     """Like `scores`, for each epoch of the ground truth, if that is a function that yields."""
+    names: Names = OWN_NAMES
 
 
 def with_non_embedding(scores: pd.DataFrame) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import Console
 from harness.support.files import relative
+from harness.support.names import DATA, Names
 from harness.support.text import unknown
 from harness.tables.scores import Choices, read_evidence
 
@@ -57,10 +58,13 @@ def correlate(
         settings={"table": source} | chosen.model_dump(mode="json", include=STUDY_KEYS)
     )
     folder = Folder(chosen.out, "correlate") if chosen.out else _free_folder(name, definition)
+    evidence = replace(
+        evidence, seed=chosen.seed, versus=chosen.versus, families=KINDS, names=Names(chosen.names)
+    )
+    if DATA in chosen.names:
+        evidence = replace(evidence, setting=f"Data: {chosen.names[DATA]}.")
     with folder.claimed(definition), folder.replacing() as stage:
-        result = publish(
-            replace(evidence, seed=chosen.seed, versus=chosen.versus, families=KINDS), stage
-        )
+        result = publish(evidence, stage)
     return replace(result, out=folder.path)
 
 

@@ -29,6 +29,7 @@ from harness.settings.models import RunSettings
 from harness.settings.sources import gather
 from harness.settings.values import validate
 from harness.support.console import Console, log
+from harness.support.names import NAMES
 from harness.support.text import duration
 
 SAMPLE_KEYS = {"architectures", "skip", "truth", "seed", "budget"}
@@ -49,6 +50,8 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
     """Rebuild the reports of the study in `folder`. It computes what the store has lost."""
     settings, file = validate(ReportSettings, gather(None, keys)), study_file(folder)
     plan = Plan.load(file)
+    if settings.names:
+        plan.settings[NAMES] = plan.names.given | settings.names
     out, store_file = settings.out or file.parent, settings.store or plan.store(file.parent)
     target, earlier = Folder(out, "run"), out / "scores.csv"
     least = int(pd.read_csv(earlier).score.count()) if earlier.exists() else 0
@@ -58,7 +61,7 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
                 result = _save(target, plan, store, {}, missing, least)
                 return replace(result, builder=partial(saved_network, file))
     log(f"{store_file} lacks results of this study, so it is run again.")
-    return _run(file, {"out": out, "store": store_file}, least, plan)
+    return _run(file, {"out": out, "store": store_file, NAMES: settings.names}, least, plan)
 
 
 def present(result: Result) -> int:
@@ -139,7 +142,7 @@ def _start(experiment: Experiment[RunSettings], plan: Plan, evaluations: int, st
     if not (experiment.folder.path / FILE_NAME).exists():
         plan.save(experiment.folder.path, experiment.settings.store)
     log(
-        f"{plan.settings['preset'].capitalize()} preset on {plan.data.name}: {evaluations:,} "
+        f"{plan.settings['preset'].capitalize()} preset on {plan.data.title}: {evaluations:,} "
         f"evaluations, of which {stored:,} are stored."
     )
     for note in plan.notes:

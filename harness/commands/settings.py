@@ -9,6 +9,7 @@ from harness.settings.models import (
     DEFAULT_STORE,
     MAX_ARCHITECTURES,
     MAX_REPEATS,
+    PaperNames,
     SampleSettings,
     Settings,
     StudySettings,
@@ -199,7 +200,7 @@ FROZEN_KEYS = ("architectures", "skip", "truth", "lower_is_better")
 class CheckSettings(StudySettings):
     """The keys of `check`. Their defaults are the baseline's."""
 
-    unlisted = (*FROZEN_KEYS, "truth_repeats", "store", "versus")
+    unlisted = (*FROZEN_KEYS, "truth_repeats", "store", "versus", "names")
 
     tolerance: float | None = Field(
         None, ge=0, lt=2, description="Allowed drop in Spearman (none: from the spread over seeds)"
@@ -212,6 +213,7 @@ class ReportSettings(Settings):
 
     out: UserPath | None = Field(None, description="Output folder (none: the study's own)")
     store: UserPath | None = Field(None, description="Stored results (none: the study's store)")
+    names: PaperNames = {}
 
 
 class CorrelateSettings(Settings):
@@ -234,6 +236,7 @@ class CorrelateSettings(Settings):
     )
     sheet: str | None = Field(None, description="A workbook's sheet (none: the one with a table)")
     versus: str = Field("", description="A rival proxy. Every other gets its difference from it")
+    names: PaperNames = {}
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the bootstrap")
     out: UserPath | None = Field(None, description="Output folder (none: one under runs/)")
 

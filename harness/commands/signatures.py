@@ -75,6 +75,8 @@ def _type(key: str, annotation: Any) -> str:
             names.append("Callable[..., Any]")
         elif get_origin(kind) in (tuple, list):
             names += ["Sequence[Any]", "float", "str"]
+        elif get_origin(kind) is dict:
+            return "dict[str, str]"
         elif isinstance(kind, type) and kind in TYPES:
             names += TYPES[kind].split(" | ")
     return " | ".join(dict.fromkeys(names)) or "Any"

@@ -24,6 +24,7 @@ from harness.reporting.method import method_of
 from harness.settings.config import Config
 from harness.settings.models import SampleSettings, StudySettings
 from harness.support.files import save_json
+from harness.support.names import DATA
 
 
 def requests_of(plan: Plan, config: Config[StudySettings]) -> list[Request]:
@@ -103,7 +104,8 @@ def _evidence(
         references=pd.DataFrame(references, columns=["space", "architecture", "seed", "truth"]),
         metric={name: table.metric for name, table in tables.items()},
         setting=(
-            f"Data: {plan.data.name}. Preset: {plan.settings['preset']}. "
+            f"Data: {plan.names.given.get(DATA, plan.data.title)}. "
+            f"Preset: {plan.settings['preset']}. "
             f"Costs measured on: {cost_hardware(scores) or 'nothing yet'}."
         ),
         notes=notes,
@@ -114,6 +116,7 @@ def _evidence(
         chance={name: chance for name, chance in chances.items() if chance is not None},
         growth={name: growth_of(plan, space, tables.get(name)) for name, space in spaces.items()},
         families=_families(plan),
+        names=plan.names,
     )
 
 

@@ -13,6 +13,7 @@ from harness.plan.sample import is_file
 from harness.settings.models import RunnerSettings
 from harness.settings.sources import VARY, flatten
 from harness.settings.values import format_value
+from harness.support.names import NAMES
 from harness.support.text import shorten
 
 GROWING_COUNTS = ("repeats", "truth_repeats", "generations", "splits", "budget")
@@ -38,9 +39,8 @@ class Definition(BaseModel):
         ignoring: Collection[str] = (),
     ) -> Self:
         """From a study's nested settings, and the settings of each proxy that were chosen."""
-        kept = {
-            key: value for key, value in settings.items() if key not in (VARY, "versus", *ignoring)
-        }
+        left_out = VARY, NAMES, "versus", *ignoring
+        kept = {key: value for key, value in settings.items() if key not in left_out}
         defaults = [
             f"{name}.{key}" for name in given for key in settings[name] if key not in given[name]
         ]

@@ -2,6 +2,7 @@
 to rebuild the report."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from pathlib import Path
@@ -17,6 +18,7 @@ from harness.plan.keys import Identity, result_key
 from harness.settings.sources import EACH, VARY
 from harness.settings.truth import TruthSource
 from harness.support.files import load_json, relative, save_json
+from harness.support.names import NAMES, Names
 
 FILE_NAME = "study.json"
 MAX_LEARNT = 250
@@ -51,6 +53,11 @@ class DataFacts(BaseModel):
     """Empty in the files of releases that had only accuracy and R²."""
     augmentable: bool = True
     notes: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        """Its name in a caption. That of the file which holds data from Python is a hash."""
+        return re.sub(r"^data-[0-9a-f]{16}\.npz", "arrays given in Python", self.name)
 
     @property
     def metric(self) -> str:
@@ -188,6 +195,11 @@ class Plan(BaseModel):
     def truth(self) -> TruthSource:
         """Where its ground truth comes from."""
         return TruthSource.parse(self.settings["truth"])
+
+    @property
+    def names(self) -> Names:
+        """Those that the user chose for figures and the LaTeX table."""
+        return Names(self.settings.get(NAMES, {}))
 
     def settings_of(self, label: str) -> dict[str, Any]:
         """Every setting of the proxy under this label."""

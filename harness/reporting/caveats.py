@@ -5,12 +5,13 @@ from itertools import islice, product
 
 import pandas as pd
 
-from harness.analyse.evidence import cost_hardware, hardware_of
+from harness.analyse.evidence import Evidence, cost_hardware, hardware_of
 from harness.evaluate.scores import Row
 from harness.evaluate.store import Store
 from harness.plan.keys import result_key
 from harness.plan.model import Plan, SpacePlan
 from harness.registry import BASELINES
+from harness.support.names import NAMES
 from harness.support.text import count, listed, shorten
 
 WAITING_RATIO, WAITING_SECONDS = 1.3, 0.005
@@ -61,6 +62,14 @@ def on_space(plan: Plan, store: Store, space: SpacePlan, headings: list[str]) ->
             f"{listed(headings)} are the same scores of the same architectures against "
             "different tables, so their agreement is not independent evidence."
         )
+
+
+def on_names(evidence: Evidence) -> Iterator[str]:
+    """Those that are of no use, which may be typos."""
+    labels = {*evidence.scores["space"], *evidence.scores["proxy"]}
+    if unused := evidence.names.unused(labels):
+        keys = listed([f"{NAMES}.{key}" for key in unused], 6)
+        yield f"This study has no space or proxy for {keys}."
 
 
 def on_hardware(scores: pd.DataFrame) -> Iterator[str]:

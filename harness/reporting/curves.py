@@ -26,6 +26,7 @@ from harness.render.document import Block, Cell, Code, Figure, Heading, TableBlo
 from harness.render.style import GREY, INK, PALETTE, canvas, styled
 from harness.reporting.figures import OVERVIEW_WIDTH
 from harness.support import text
+from harness.support.names import OWN_NAMES, Names
 
 SHARES = (0, 0.05, 0.125, 0.25, 0.5, 0.75, 1)
 """The epochs in the report's table, as shares of the early ones."""
@@ -50,9 +51,11 @@ _LOOKS = [(colour, dashes) for dashes in ("-", "--") for colour in PALETTE]
 class Section:
     """The analysis of one set of curves, with its sentences, figures and tables."""
 
-    def __init__(self, curves: Curves, name: str, seed: int, target: float = TARGET) -> None:
+    def __init__(
+        self, curves: Curves, name: str, seed: int, target: float = TARGET, names: Names = OWN_NAMES
+    ) -> None:
         self.curves, self.name, self.seed, self.target = curves, name, seed, target
-        self.ranker = Ranker(curves.groups, seed)
+        self.ranker, self.names = Ranker(curves.groups, seed), names
         with threadpool_limits(1):  # The products are small, and idle threads would spin.
             self.table = by_epoch(curves, self.ranker, target)
         self.answers = {each.name: answer(self._rows(each), target) for each in curves.metrics}
@@ -276,7 +279,8 @@ class Section:
         epochs, value, low, high = (
             rows[each].to_numpy(float) for each in ("epoch", name, f"{name}_low", f"{name}_high")
         )
-        label = f" {text.shorten(curve.name, 26)}"  # Matplotlib hides one that starts with _.
+        # Matplotlib hides a label that starts with _.
+        label = f" {text.shorten(self.names.of(curve.name), 26)}"
         if self.curves.separate:  # Nothing lies between two runs.
             axes.errorbar(
                 epochs, value, [value - low, high - value], c=colour, fmt="o", ms=3, label=label

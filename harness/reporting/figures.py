@@ -36,6 +36,7 @@ from harness.render.style import (
 )
 from harness.reporting.tables import leaders
 from harness.support import text
+from harness.support.names import OWN_NAMES, Names
 
 MAX_DOTS = 500
 """Above this n, a scatter plot shows density, so that the page stays small."""
@@ -62,7 +63,7 @@ _SPARE = ((PURPLE, "v"), (SKY, "P"), (INK, "X"))
 
 
 @styled()
-def forest(rows: pd.DataFrame, name: str, width: float = WIDTH) -> Figure:
+def forest(rows: pd.DataFrame, name: str, names: Names, width: float = WIDTH) -> Figure:
     """Each proxy's Spearman correlation with its intervals."""
     plot = canvas(1.0 + 0.175 * len(rows), width)
     axes, y = plot.subplots(), np.arange(len(rows))
@@ -73,7 +74,8 @@ def forest(rows: pd.DataFrame, name: str, width: float = WIDTH) -> Figure:
     axes.axvline(0, color=INK, lw=0.7, zorder=1)
     lowest = np.nanmin([0, *rows["spearman"], *rows["spearman_joint_low"]])
     axes.set(xlim=(lowest - 0.04, 1.02), ylim=(len(rows) - 0.4, -0.7), xlabel=_SPEARMAN)
-    axes.set_yticks(y, [text.shorten(proxy, int(5 * width)) for proxy in rows["proxy"]], size=8)
+    ticks = [text.shorten(names.of(proxy), int(5 * width)) for proxy in rows["proxy"]]
+    axes.set_yticks(y, ticks, size=8)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
@@ -89,7 +91,7 @@ def forest(rows: pd.DataFrame, name: str, width: float = WIDTH) -> Figure:
 
 
 @styled()
-def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
+def scatters(rows: pd.DataFrame, population: Population, space: str, names: Names) -> Figure:
     """A panel for each proxy. They share one Axes, since forty would take seconds to lay out."""
     across = 6 if len(rows) > 15 else 5 if len(rows) > 8 else 4
     pitch = np.array([1.12, -1.42])
@@ -113,7 +115,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
         else:
             dots.append(corner + 0.03 + 0.94 * ranks.T)
         frames.append(corner + np.array([(1, 1), (0, 1), (0, 0), (1, 0), (1, 1), (0, 0)]))
-        name = text.shorten(row.proxy, 132 // across)
+        name = text.shorten(names.of(row.proxy), 132 // across)
         shrink = max(1, across * len(name) / 106)  # or a long name runs into the next panel's
         axes.text(left, bottom + 1.17, name, size=6.5 / shrink)
         axes.text(left, bottom + 1.05, str(Cell.estimate(row, "spearman")), size=6, color=GREY)
@@ -134,7 +136,7 @@ def scatters(rows: pd.DataFrame, population: Population, space: str) -> Figure:
 
 
 @styled()
-def heat_map(fidelity: pd.DataFrame) -> Figure:
+def heat_map(fidelity: pd.DataFrame, names: Names) -> Figure:
     """Spearman for each proxy and space."""
     grid = fidelity.pivot(index="proxy", columns="space", values="spearman")
     grid = grid.loc[grid.mean(axis="columns").sort_values(ascending=False, kind="stable").index]
@@ -146,9 +148,12 @@ def heat_map(fidelity: pd.DataFrame) -> Figure:
         cells[row.proxy, row.space] = Cell.number(cell.value) if brief else cell
     draw_grid(axes, list(grid.index), list(grid.columns), cells, "Spearman", 7.5)
     n = fidelity.groupby("space")["n"].max()
-    labels = [f"{text.shorten(space, 60 // len(n))}\nn ≤ {n[space]:,}" for space in grid.columns]
-    axes.set_xticks(np.arange(len(labels)) + 0.5, labels, size=8 if len(n) < 7 else 6)
-    axes.set_yticks(np.arange(len(grid)) + 0.5, [text.shorten(p, 34) for p in grid.index], size=8)
+    across = [
+        f"{text.shorten(names.of(space), 60 // len(n))}\nn ≤ {n[space]:,}" for space in grid.columns
+    ]
+    down = [text.shorten(names.of(proxy), 34) for proxy in grid.index]
+    axes.set_xticks(np.arange(len(across)) + 0.5, across, size=8 if len(n) < 7 else 6)
+    axes.set_yticks(np.arange(len(down)) + 0.5, down, size=8)
     caption = (
         "Spearman, with the highest mean first. Each column has its own ground truth and "
         "intervals. A dash is an undefined value."
@@ -195,7 +200,9 @@ def priced(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 @styled()
-def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
+def cost(
+    found: Judgement, space: str, training_seconds: float = 0, names: Names = OWN_NAMES
+) -> Figure:
     """Each proxy as a point in its family's colour, and the leaders' names. One needs a cost."""
     rows = priced(found.ranked)
     named = priced(leaders(found))
@@ -225,18 +232,18 @@ def cost(found: Judgement, space: str, training_seconds: float = 0) -> Figure:
     if fewer.any():
         caption += " Hollow points rest on under half as many architectures."
     _frame(axes, points, found.best.ceiling, training_seconds)
-    names = [_name(axes, row, row.proxy in chosen) for _, row in named.iterrows()]
+    tags = [_tag(axes, row, names, row.proxy in chosen) for _, row in named.iterrows()]
     low, high = (best[["seconds", f"spearman_{end}"]].to_numpy(float) for end in ("low", "high"))
     intervals = np.linspace(low, high, 9).reshape(-1, 2)  # names keep clear of these too
-    if labels.place(axes, names, np.vstack([points, intervals])) or len(names) < len(rows):
+    if labels.place(axes, tags, np.vstack([points, intervals])) or len(tags) < len(rows):
         caption += " The full ranking has the points without a name."
     if len(rows) < len(found.ranked):
         caption += " Proxies without a comparable cost are left out."
     return Figure(f"Fidelity against cost {space}", plot, caption)
 
 
-def _name(axes: Axes, row: Any, is_ringed: bool) -> Annotation:
-    name = text.shorten(row.proxy, 26)
+def _tag(axes: Axes, row: Any, names: Names, is_ringed: bool) -> Annotation:
+    name = text.shorten(names.of(row.proxy), 26)
     return axes.annotate(
         f" {name} " if is_ringed else name,
         (row.seconds, row.spearman),

@@ -70,7 +70,8 @@ def publish(
 
     `closing` follows it too, and is also shown in the terminal and in a notebook.
     """
-    evidence = replace(evidence, notes=[*caveats.on_hardware(evidence.scores), *evidence.notes])
+    notes = [*caveats.on_hardware(evidence.scores), *evidence.notes, *caveats.on_names(evidence)]
+    evidence = replace(evidence, notes=notes)
     fidelity, retained = analyse(evidence), short_runs(evidence, out)
     if evidence.scores["space"].nunique() == 1:
         lead = [*lead, *(sentence for each in retained.values() for sentence in each.lead())]
@@ -80,14 +81,12 @@ def publish(
     write_csv(fidelity, out / "fidelity.csv")
     on_curves = {space: each.entry() for space, each in retained.items()}
     write_verdict(spaces, evidence, out / "verdict.json", on_curves)
-    write_latex(
-        tables.for_paper(fidelity, _paper_caption(evidence, fidelity)), out / "fidelity.tex"
-    )
+    caption = _paper_caption(evidence, fidelity)
+    write_latex(tables.for_paper(fidelity, caption, evidence.names), out / "fidelity.tex")
     overview, blocks = layout(evidence, fidelity, spaces, retained, lead, [*closing, *extra])
     overview += closing
     write_report(Document(evidence.title, blocks, evidence.setting), out)
     plots = {name: figure.plot for name, figure in figures_of(blocks).items()}
-    notes = list(evidence.notes)
     return Result(
         evidence.scores, fidelity, conclusion, out, notes, evidence.crashed, plots, overview
     )

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.analyse.evidence import PUBLISHED, Evidence
+from harness.analyse.evidence import PUBLISHED, SIZE_COLUMNS, Evidence
 from harness.analyse.intervals import ALPHA
 from harness.analyse.retention import ALL, Runs, retention
-from harness.registry import BASELINES
 from harness.render.document import Block, Cell, Figure, Notes, TableBlock, Verdict, write_csv
 from harness.render.style import canvas, styled
 from harness.reporting.curves import Section, write_tables
 from harness.reporting.figures import draw_grid
 from harness.support import text
+from harness.support.names import Names
 
 MAX_DRAWN_CELLS = 1000
 _MARKERS = "osD^vPX"
@@ -33,6 +33,7 @@ class ShortRuns:
     pairs: pd.DataFrame
     is_subject: bool
     """Whether the study has no other kind of proxy, so that this belongs on its first screen."""
+    names: Names
 
     def lead(self) -> list[str]:
         """The sentences that open the verdict."""
@@ -59,12 +60,13 @@ class ShortRuns:
         if idle := [run for run in runs.longest() if run not in judged]:
             yield Notes([f"Not judged, as too few networks improved: {text.listed(idle, 7)}."])
         if runs.complexity.notna().all():
-            yield _accuracy(runs, self.space)
+            yield _accuracy(runs, self.space, self.names)
         if runs.seconds.notna().any(axis=None):
             yield _times(runs)
         for name, rows in self.pairs.groupby("subset") if len(runs.longest()) > 1 else ():
             if rows["kendall"].notna().any() and len(rows) <= MAX_DRAWN_CELLS:
-                yield _heat_map(rows, _title(runs, str(name)), f"Retention {name} {self.space}")
+                title = _title(runs, str(name))
+                yield _heat_map(rows, title, f"Retention {name} {self.space}", self.names)
 
 
 def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
@@ -79,16 +81,15 @@ def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
             space: runs and runs.curves(against_truth=scores["truth"].count() > 0),
         }
         sections = [
-            Section(curves, title, evidence.seed)
+            Section(curves, title, evidence.seed, names=evidence.names)
             for title, curves in sets.items()
             if curves and curves.metrics
         ]
         if runs or sections:
             pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
-            others = proxies["proxy"][~proxies["proxy"].isin(BASELINES)]
-            found[space] = ShortRuns(
-                space, sections, runs, pairs, all("@" in each for each in others)
-            )
+            others = proxies["proxy"][~proxies["proxy"].isin(SIZE_COLUMNS)]
+            is_subject = all("@" in each for each in others)
+            found[space] = ShortRuns(space, sections, runs, pairs, is_subject, evidence.names)
     if frames := {space: each.pairs for space, each in found.items() if each.runs}:
         write_csv(pd.concat(frames, names=["space"]).reset_index(0), out / "retention.csv")
     if named := [(space, section) for space, each in found.items() for section in each.sections]:
@@ -103,7 +104,7 @@ def _title(runs: Runs, subset: str) -> str:
 
 
 @styled()
-def _accuracy(runs: Runs, space: str) -> Figure:
+def _accuracy(runs: Runs, space: str, names: Names) -> Figure:
     plot = canvas(2.9)
     position = runs.complexity if runs.has_generations else runs.complexity.rank(method="first")
     means = runs.scores.groupby(position).mean()
@@ -115,7 +116,8 @@ def _accuracy(runs: Runs, space: str) -> Figure:
         for at, run in enumerate(runs.longest()):
             if (run, epoch) in means:
                 look: dict[str, Any] = {"marker": _MARKERS[at % 7], "color": f"C{at}", "ms": 3}
-                (lines[text.shorten(run, 24)],) = axes.plot(means[run, epoch], lw=0.8, **look)
+                label = text.shorten(names.of(run), 24)
+                (lines[label],) = axes.plot(means[run, epoch], lw=0.8, **look)
         axes.set_title(f"After {text.count(epoch, 'epoch')}")
         axes.set_xlabel("Generation" if runs.has_generations else "Rank by parameter count")
         axes.xaxis.get_major_locator().set_params(integer=True)
@@ -137,7 +139,7 @@ def _times(runs: Runs) -> TableBlock:
 
 
 @styled()
-def _heat_map(pairs: pd.DataFrame, title: str, name: str) -> Figure:
+def _heat_map(pairs: pd.DataFrame, title: str, name: str, names: Names) -> Figure:
     rows = sorted(set(zip(pairs["run"], pairs["epochs"], strict=True)))
     columns = sorted(set(zip(pairs["against"], pairs["against_epochs"], strict=True)))
     plot = canvas(1.1 + 0.17 * len(rows))
@@ -147,8 +149,9 @@ def _heat_map(pairs: pd.DataFrame, title: str, name: str) -> Figure:
         at = (pair.run, pair.epochs), (pair.against, pair.against_epochs)
         cells[at] = Cell(text.number(pair.kendall) + star, pair.kendall)
     draw_grid(axes, rows, columns, cells, "Kendall's tau-b", 7)
-    across = [text.shorten(run, 30).replace("-", "-\n", 1) + f"\n@{last}" for run, last in columns]
-    down = [f"{text.shorten(run, 30)}@{epochs}" for run, epochs in rows]
+    shown = {run: text.shorten(names.of(run), 30) for run, _ in (*rows, *columns)}
+    across = [shown[run].replace("-", "-\n", 1) + f"\n@{last}" for run, last in columns]
+    down = [f"{shown[run]}@{epochs}" for run, epochs in rows]
     axes.set_xticks(np.arange(len(across)) + 0.5, across, size=6.5)
     axes.set_yticks(np.arange(len(down)) + 0.5, down, size=7)
     caption = (

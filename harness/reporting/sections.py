@@ -54,7 +54,9 @@ def layout(
     if not plotted:
         blocks.append(Paragraph(f"Figures are drawn for up to {MAX_PLOTTED_SPACES} spaces."))
     elif fidelity["spearman"].notna().any():
-        blocks.append(Fold("Every proxy side by side", [figures.heat_map(fidelity)]))
+        blocks.append(
+            Fold("Every proxy side by side", [figures.heat_map(fidelity, evidence.names)])
+        )
     for space, found in spaces.items():
         opening = retained[space].lead() if space in retained else []
         own = Heading(space), _overview(evidence, found, opening, plotted)
@@ -65,18 +67,18 @@ def layout(
 
 def _overview(evidence: Evidence, found: Judgement, lead: Sequence[str], plotted: bool) -> Overview:
     """One space's recommendation, one figure and its leading rows."""
-    space = found.rows["space"].iloc[0]
+    space, names = found.rows["space"].iloc[0], evidence.names
     blocks: list[Block] = [Verdict([*lead, *summary(found, evidence)])]
     if found.ranked.empty:
         ranges = tables.score_ranges(_scores(evidence, space))
         return Overview([*blocks, ranges] if ranges.rows else blocks)
     if plotted and _shows_cost(found):
         growth = evidence.growth.get(space)
-        blocks.append(figures.cost(found, space, growth.training_seconds if growth else 0))
+        blocks.append(figures.cost(found, space, growth.training_seconds if growth else 0, names))
     elif plotted:
         name = "Intervals" if _shows_every_interval(found) else "Leading intervals"
         leaders = found.ranked.head(MAX_LEADING_INTERVALS)
-        blocks.append(figures.forest(leaders, f"{name} {space}", figures.OVERVIEW_WIDTH))
+        blocks.append(figures.forest(leaders, f"{name} {space}", names, figures.OVERVIEW_WIDTH))
     return Overview([*blocks, tables.leading(found, evidence.versus)])
 
 
@@ -98,9 +100,10 @@ def _folds(evidence: Evidence, found: Judgement, plotted: bool) -> Iterator[Fold
             yield Fold(f"Against {evidence.versus}", [rival])
         ranked = rows.dropna(subset="spearman")
         if plotted and not _shows_every_interval(found):
-            yield Fold("Intervals", [figures.forest(ranked, f"Intervals {space}")])
+            yield Fold("Intervals", [figures.forest(ranked, f"Intervals {space}", evidence.names)])
         if plotted:
-            yield Fold("Scatter plots", [figures.scatters(ranked, Population.of(scores), space)])
+            panels = figures.scatters(ranked, Population.of(scores), space, evidence.names)
+            yield Fold("Scatter plots", [panels])
         yield Fold("Other statistics", [tables.details(rows, metric)])
         yield Fold("Noise in the ground truth", [_agreement(rows)])
     if (failures := tables.failures(scores)).rows:

@@ -12,6 +12,7 @@ from harness.analyse.verdict import Judgement, backwards
 from harness.calibration.learning import TellingFeature
 from harness.render.document import Block, Cell, Heading, Paragraph, TableBlock
 from harness.support import text
+from harness.support.names import OWN_NAMES, Names
 
 MAX_ROWS = 100
 LEADING_ROWS = 4
@@ -103,7 +104,7 @@ def against_rival(rows: pd.DataFrame, versus: str) -> TableBlock:
     )
 
 
-def for_paper(fidelity: pd.DataFrame, caption: str) -> list[TableBlock]:
+def for_paper(fidelity: pd.DataFrame, caption: str, names: Names = OWN_NAMES) -> list[TableBlock]:
     """Proxies down and spaces across. This one takes the rows of all spaces."""
     means = fidelity.groupby("proxy")["spearman"].mean()
     proxies = list(means.sort_values(ascending=False, kind="stable").index)
@@ -115,7 +116,7 @@ def for_paper(fidelity: pd.DataFrame, caption: str) -> list[TableBlock]:
             cell = Cell.estimate(row, "spearman")
             detail = f"{cell.detail} ({row.n:,})" if len(sizes) > 1 else cell.detail
             cells[row.proxy] = replace(cell, detail=detail.strip(), bold=row.best_bet)
-        name = f"Spearman on {space}" if has_one_space else str(space)
+        name = ("Spearman on " if has_one_space else "") + names.of(str(space))
         title = f"{name} (n = {min(sizes):,})" if len(sizes) == 1 else f"{name} (n)"
         columns[title] = [cells.get(proxy, Cell(text.DASH)) for proxy in proxies]
     if has_one_space:
@@ -126,7 +127,7 @@ def for_paper(fidelity: pd.DataFrame, caption: str) -> list[TableBlock]:
     titles, pages = list(columns), []
     for start in range(0, len(titles), PAPER_COLUMNS):
         shown = titles[start : start + PAPER_COLUMNS]
-        body = zip(proxies, *(columns[title] for title in shown), strict=True)
+        body = zip(map(names.of, proxies), *(columns[title] for title in shown), strict=True)
         pages.append(TableBlock(["Proxy", *shown], list(body), caption))
     return pages
 

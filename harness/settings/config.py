@@ -15,9 +15,10 @@ from harness.adapters.models import Models
 from harness.contracts import InputError, Neutral, Plugin, Proxy, Space
 from harness.registry import BASELINES, MODELS, REFERENCE
 from harness.settings.models import RunnerSettings, StudySettings
-from harness.settings.sources import EACH, VARY
+from harness.settings.sources import EACH, VARY, flatten
 from harness.settings.truth import TruthSource
 from harness.settings.values import format_value
+from harness.support.names import NAMES
 
 
 def default_folder(command: str, definition: str, *spaces: str) -> Path:
@@ -88,7 +89,7 @@ class Config(Generic[S]):
         keys = self.settings.model_dump(mode="json", exclude_defaults=True, include=wanted)
         if any(keys.get(key, "").startswith("__main__:") for key in ("loss", "metric")):
             return {}
-        keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | keys
+        keys = {key: getattr(self.settings, key) for key in ("proxies", "spaces")} | flatten(keys)
         saved = self.as_settings()
         for name, plugin in self._plugins().items():
             changed = plugin.model_dump(exclude_defaults=True).keys() | plugin.paper.keys()
@@ -150,7 +151,7 @@ class Config(Generic[S]):
 
     def out(self) -> Path:
         """The output folder. By default, studies that differ only in flexible keys share one."""
-        command, ignoring = self.settings.command, self.settings.flexible_keys()
+        command, ignoring = self.settings.command, {NAMES, *self.settings.flexible_keys()}
         settings = {key: value for key, value in self.as_settings().items() if key not in ignoring}
         # As in a key, a setting that was added later doesn't count while it changes nothing.
         for name, plugin in self._plugins().items():

@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    StringConstraints,
     ValidationInfo,
     field_validator,
 )
@@ -42,6 +43,24 @@ def _in_seconds(time: object) -> object:
 Seconds = Annotated[float, Field(gt=0, le=1e12), BeforeValidator(_in_seconds)]
 Function = Annotated[str | Callable[..., Any] | None, PlainSerializer(saved_name), Neutral(None)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _in_parts(names: object) -> object:
+    if not isinstance(names, dict):
+        raise ValueError('Give each name its own key, as in names.nb201="NAS-Bench-201".')
+    return names
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, strip_whitespace=True)]
+PaperNames = Annotated[
+    dict[str, Name],
+    BeforeValidator(_in_parts),
+    Neutral({}),
+    Field(
+        description="What the figures and the LaTeX table call the data, a space or a proxy, as in "
+        "names.data=CIFAR-10 names.az_nas=AZ-NAS"
+    ),
+]
 
 
 class Settings(BaseModel):
@@ -192,6 +211,7 @@ class StudySettings(SampleSettings):
     versus: Annotated[str | None, Neutral(None)] = Field(
         None, description="A rival proxy. Every other gets its paired difference from it"
     )
+    names: PaperNames = {}
 
     @property
     def seeds(self) -> list[int]:

@@ -11,6 +11,7 @@ from harness.adapters.functions import DIRECTION
 from harness.contracts import InputError
 from harness.settings.truth import TruthSource
 from harness.support.files import read_versioned
+from harness.support.names import NAMES, as_key
 
 STUDY_FORMAT, PLAN_FORMAT = 1, 2
 """The versions of a TOML study file and of `study.json`."""
@@ -58,7 +59,14 @@ def gather(file: str | Path | None, overrides: Mapping[str, Any]) -> dict[str, A
     if "truth" in later and (resolved or f"reference.{DIRECTION}" in settings):
         settings = _for_another_truth(settings, TruthSource.of(later["truth"]))
     # An override goes to the end, so that `reduced.epochs` wins over a file's `reduced-adam`.
-    return {key: value for key, value in settings.items() if key not in later} | later
+    return _join_names({key: value for key, value in settings.items() if key not in later} | later)
+
+
+def _join_names(settings: dict[str, Any]) -> dict[str, Any]:
+    """`names.rwe` and its like are parts of one key, and no plug-in's settings."""
+    parts = [key for key in settings if key.lower().startswith(f"{NAMES}.")]
+    names = {as_key(key.partition(".")[2]): settings.pop(key) for key in parts}
+    return ({NAMES: names} if names else {}) | settings
 
 
 def _for_another_truth(saved: dict[str, Any], truth: TruthSource) -> dict[str, Any]:

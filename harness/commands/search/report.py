@@ -47,7 +47,7 @@ def publish(result: SearchResult, search: Search, stage: Path) -> None:
     (stage / "front.txt").write_text(listing, encoding="utf-8")
     title = f"Search of {search.space_name} with {search.label}"
     setting = (
-        f"Data: {search.experiment.data.name}. Preset: {search.settings.preset}. "
+        f"Data: {search.experiment.data.title}. Preset: {search.settings.preset}. "
         f"Costs measured on: {_hardware(search)}."
     )
     write_report(Document(title, list(_blocks(result, search)), setting), stage)
