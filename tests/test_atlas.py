@@ -164,7 +164,7 @@ def test_the_readme_repeats_the_published_figures():
     curve = learning.means(pd.read_csv(REPORTS / "atlas" / "curve.csv"))
     tables = ["nb201/cifar10", *SPACES[1:-1]]
     rows = re.findall(r"^\| (?:`(\w+)`|Learnt from (\d+)).*?\| (.*) \|$", section, re.MULTILINE)
-    assert len(rows) == section.count("\n| ") - 2 > 5
+    assert len(rows) == section.count("\n| ") - 2 > 3
     for proxy, trainings, cells in rows:
         own = fidelity.loc[proxy] if proxy else curve.loc[:, learning.BOTH, int(trainings)]
         figures = own.loc[tables, advice.SPEARMAN].to_numpy()

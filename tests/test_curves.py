@@ -55,12 +55,6 @@ def test_the_files_match_scipy_and_the_answer_is_not_the_first_crossing():
     assert {"rule", "saved", "regret"} <= set(pd.read_csv("out/stopping.csv"))
 
 
-def test_the_manuals_example_runs(capsys):
-    page = (Path(__file__).parent.parent / "docs/curves.md").read_text()
-    exec(page.split("```python")[1].split("```")[0])
-    assert int(capsys.readouterr().out.split()[0]) < 10
-
-
 def test_no_epoch_is_enough_where_only_the_last_ranks_or_few_finished():
     assert harness.curves(wide(learning([2, 2, 0], n=15))).enough_epochs is None
     values = learning([0, 0, 0])

@@ -1,5 +1,6 @@
 """The manual's examples, run as a reader would run them."""
 
+import json
 import os
 import re
 import shlex
@@ -111,7 +112,7 @@ def test_the_recipe_for_own_data(follow):
 def test_the_recipe_for_a_new_proxy(follow):
     follow("new-proxy.md", architectures=4, spaces=None, data=None, truth=None, skip=None)
     assert fidelity("paper").filter(like="spread(batch=", axis=0).versus_n.tolist() == [4] * 3
-    assert "spread(batch=16)" in Path("paper/fidelity.tex").read_text()
+    assert "Spread(batch=16)" in Path("paper/fidelity.tex").read_text()
 
 
 @pytest.mark.slow
@@ -132,6 +133,23 @@ def test_the_recipe_for_sharing(follow):
 def test_the_recipe_for_a_spreadsheet(follow):
     follow("spreadsheet.md")
     assert fidelity("paper").n.to_dict() == {"params": 8, "SynFlow": 8, "Ours": 8}
+
+
+def test_the_recipe_for_stopping(follow):
+    follow("when-to-stop.md")
+    assert json.loads(Path("stopping/verdict.json").read_text())["enough_epochs"] < 10
+    endings = pd.read_csv("stopping/runs.csv").ending.value_counts()
+    assert endings.to_dict() == {"finished": 54, "unfinished": 6}
+
+
+@pytest.mark.slow
+def test_the_recipe_for_optuna_resumes(follow):
+    names = {"train_and_validate": lambda model, rate: model[0].out_features}
+    for _ in range(2):
+        follow("optuna.md", names)
+    widths = [trial.params["width"] for trial in names["study"].trials]
+    assert len(set(widths)) == len(widths) == 8
+    assert 11 * max(widths) + 2 <= 500
 
 
 @pytest.mark.slow

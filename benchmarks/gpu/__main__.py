@@ -6,6 +6,7 @@ import time
 import psutil
 
 from benchmarks.gpu.command import run_slice
+from benchmarks.gpu.work import Keys
 from harness import InputError
 from harness.settings.sources import split_arguments
 
@@ -13,7 +14,7 @@ if __name__ == "__main__":
     try:
         file, keys = split_arguments(sys.argv[1:])
         if file:
-            raise InputError(f"{__doc__}. docs/gpu.md lists the keys.")
+            raise InputError(f"{__doc__}. Its keys are {', '.join(Keys.model_fields)}.")
         run_slice(time.time() - psutil.Process().create_time(), **keys)
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
