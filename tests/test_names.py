@@ -21,6 +21,7 @@ from tests.studies import evidence_of, few_resamples, skip_figures  # noqa: F401
         ("rwe", "RWE"),
         ("rwe(images=256)", "RWE(images=256)"),
         ("rwe(images=64)", "Small RWE"),
+        ("rwe (tuned)", "RWE (tuned)"),
         ("reduced-adam@2", "Adam@2"),
         ("reduced-adamax@2", "reduced-adamax@2"),
         ("my.ideas:Spread", "Ours"),

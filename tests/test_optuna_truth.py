@@ -95,9 +95,10 @@ def test_a_table_of_trials_has_a_direction_only_where_there_is_no_doubt():
         table_of(frame, SPACE, "digits", 10)
     percent = frame.assign(value=60 + 10 * frame.value)
     assert max(figures(table_of(percent, SPACE, "two classes", 2)[0]).values()) == [65, 67.5]
-    for classes in (0, 10):  # they could be a regression's losses, or errors
+    unlearnt = frame.assign(value=50 + frame.value)
+    for table, classes in ((percent, 0), (percent, 10), (unlearnt, 2)):  # losses, or errors
         with pytest.raises(harness.InputError, match="lower_is_better"):
-            table_of(percent, SPACE, "other data", classes)
+            table_of(table, SPACE, "other data", classes)
     study.set_metric_names(["val_loss"])
     assert figures(table_of(study.trials_dataframe(), SPACE, "digits", 10)[0], -1) == FINISHED
     negated = study_of("maximize")

@@ -62,7 +62,7 @@ def correlate(
         evidence, seed=chosen.seed, versus=chosen.versus, families=KINDS, names=Names(chosen.names)
     )
     if DATA in chosen.names:
-        evidence = replace(evidence, setting=f"Data: {chosen.names[DATA]}.")
+        evidence = replace(evidence, setting=f"Data: {chosen.names[DATA]}. {evidence.setting}")
     with folder.claimed(definition), folder.replacing() as stage:
         result = publish(evidence, stage)
     return replace(result, out=folder.path)

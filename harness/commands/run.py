@@ -51,7 +51,7 @@ def report(folder: str | Path, /, **keys: Any) -> Result:
     settings, file = validate(ReportSettings, gather(None, keys)), study_file(folder)
     plan = Plan.load(file)
     if settings.names:
-        plan.settings[NAMES] = plan.names.given | settings.names
+        plan.rename(settings.names)
     out, store_file = settings.out or file.parent, settings.store or plan.store(file.parent)
     target, earlier = Folder(out, "run"), out / "scores.csv"
     least = int(pd.read_csv(earlier).score.count()) if earlier.exists() else 0

@@ -26,6 +26,7 @@ from harness.data.dataset import (
 from harness.data.inputs import TOKENS, read_inputs, scale_for
 from harness.data.labels import Labels, notes_on_classes, numbered, read_labels, standardised
 from harness.support.console import log
+from harness.support.names import data_title
 from harness.support.text import count, listed, shorten
 
 NAMES = ("x", "y", "x_test", "y_test")
@@ -101,7 +102,7 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
         target_scale=target_scale,
         notes=(*notes, *notes_on_classes(train.labels, test.labels, class_names)),
     )
-    description = f"{name}: {dataset.describe_inputs()}; {dataset.describe_labels()}"
+    description = f"{data_title(name)}: {dataset.describe_inputs()}; {dataset.describe_labels()}"
     return replace(dataset, description=description)
 
 

@@ -90,7 +90,7 @@ class HeldOutStudy:
         """The keys that make `run` take the held-out side, by `skip=` or else from a list."""
         settings, whole = self.config.settings, self.sample.architectures
         shared = {"data", *DATA_KEYS, "preset", "seed", "repeats", "truth"}
-        shared |= {"kernels", "trained_weights", "lower_is_better"}
+        shared |= {"kernels", "trained_weights", "lower_is_better", "names"}
         shared -= Neutral.settings_of(settings)
         keys = settings.model_dump(include=shared) | {"spaces": [self.space_name]}
         space = self.space_name, self.config.spaces[self.space_name]

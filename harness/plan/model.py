@@ -2,7 +2,6 @@
 to rebuild the report."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from pathlib import Path
@@ -15,10 +14,10 @@ from harness.contracts import InputError, PopulationProxy, Proxy, Table
 from harness.data.dataset import Dataset
 from harness.migrations.studies import upgrade_study
 from harness.plan.keys import Identity, result_key
-from harness.settings.sources import EACH, VARY
+from harness.settings.sources import EACH, VARY, flatten
 from harness.settings.truth import TruthSource
 from harness.support.files import load_json, relative, save_json
-from harness.support.names import NAMES, Names
+from harness.support.names import NAMES, Names, data_title
 
 FILE_NAME = "study.json"
 MAX_LEARNT = 250
@@ -56,8 +55,8 @@ class DataFacts(BaseModel):
 
     @property
     def title(self) -> str:
-        """Its name in a caption. That of the file which holds data from Python is a hash."""
-        return re.sub(r"^data-[0-9a-f]{16}\.npz", "arrays given in Python", self.name)
+        """Its name in a caption."""
+        return data_title(self.name)
 
     @property
     def metric(self) -> str:
@@ -200,6 +199,12 @@ class Plan(BaseModel):
     def names(self) -> Names:
         """Those that the user chose for figures and the LaTeX table."""
         return Names(self.settings.get(NAMES, {}))
+
+    def rename(self, names: dict[str, str]) -> None:
+        """Add to those names, here and in the command that enlarges the study."""
+        self.settings[NAMES] = self.names.given | names
+        if self.keys:
+            self.keys |= flatten({NAMES: names})
 
     def settings_of(self, label: str) -> dict[str, Any]:
         """Every setting of the proxy under this label."""

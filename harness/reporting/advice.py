@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from harness.analyse.evidence import Growth
+from harness.analyse.evidence import PUBLISHED, Growth
 from harness.analyse.fidelity import run_of
 from harness.analyse.verdict import Judgement
 from harness.contracts import Table
@@ -49,7 +49,8 @@ def next_step(found: Judgement, growth: Growth | None, needed: int) -> NextStudy
     if growth is None or growth.keys is None or needed > growth.most:
         return None
     trains, rows = needed > growth.rows, found.rows
-    if (trains and not growth.training) or found.ranked["seconds"].isna().any():
+    computed = found.ranked[found.ranked["family"] != PUBLISHED]
+    if (trains and not growth.training) or computed["seconds"].isna().any():
         return None
     repeats, is_new_sample = int(rows["repeats"].max()), trains and growth.rows
     rows = rows.assign(stored=0 if is_new_sample else rows["evaluations"] - rows["missing"])

@@ -116,14 +116,14 @@ def _accuracy(runs: Runs, space: str, names: Names) -> Figure:
         for at, run in enumerate(runs.longest()):
             if (run, epoch) in means:
                 look: dict[str, Any] = {"marker": _MARKERS[at % 7], "color": f"C{at}", "ms": 3}
-                label = text.shorten(names.of(run), 24)
-                (lines[label],) = axes.plot(means[run, epoch], lw=0.8, **look)
+                (lines[run],) = axes.plot(means[run, epoch], lw=0.8, **look)
         axes.set_title(f"After {text.count(epoch, 'epoch')}")
         axes.set_xlabel("Generation" if runs.has_generations else "Rank by parameter count")
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.grid(axis="y")
     panels[0].set_ylabel("Score")
-    plot.legend(lines.values(), lines, loc="outside right upper", fontsize=7.5)
+    labels = [text.shorten(names.of(run), 24) for run in lines]
+    plot.legend(lines.values(), labels, loc="outside right upper", fontsize=7.5)
     caption = "By default, a reduced-epoch proxy's score is its validation accuracy or R², in %."
     if (lineages := runs.facts["lineage"].nunique()) > 1:
         caption += f" Each point is a mean over up to {lineages} lineages."

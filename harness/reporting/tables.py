@@ -108,7 +108,7 @@ def for_paper(fidelity: pd.DataFrame, caption: str, names: Names = OWN_NAMES) ->
     """Proxies down and spaces across. This one takes the rows of all spaces."""
     means = fidelity.groupby("proxy")["spearman"].mean()
     proxies = list(means.sort_values(ascending=False, kind="stable").index)
-    columns, has_one_space = {}, fidelity["space"].nunique() == 1
+    columns, has_one_space = [], fidelity["space"].nunique() == 1
     for space, rows in fidelity.groupby("space"):
         sizes = set(rows["n"][rows["spearman"].notna()])
         cells = {}
@@ -118,17 +118,17 @@ def for_paper(fidelity: pd.DataFrame, caption: str, names: Names = OWN_NAMES) ->
             cells[row.proxy] = replace(cell, detail=detail.strip(), bold=row.best_bet)
         name = ("Spearman on " if has_one_space else "") + names.of(str(space))
         title = f"{name} (n = {min(sizes):,})" if len(sizes) == 1 else f"{name} (n)"
-        columns[title] = [cells.get(proxy, Cell(text.DASH)) for proxy in proxies]
+        columns.append((title, [cells.get(proxy, Cell(text.DASH)) for proxy in proxies]))
     if has_one_space:
         own = fidelity.set_index("proxy").loc[proxies]
-        columns["Kendall"] = _estimates(own, "kendall")
+        columns.append(("Kendall", _estimates(own, "kendall")))
         if fidelity["seconds"].notna().any():
-            columns["Cost"] = _costs(own)
-    titles, pages = list(columns), []
-    for start in range(0, len(titles), PAPER_COLUMNS):
-        shown = titles[start : start + PAPER_COLUMNS]
-        body = zip(map(names.of, proxies), *(columns[title] for title in shown), strict=True)
-        pages.append(TableBlock(["Proxy", *shown], list(body), caption))
+            columns.append(("Cost", _costs(own)))
+    pages = []
+    for start in range(0, len(columns), PAPER_COLUMNS):
+        titles, figures = zip(*columns[start : start + PAPER_COLUMNS], strict=True)
+        body = zip(map(names.of, proxies), *figures, strict=True)
+        pages.append(TableBlock(["Proxy", *titles], list(body), caption))
     return pages
 
 

@@ -47,7 +47,7 @@ def revise(settings: M, **changes: Any) -> M:
 
 def format_value(value: Any) -> str:
     """A value as it is typed after `key=`."""
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, list | tuple) or value == {}:
         return ",".join(map(format_value, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 

@@ -26,6 +26,11 @@ class Names:
         return [key for key in self.given if key not in used]
 
 
+def data_title(name: str) -> str:
+    """Data from Python is named after its file in the cache, whose hash suits no caption."""
+    return re.sub(r"^data-[0-9a-f]{16}\.npz", "arrays given in Python", name)
+
+
 def as_key(name: str) -> str:
     """As in any key, letter case makes no difference, and a dash is an underscore."""
     return name.strip().lower().replace("-", "_")
@@ -33,7 +38,7 @@ def as_key(name: str) -> str:
 
 def _readings(label: str) -> Iterator[tuple[str, str]]:
     """Each key that may name the label's start, longest first, with the rest of the label."""
-    for end in reversed([found.start() for found in re.finditer(r"[(@/]|$", label)]):
+    for end in reversed([found.start() for found in re.finditer(r" ?[(@/]|$", label)]):
         for start in (label[:end], label[:end].rpartition(":")[2]):  # a module may be left out
             yield as_key(start), label[end:]
 

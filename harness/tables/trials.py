@@ -71,9 +71,12 @@ def is_minimised(sheet: Sheet, column: int, classes: int) -> bool:
     finished = Sheet(sheet.source, sheet.header, list(sheet.rows), sheet.separator)
     drop_unfinished(finished)
     values = [value for value in finished.numbers(column) if value and math.isfinite(value)]
-    # As errors, most would be worse than guessing, and no classifier's mean loss is so large.
-    if classes and values and 100 - 100 / classes < median(values) <= max(values) <= 100:
-        sheet.note("its values can only be accuracies in percent, so higher is taken as better")
+    # As errors, most would be clearly worse than guessing. No classifier's loss is so large.
+    if classes and values and 100 - 90 / classes < median(values) <= max(values) <= 100:
+        sheet.note(
+            "its values are too high for errors, so they are taken as accuracies in percent. If "
+            "the study minimised them, add lower_is_better=true"
+        )
         return False
     raise sheet.error(
         "a table of trials doesn't say which way its study went. Add lower_is_better=true if it "

@@ -22,7 +22,7 @@ def search(file: str | Path | None = None, /, **keys: Any) -> SearchResult:
         experiment.partial_report = lambda: _save(session, finished=False)
         log(
             f"Searching {session.space_name} with {session.proxy_name} against "
-            f"{settings.objective} on {experiment.data.name}: {settings.generations} generations "
+            f"{settings.objective} on {experiment.data.title}: {settings.generations} generations "
             f"of {settings.population}."
         )
         session.evolve(Path(file).expanduser() if file and Path(file).name == FILE_NAME else None)
