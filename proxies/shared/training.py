@@ -295,6 +295,7 @@ def train_and_measure(
         window = range(1, len(losses) + 1)[-average:]
         validations = 0 if scoring == "training-loss" else len(window)
         images = len(losses) * steps * batch + validations * len(valid)
+        # The extra is a column of scores.csv: the sum of the epochs' mean training losses.
         return Score(fmean(map(score, window)), images, {"training_loss_sum": sum(losses)})
 
     for epoch in range(1, checkpoints[-1] + 1):

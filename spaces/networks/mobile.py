@@ -78,7 +78,10 @@ def nbmacro_network(stages: Sequence[Sequence[int]], blueprint: Blueprint) -> Se
 def mnasnet_network(
     stages: Sequence[tuple[int, int, int, int]], blueprint: Blueprint
 ) -> SequentialNetwork:
-    """EfficientNet's layout with ReLU, from each stage's expansion, kernel, depth and gate."""
+    """EfficientNet's layout with ReLU, from each stage's expansion, kernel, depth and gate.
+
+    Its gates use a hard sigmoid, and it has neither dropout nor stochastic depth.
+    """
     width = blueprint.channels
     first = conv_bn_relu(blueprint.shape[0], width, 3, 2)
     blocks: list[nn.Module] = []
