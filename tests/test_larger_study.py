@@ -74,6 +74,15 @@ def step(evidence, needed):
     return next_step(judge(analyse(evidence)), growth, needed)
 
 
+def test_published_runs_add_nothing_to_the_next_steps_time(evidence_of):
+    evidence = evidence_of("proxies=nwot spaces=nasnet architectures=8", {"nwot": 2})
+    rows = evidence.scores.query("proxy == 'nwot'")
+    rows = rows.assign(proxy="run@12", seconds=np.nan, published_seconds=60.0)
+    both = replace(evidence, scores=pd.concat([evidence.scores, rows], ignore_index=True))
+    assert step(both, 20) is None
+    assert step(replace(both, families={"run@12": "published"}), 20) == step(evidence, 20)
+
+
 def test_each_space_gets_a_command_of_its_own(evidence_of, tmp_path):
     evidence = evidence_of(
         "proxies=nwot spaces=nasnet,macro architectures=8 nasnet.channels=4 macro.channels=2"

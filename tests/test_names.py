@@ -73,3 +73,10 @@ def test_names_can_be_given_later_and_make_no_other_study(tmp_path, pool, monkey
     for name in ("Norm &", "Data: Signs, v2.", "Spearman on MLPs"):
         assert name in table.read_text()
     assert cli.main(["report", str(out), "names=Signs"]) == 2
+
+
+def test_a_held_out_study_keeps_them(widths):
+    keys = {"proxies": "structure", "architectures": 12, "splits": 1}
+    out = harness.calibrate(**widths, **keys, names={"combined": "Ours"}).out
+    assert "Ours &" in (out / "fidelity.tex").read_text()
+    assert 'names.combined = "Ours"' in (out / "combined.toml").read_text()
