@@ -104,21 +104,22 @@ def _random_weights(fidelity: pd.DataFrame) -> Iterator[Claim]:
 def _short_runs() -> Iterator[Claim]:
     pairs = pd.read_csv(REPORTS / "optimizers" / "retention.csv").query("epochs < against_epochs")
     every, later = (pairs[pairs.subset == subset] for subset in (ALL, LATER))
-    scale = f"{every.n.max()} narrowed DeepNEAT networks on digits, with 20 steps an epoch"
+    longest = pairs.against_epochs.max()
+    scale = f"{every.n.max()} narrowed DeepNEAT networks on digits, with {longest:g} short epochs"
     own = every[every.run == every.against]
     yield (
         "KM: most short runs have tau above 0.65 with their own 50-epoch run",
-        f"{(own.kendall > 0.65).sum()} of {len(own)} do",
+        f"{(own.kendall > 0.65).sum()} of {len(own)} do with their longest run",
         scale,
         UNTESTED,
     )
     against_adam = later[later.against == "reduced-adam"].set_index(["run", "epochs"])
-    best = against_adam.loc[[("reduced-adam", 20), ("reduced-sgd-nesterov", 10)]]
+    best = against_adam.loc[[("reduced-adam", longest / 2), ("reduced-sgd-nesterov", longest / 4)]]
     yield (
         "KM: on the later half, Adam at 20 epochs and Nesterov SGD at 10 have tau 0.964 with Adam "
         "at 50",
         " and ".join(str(Cell.estimate(row, "kendall")) for _, row in best.iterrows()),
-        f"{best.n.max()} of those networks",
+        f"{best.n.max()} of those networks, after a half and a quarter of the epochs",
         UNTESTED,
     )
     yield (
