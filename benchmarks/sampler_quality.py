@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import nn
 
 from benchmarks.arguments import run_main
-from benchmarks.select_quality import print_figures
+from benchmarks.select_quality import TPE, cell, print_figures
 from harness import Blueprint, Sampler
 from harness.adapters.parameters import parse_values
 from harness.commands.select.candidates import Candidates
@@ -22,7 +22,7 @@ from harness.commands.select.features import proxies_of
 from harness.commands.settings import SelectSettings
 from harness.experiment.lifecycle import Experiment
 from harness.settings.sources import split_arguments
-from spaces.nb201 import EDGES, NOTATION, OPERATIONS
+from spaces.nb201 import NOTATION
 from spaces.networks import nb201
 
 
@@ -33,11 +33,6 @@ class Settings(SelectSettings):
     traced: bool = Field(
         False, description="Build and trace each network, as for a user (false: use the store)"
     )
-
-
-def cell(trial: optuna.trial.BaseTrial) -> list[str]:
-    """The operation on each edge."""
-    return [trial.suggest_categorical(f"edge{a}{b}", OPERATIONS) for a, b in EDGES]
 
 
 def network(trial: optuna.trial.BaseTrial) -> nn.Module:
@@ -84,7 +79,7 @@ def main(words: list[str]) -> None:
             ours = winner(Sampler(network, seed=seed, image_size=32) if traced else stored(seed))
             seconds = (time.process_time() - start) / settings.trainings
             tpe = winner(optuna.samplers.TPESampler(seed=seed))
-            rows.append({"Sampler": ours, "TPE": tpe, "Sampler minus TPE": ours - tpe})
+            rows.append({"Sampler": ours, TPE: tpe})
             rows[-1] |= {"CPU seconds for a trial": seconds} if traced else {}
     print_figures(pd.DataFrame(rows))
 

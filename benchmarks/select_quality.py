@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import optuna
 import pandas as pd
 from pydantic import Field
 
@@ -24,18 +25,17 @@ from harness.experiment.lifecycle import Experiment
 from harness.experiment.truth import Truth
 from harness.settings.sources import split_arguments
 from harness.settings.values import revise
+from spaces.nb201 import EDGES, NB201, NOTATION, OPERATIONS
 
-RIVALS = ("select", "largest first", "random picks")
-LEAD, WITHIN = "select minus largest first", "within the predicted range"
-PLAIN, UNSCREENED = "plain screening", "select without short runs"
+SELECT, PLAIN, UNSCREENED = "select", "plain screening", "select without short runs"
+LARGEST, TPE, RANDOM = "largest first", "TPE", "random picks"
+WITHIN = "within the predicted range"
 
 
 class Settings(SelectSettings):
     """The keys of `select`. `seed` is the first selection's."""
 
     seeds: int = Field(20, ge=2, le=1000, description="Selections")
-    outlook: bool = Field(True, description="Without screen=, go on to test the predicted gain")
-    unscreened: bool = Field(False, description="With screen=, also select without short runs")
 
 
 def selections(file: str | None, keys: Mapping[str, Any]) -> pd.DataFrame:
@@ -57,25 +57,47 @@ def _figures(
         selector.spend()
         return selector
 
-    with TemporaryDirectory() as out, TemporaryDirectory() as other:
-        last = (first := select(out)).curve().iloc[-1]
-        figures = dict(zip(RIVALS, (last.best, last.largest_first, last.random), strict=True))
+    with TemporaryDirectory() as screened, TemporaryDirectory() as out:
+        unscreened = select(out, screen=None)
+        last = (select(screened) if settings.screen else unscreened).curve().iloc[-1]
+        figures = {SELECT: last.best, LARGEST: last.largest_first, RANDOM: last.random}
         if settings.screen:
-            figures[PLAIN] = last.plain_screening
-        if settings.screen and settings.unscreened:
-            figures[UNSCREENED] = select(other, screen=None).curve().best.iloc[-1]
-        figures |= {f"select minus {name}": last.best - figures[name] for name in [*figures][1:]}
-        if settings.outlook and not settings.screen:
-            value, low, high = first.gain()
-            longer = select(out, trainings=settings.trainings + OUTLOOK)
-            real = max(longer.results.values()) - max(first.results.values())
-            figures |= {"predicted gain": value, "real gain": real, WITHIN: low <= real <= high}
+            figures |= {PLAIN: last.plain_screening, UNSCREENED: unscreened.curve().best.iloc[-1]}
+        if isinstance(unscreened.space, NB201):
+            figures[TPE] = _tpe(unscreened)
+        value, low, high = unscreened.gain()
+        longer = select(out, screen=None, trainings=settings.trainings + OUTLOOK)
+        real = max(longer.results.values()) - max(unscreened.results.values())
+        figures |= {"predicted gain": value, "real gain": real, WITHIN: low <= real <= high}
     return {name: float(value) for name, value in figures.items()}
 
 
+def cell(trial: optuna.trial.BaseTrial) -> list[str]:
+    """The operation on each edge of a NAS-Bench-201 cell."""
+    return [trial.suggest_categorical(f"edge{a}{b}", OPERATIONS) for a, b in EDGES]
+
+
+def _tpe(rival: Selector) -> float:
+    """The winner of Optuna's default study. It pays for no repeat, and nothing past the limits."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=rival.settings.seed)
+    study, trained = optuna.create_study(direction="maximize", sampler=sampler), {}
+    while len(trained) < rival.settings.trainings:
+        text = NOTATION.format(*cell(trial := study.ask()))
+        if rival.pool.within_limits([text]):
+            trained |= rival.chosen_on([text])
+            study.tell(trial, trained[text])
+        else:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    winner = max(trained, key=trained.__getitem__)
+    return rival.truth.of([winner])[winner]
+
+
 def print_figures(seeds: pd.DataFrame) -> None:
-    """Each figure's mean over the seeds, with its interval and its lowest value."""
-    for name, values in seeds.items():
+    """Each figure's mean over the seeds, and the first one's paired lead over its rivals."""
+    first, rivals = seeds.columns[0], seeds.columns.intersection([PLAIN, UNSCREENED, LARGEST, TPE])
+    leads = {f"{first} minus {rival}": seeds[first] - seeds[rival] for rival in rivals}
+    for name, values in seeds.assign(**leads).items():
         print(f"{name}: {over_seeds(values, 'z.3f')}, lowest {values.min():z.3f}")
 
 

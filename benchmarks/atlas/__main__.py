@@ -16,10 +16,11 @@ def main(words: list[str]) -> None:
     out = Path(keys.pop("out", "runs/atlas"))
     out.mkdir(parents=True, exist_ok=True)
     placement = {key: value for key, value in keys.items() if key != "data"}
+    selected = (selection.measure(case, placement) for case in selection.CASES)
     atlas = Atlas(
         studies=[studies.measure(space, keys) for space in SPACES],
         curve=pd.concat(learning.measure(space, keys) for space in SEARCH_SPACES),
-        selections=pd.concat(selection.measure(case, placement) for case in selection.CASES),
+        selections=pd.concat(selected, ignore_index=True),
     )
     print(f"Report: {write(atlas, out)}")
 

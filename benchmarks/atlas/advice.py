@@ -1,4 +1,4 @@
-"""The atlas's first screen: its three answers, worded from its tables."""
+"""The atlas's first screen: its four answers, worded from its tables."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.atlas import learning, selection
+from benchmarks.atlas import epochs, learning, selection
 from benchmarks.atlas.results import SEED, Atlas
-from benchmarks.search_quality import over_seeds
-from benchmarks.select_quality import LEAD, RIVALS
 from harness.analyse.fidelity import difference
 from harness.analyse.intervals import Estimate, with_interval
 from harness.registry import BASELINES
@@ -57,7 +55,8 @@ def answers(atlas: Atlas) -> Iterator[str]:
     yield f"With no trained networks, start with {first}."
     yield _without_training(atlas)
     yield _with_trainings(atlas, first)
-    yield _selecting(atlas.selections)
+    yield epochs.answer(epochs.stopping_points())
+    yield selection.answer(atlas.selections)
 
 
 def _without_training(atlas: Atlas) -> str:
@@ -87,19 +86,6 @@ def _with_trainings(atlas: Atlas, proxy: str) -> str:
         f"With {listed(map(str, learning.TRAININGS))} trained networks, a learnt predictor reaches "
         f"{listed(means)} on average. With {middle}, it helps most on {most}, where it reaches "
         f"{estimate(*learnt(most, middle))} and {proxy} reaches {_spearman(atlas, most, proxy)}."
-    )
-
-
-def _selecting(seeds: pd.DataFrame) -> str:
-    case, cases = seeds.case.iloc[0], seeds.groupby("case")
-    own = cases.get_group(case)
-    found, largest, random = (over_seeds(own[rival]) for rival in RIVALS)
-    return (
-        f"With {selection.SHARED['trainings']} trainings to spend on {case}, select finds a "
-        f"network with an accuracy of {found} percent, over {len(own)} seeds. Training the largest "
-        f"first finds {largest}, and random picks find {random}. Over {len(cases)} such tests, "
-        f"select is ahead of largest first in {(seeds[LEAD] > 0).sum()} of {len(seeds)} seeds, and "
-        f"behind in {(seeds[LEAD] < 0).sum()}."
     )
 
 

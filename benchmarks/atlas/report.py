@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.atlas import advice, learning, published, selection
+from benchmarks.atlas import advice, epochs, learning, published, selection
 from benchmarks.atlas.claims import claims
 from benchmarks.atlas.results import SEED, TUNED, Atlas, SpaceStudy
 from benchmarks.atlas.studies import study_file, tuned_rwe
@@ -51,6 +51,8 @@ def write(atlas: Atlas, out: Path) -> Path:
         Verdict(list(advice.answers(atlas))),
         advice.glance(atlas),
         Notes([*NOTES, *published.on_proxy(advice.by_mean(atlas)[0])]),
+        epochs.glance(epochs.stopping_points()),
+        selection.glance(atlas.selections),
         Heading("Which proxy with no trained networks"),
         _heat_map(atlas),
         *(block for study in atlas.studies for block in _space(study, atlas)),

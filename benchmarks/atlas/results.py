@@ -43,7 +43,7 @@ class SpaceStudy:
 
 @dataclass(frozen=True)
 class Atlas:
-    """The measurements behind the three questions."""
+    """The measurements behind the answers."""
 
     studies: list[SpaceStudy]
     curve: pd.DataFrame
