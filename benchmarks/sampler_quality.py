@@ -78,8 +78,7 @@ def main(words: list[str]) -> None:
             start, traced = time.process_time(), settings.traced
             ours = winner(Sampler(network, seed=seed, image_size=32) if traced else stored(seed))
             seconds = (time.process_time() - start) / settings.trainings
-            tpe = winner(optuna.samplers.TPESampler(seed=seed))
-            rows.append({"Sampler": ours, TPE: tpe})
+            rows.append({"Sampler": ours, TPE: winner(optuna.samplers.TPESampler(seed=seed))})
             rows[-1] |= {"CPU seconds for a trial": seconds} if traced else {}
     print_figures(pd.DataFrame(rows))
 

@@ -64,7 +64,7 @@ def _figures(
         if settings.screen:
             figures |= {PLAIN: last.plain_screening, UNSCREENED: unscreened.curve().best.iloc[-1]}
         if isinstance(unscreened.space, NB201):
-            figures[TPE] = _tpe(unscreened)
+            figures[TPE] = tpe(unscreened)
         value, low, high = unscreened.gain()
         longer = select(out, screen=None, trainings=settings.trainings + OUTLOOK)
         real = max(longer.results.values()) - max(unscreened.results.values())
@@ -77,7 +77,7 @@ def cell(trial: optuna.trial.BaseTrial) -> list[str]:
     return [trial.suggest_categorical(f"edge{a}{b}", OPERATIONS) for a, b in EDGES]
 
 
-def _tpe(rival: Selector) -> float:
+def tpe(rival: Selector) -> float:
     """The winner of Optuna's default study. It pays for no repeat, and nothing past the limits."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sampler = optuna.samplers.TPESampler(seed=rival.settings.seed)

@@ -1,23 +1,34 @@
 """The atlas on made-up and toy studies, and the published figures that the README repeats."""
 
+import json
 import lzma
 import re
 import shutil
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.atlas import advice, claims, learning, published, report, studies
+from benchmarks.atlas import advice, claims, epochs, learning, published, report, selection, studies
 from benchmarks.atlas.pack import pack
 from benchmarks.atlas.results import REPORTS, SPACES, TUNED, Atlas, SpaceStudy
 from benchmarks.search_quality import over_seeds
-from benchmarks.select_quality import LEAD, RIVALS, WITHIN, selections
+from benchmarks.select_quality import (
+    LARGEST,
+    PLAIN,
+    SELECT,
+    TPE,
+    UNSCREENED,
+    WITHIN,
+    selections,
+    tpe,
+)
 from harness.analyse.fidelity import analyse, difference
 from harness.settings.models import RunSettings
 from harness.settings.resolving import resolve
-from harness.support.text import duration, estimate
+from harness.support.text import DASH, duration, estimate
 from tests.studies import evidence_of, few_resamples, skip_figures, without_figures  # noqa: F401
 
 NOISE = {"sharp": 0.3, "meco": 1, "params": 2, "flops": 3}
@@ -52,16 +63,16 @@ def atlas():
         for inputs, count, split in product(kinds, learning.TRAININGS, (1, 2))
     ]
     seeds = [
-        {"case": case, WITHIN: 1}
-        | dict(zip((*RIVALS, LEAD), (90 + lead, 90, 85, lead), strict=True))
-        for case, leads in (("easy", [0.4, 0.5, 0.6]), ("hard", [-0.2, 0, 0]))
+        {"case": case, "trainings": 6, WITHIN: 1, SELECT: 90 + lead, PLAIN: 90, UNSCREENED: 88}
+        | {LARGEST: 87, TPE: 85 if case == "easy" else np.nan}
+        for case, leads in (("easy", [0.4, 0.5, 0.6]), ("hard", [-0.2, 0, 0.1]))
         for lead in leads
     ]
     return Atlas(spaces, pd.DataFrame(curve), pd.DataFrame(seeds))
 
 
 def test_the_answers_follow_the_measurements(atlas):
-    headline, untrained, trained, selected = advice.answers(atlas)
+    headline, untrained, trained, _, selected = advice.answers(atlas)
     # "perfect" ran on one space only, and torchvision is no search space.
     assert headline == "With no trained networks, start with sharp."
     assert re.search("over 2 search spaces.* more than params.* more than meco", untrained)
@@ -69,7 +80,37 @@ def test_the_answers_follow_the_measurements(atlas):
     assert re.search(
         r"0\.62 \[.*0\.65 \[.*0\.70 \[.*nb201/cifar10.* 0\.85 \[0\.75, 0\.95]", trained
     )
-    assert re.search(r"90\.50 \[90\.25, 90\.75].*90\.00 .*85\.00 .* 3 of 6 .* 1\.", selected)
+    assert re.search(r"90\.50 \[90\.25, 90\.75].*90\.00 .*87\.00 .*TPE 85\.00", selected)
+    assert selected.endswith("ahead of plain screening in 1, and behind in 0.")
+    assert selection.glance(atlas.selections).rows[1][-1] == DASH
+
+
+def test_the_epochs_that_are_enough_are_those_of_the_verdict_on_the_curves():
+    verdict = json.loads((REPORTS / "curves" / "verdict.json").read_text())["spaces"]
+    points = epochs.stopping_points().query("metric != 'training accuracy'")
+    assert list(zip(points.space, points.epoch, points.full, points.enough, strict=True)) == [
+        (space, entry["epoch"], entry["last_epoch"], entry["outcome"] == "enough")
+        for space, entries in verdict.items()
+        for entry in entries
+    ]
+
+
+def test_tpe_pays_for_no_repeat_and_nothing_past_the_limits_and_chooses_on_validation():
+    asked = []
+
+    def validation(texts):
+        asked.extend(texts)
+        return {text: text.count("conv") for text in texts}
+
+    rival = SimpleNamespace(
+        settings=SimpleNamespace(seed=0, trainings=15),
+        pool=SimpleNamespace(within_limits=lambda texts: [t for t in texts if "pool" not in t]),
+        chosen_on=validation,
+        truth=SimpleNamespace(of=lambda texts: {text: -text.count("conv") for text in texts}),
+    )
+    assert tpe(rival) == -max(text.count("conv") for text in asked)
+    assert len(set(asked)) == 15
+    assert not [text for text in asked if "pool" in text]
 
 
 def test_seeds_that_agree_get_a_count_and_no_interval():
@@ -101,7 +142,7 @@ def test_the_report_names_no_architecture_and_says_what_was_not_run(atlas, tmp_p
     assert not [file for file in tmp_path.iterdir() if "net0000" in file.read_text()]
 
 
-def test_a_claim_follows_its_measurements(atlas, tmp_path, monkeypatch):
+def test_a_claim_follows_its_measurements(tmp_path, monkeypatch):
     shutil.copytree(REPORTS, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("figures"))
     monkeypatch.setattr(claims, "REPORTS", tmp_path)
     file = tmp_path / "protocol" / "statistics.csv"
@@ -110,11 +151,13 @@ def test_a_claim_follows_its_measurements(atlas, tmp_path, monkeypatch):
     lead = lead.where(protocol["sample"] == "final generations", 0)
     figures = with_interval("rwe_lead", lead, 0.1) | with_interval("spearman", 0.7, 0.1)
     protocol.assign(**figures).to_csv(file)
-    assert [row[-1] for row in claims.claims(atlas).rows[:4]] == [
+    for file in tmp_path.glob("rwe-*/fidelity.csv"):
+        pd.read_csv(file).assign(**with_interval("spearman", 0.7, 0.1)).to_csv(file)
+    assert [row[-1] for row in claims.claims().rows[:4]] == [
         "Failed at this scale",
         "At this scale, held on 3 and failed on 1 of the 4 spaces",
         "At this scale, undecided on 4 of the 4 spaces",
-        "At this scale, held on 4 of the 4 spaces",
+        "At this scale, held on 2 of the 2 spaces",
     ]
 
 

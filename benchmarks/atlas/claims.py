@@ -1,11 +1,11 @@
-"""The two papers' claims, beside the measurements in this atlas and the other reports."""
+"""The two papers' claims, beside the measurements in the other reports."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.atlas.results import REPORTS, Atlas
+from benchmarks.atlas.results import REPORTS
 from benchmarks.protocol.searches import SEARCHED
 from benchmarks.replay_nb201 import trades
 from harness.analyse.retention import ALL, LATER
@@ -13,27 +13,25 @@ from harness.analyse.verdict import USEFUL
 from harness.commands.simulate.paper import TOLERANCE
 from harness.render.document import Cell, TableBlock
 from harness.support.text import DASH, duration, listed
-from proxies.rwe import RWE
 
 Claim = tuple[str, str, str, str]
 HELD, FAILED, UNDECIDED, UNTESTED = "Held", "Failed", "Undecided", "Untested"
 COMPARED = ("rwe", "low-fidelity", "flops")
+PAPER_SIZE, PUBLISHED_RWE = ("rwe-nb201", "rwe-darts"), "rwe(batchnorm=untouched)"
 SAMPLES = {
     "final generations": "the searches' final generations",
     "random sample": "random samples",
 }
 
 
-def claims(atlas: Atlas) -> TableBlock:
+def claims() -> TableBlock:
     """One row for each claim."""
     protocol = pd.read_csv(REPORTS / "protocol" / "statistics.csv")
-    rows = [*_against_training(protocol), *_random_weights(atlas.fidelity)]
-    rows += [*_short_runs(), *_simulation()]
+    rows = [*_against_training(protocol), *_at_the_papers_size(), *_short_runs(), *_simulation()]
     caption = (
-        "Hu is Hu, Cheng, He and Lu (2021), and KM is Kyriakides and Margaritis (2019). A claim "
-        "stays untested where our scale is too far from the paper's to confirm or refute it. "
-        "Intervals are 95%. The reports protocol, optimizers, simulation and replay-nb201 give the "
-        "data and the methods."
+        "Hu is Hu, Cheng, He and Lu (2021), and KM is Kyriakides and Margaritis (2019). An outcome "
+        "at our scale may not hold at the paper's. Intervals are 95%. The reports protocol, "
+        "rwe-nb201, rwe-darts, optimizers, simulation and replay-nb201 give the data and methods."
     )
     return TableBlock(["Claim", "Our measurement", "Our scale", "Outcome"], rows, caption)
 
@@ -52,7 +50,7 @@ def _against_training(protocol: pd.DataFrame) -> Iterator[Claim]:
         f"RWE reaches {rwe}, low-fidelity training {trained}, and flops {size} "
         f"(n = {nasnet.n.max()}, from {nasnet.searches.max()} searches)",
         f"The paper's population and generations, with a few epochs on digits as truth. {scale}",
-        f"{FAILED if nasnet.spearman_high['rwe'] < 0.942 else UNDECIDED} at this scale",
+        _at_this_scale(failed=nasnet.spearman_high["rwe"] < 0.942),
     )
     for sample, where in SAMPLES.items():
         rows = protocol[(protocol["sample"] == sample) & (protocol.proxy == "low-fidelity")]
@@ -62,13 +60,6 @@ def _against_training(protocol: pd.DataFrame) -> Iterator[Claim]:
             scale,
             _outcome(rows.rwe_lead_low, rows.rwe_lead_high),
         )
-    rows = protocol[(protocol["sample"] == "random sample") & (protocol.proxy == "rwe")]
-    yield (
-        "Hu: RWE estimates performance reliably, whatever the search space",
-        f"On random samples, it reaches {_by_space(rows, 'spearman', 'z.2f')}",
-        f"{scale}. We take reliable to mean a Spearman correlation above {USEFUL}",
-        _outcome(rows.spearman_low - USEFUL, rows.spearman_high - USEFUL),
-    )
 
 
 def _by_space(rows: pd.DataFrame, column: str, spec: str) -> str:
@@ -78,6 +69,10 @@ def _by_space(rows: pd.DataFrame, column: str, spec: str) -> str:
     )
 
 
+def _at_this_scale(held: bool = False, failed: bool = False) -> str:
+    return f"{HELD if held else FAILED if failed else UNDECIDED} at this scale"
+
+
 def _outcome(low: "pd.Series[float]", high: "pd.Series[float]") -> str:
     """For the claim that a figure is positive, given its interval on each space."""
     outcomes = pd.Series(np.select([low > 0, high < 0], [HELD, FAILED], UNDECIDED))
@@ -85,12 +80,22 @@ def _outcome(low: "pd.Series[float]", high: "pd.Series[float]") -> str:
     return f"At this scale, {listed(tally)} of the {len(outcomes)} spaces"
 
 
-def _random_weights(fidelity: pd.DataFrame) -> Iterator[Claim]:
-    rwe = fidelity[fidelity.proxy == "rwe"].iloc[0]
+def _at_the_papers_size() -> Iterator[Claim]:
+    fidelity = pd.concat(pd.read_csv(REPORTS / name / "fidelity.csv") for name in PAPER_SIZE)
+    rwe, size = (fidelity[fidelity.proxy == name] for name in (PUBLISHED_RWE, "flops"))
+    scale = "The paper's network and head, on all 50,000 images as JPEG re-encodings"
+    yield (
+        "Hu: RWE estimates performance reliably, whatever the search space",
+        f"On random samples, it reaches {_by_space(rwe, 'spearman', 'z.2f')}. "
+        f"flops reaches {_by_space(size, 'spearman', 'z.2f')}",
+        f"{scale}, against published trainings. We take reliable to mean a Spearman correlation "
+        f"above {USEFUL}. Two trainings of darts agree at only 0.64",
+        _outcome(rwe.spearman_low - USEFUL, rwe.spearman_high - USEFUL),
+    )
     yield (
         "Hu: RWE takes under a minute an architecture, on a GPU",
-        f"{duration(rwe.seconds)} on {rwe.space} (n = {rwe.n:,})",
-        f"{RWE().images:,} of the paper's 50,000 images, on the CPU named at the top",
+        "; ".join(f"{duration(r.seconds)} on {r.space} ({r.hardware})" for r in rwe.itertuples()),
+        f"{scale}, on a CPU",
         UNTESTED,
     )
     yield (
@@ -109,9 +114,11 @@ def _short_runs() -> Iterator[Claim]:
     own = every[every.run == every.against]
     yield (
         "KM: most short runs have tau above 0.65 with their own 50-epoch run",
-        f"{(own.kendall > 0.65).sum()} of {len(own)} do with their longest run",
+        f"{(own.kendall > 0.65).sum()} of {len(own)} do with their longest run. "
+        f"{(above := own.kendall_low > 0.65).sum()} are shown to be above it, and "
+        f"{(below := own.kendall_high < 0.65).sum()} below",
         scale,
-        UNTESTED,
+        _at_this_scale(held=above.mean() > 0.5, failed=below.mean() >= 0.5),
     )
     against_adam = later[later.against == "reduced-adam"].set_index(["run", "epochs"])
     best = against_adam.loc[[("reduced-adam", longest / 2), ("reduced-sgd-nesterov", longest / 4)]]
@@ -120,14 +127,14 @@ def _short_runs() -> Iterator[Claim]:
         "at 50",
         " and ".join(str(Cell.estimate(row, "kendall")) for _, row in best.iterrows()),
         f"{best.n.max()} of those networks, after a half and a quarter of the epochs",
-        UNTESTED,
+        _at_this_scale(failed=(best.kendall_high < 0.964).any()),
     )
     yield (
         "KM: complex networks keep their ranking better",
         f"The median tau of {len(every)} pairs is {later.kendall.median():.2f} on the later half, "
         f"and {every.kendall.median():.2f} on all",
-        scale,
-        UNTESTED,
+        f"{scale}. The pairs share their networks, so the medians have no interval",
+        _at_this_scale(),
     )
 
 

@@ -65,7 +65,7 @@ def write(atlas: Atlas, out: Path) -> Path:
         Heading("What tuning does for RWE"),
         _tuning(atlas),
         Heading("The papers' claims"),
-        claims(atlas),
+        claims(),
         *_method(atlas),
     ]
     write_csv(atlas.fidelity, out / "fidelity.csv")
