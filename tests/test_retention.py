@@ -71,6 +71,14 @@ def test_the_soonest_optimizer_is_named_but_not_one_that_stays_at_chance(tmp_pat
     assert first_screen(proxies | {"nwot": quality}, quality, tmp_path)[0] == []
 
 
+def test_a_rival_run_that_has_barely_begun_is_not_shown_to_be_behind(tmp_path):
+    truth = np.arange(80.0)
+    begun = np.where(truth < 2, truth, np.nan)
+    lead, _ = first_screen({"adam@1": truth, "sgd@1": begun}, truth, tmp_path)
+    assert lead[0].startswith("adam is the soonest")
+    assert lead[1] == "At that epoch it is shown to be ahead of none of the others."
+
+
 def test_a_short_run_that_diverged_ranks_last(tmp_path):
     truth = np.arange(20.0)
     first_screen({"a@1": truth, "a@2": np.where(truth < 19, truth, np.nan)}, truth, tmp_path)

@@ -92,7 +92,10 @@ class Ranker:
         draw, weights = resampling.spearman_draws, self.weights[known]
         if method == "kendall":  # It costs the most, and no verdict rests on it.
             draw, weights = resampling.kendall_draws, weights[:, : 1 + RESAMPLES // 3]
-        draws = draw(score[known], final[known], weights) if known.sum() > 2 else np.array([np.nan])
+        if known.sum() > 2:
+            draws = draw(score[known], final[known], weights)
+        else:
+            draws = np.full(weights.shape[1], np.nan)
         return Correlation(draws, SampleSize.of(self.groups[known]), method)
 
     def regret(self, score: Floats, final: Floats) -> Estimate:
