@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from harness.analyse import chance, intervals, resampling, statistics, verdict
 from harness.analyse import truth as ground_truth
@@ -64,8 +65,9 @@ _DEFAULTS: Row = (
 def analyse(evidence: Evidence) -> pd.DataFrame:
     """One row for each space and proxy, highest first. docs/statistics.md defines the columns."""
     rows: list[Row] = []
-    for space, scores in evidence.scores.groupby("space"):
-        rows += _space_rows(evidence, str(space), on_one_hardware(scores))
+    with threadpool_limits(1):  # The products are small, and idle threads would spin.
+        for space, scores in evidence.scores.groupby("space"):
+            rows += _space_rows(evidence, str(space), on_one_hardware(scores))
     columns = [*COLUMNS, *VERSUS_COLUMNS] if evidence.versus else list(COLUMNS)
     keys, rising = ["space", "spearman", "proxy"], [True, False, True]
     return pd.DataFrame(rows, columns=columns).sort_values(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class Correlation:
         value, units = float(self.draws[0]), self.sample.units
         if math.isnan(value) or not self.sample.gives_interval:
             return Estimate(value)
-        z, reach = self._z(), special.stdtrit(max(units - 1, 1), 1 - alpha / 2) * self._error()
+        z, reach = self._z, special.stdtrit(max(units - 1, 1), 1 - alpha / 2) * self._error
         # The rule of three: the rest of the space may hold exceptions that no sample showed.
         diluted = value * (alpha / 2) ** (1 / units)
         ends = (math.tanh(z[0] - reach), math.tanh(z[0] + reach), value, diluted)
@@ -83,13 +84,13 @@ class Correlation:
         """The two-sided p-value of the Student interval, which holds for relatives too."""
         if math.isnan(self.draws[0]) or not self.sample.gives_interval:
             return math.nan
-        t = abs(self._z()[0]) / self._error()
+        t = abs(self._z[0]) / self._error
         return float(2 * special.stdtr(max(self.sample.units - 1, 1), -t))
 
     def minus(self, other: Correlation, alpha: float = ALPHA) -> Estimate:
         """The difference from a correlation on the same resamples, by Zou's (2007) method."""
         a, b = self.estimate(alpha), other.estimate(alpha)
-        z = np.array([self._z(), other._z()])
+        z = np.array([self._z, other._z])
         z = z[:, np.isfinite(z).all(axis=0)]
         varies = z.size > 0 and np.ptp(z, axis=1).all()
         link = float(np.corrcoef(z)[0, 1]) if varies else 0.0
@@ -122,6 +123,7 @@ class Correlation:
             return _LEAST_P
         return math.exp(scipy.optimize.brentq(margin, strictest, loosest, xtol=1e-6))
 
+    @cached_property
     def _error(self) -> float:
         """The standard error of z. It is infinite where the sample is too small to give one."""
         # Fieller, Hartley and Pearson's (1957) variance of z is the least that we accept.
@@ -129,11 +131,12 @@ class Correlation:
         freedom, units = self.sample.n - lost - self.controls, self.sample.units
         if freedom < 1 or np.isnan(self.draws).mean() > _MAX_UNDEFINED_SHARE:
             return math.inf
-        resampled = float(np.nanvar(self._z()[1:])) * units / max(units - 1, 1)
+        resampled = float(np.nanvar(self._z[1:])) * units / max(units - 1, 1)
         # Residuals understate the noise, by the share of the sample that the controls took.
         resampled /= 1 - self.controls / self.sample.n
         return math.sqrt(max(variance / freedom, resampled))
 
+    @cached_property
     def _z(self) -> Floats:
         """Fisher's z. A perfect ranking counts as one swap from perfect, to keep it finite."""
         n = max(self.sample.n, 3)

@@ -13,6 +13,7 @@ from harness.analyse.curves import Curve, Curves
 from harness.analyse.evidence import on_one_hardware
 from harness.analyse.intervals import ALPHA, Correlation, SampleSize
 from harness.analyse.population import usable_scores
+from harness.analyse.resampling import Floats, Integers, Weights
 
 ALL, LATER = "all", "later half"
 LEARNING_SHARE = 2 / 3
@@ -118,22 +119,23 @@ def retention(runs: Runs, seed: int) -> pd.DataFrame:
     family = {tuple(sorted(pair)) for pair in pairs}
     rows = []
     for subset, kept in runs.subsets().items():
-        scores, groups = runs.scores[kept], statistics.group_codes(runs.facts["lineage"][kept])
+        scores = dict(zip(checkpoints, runs.scores[kept].to_numpy().T, strict=True))
+        tried = dict(zip(checkpoints, runs.tried.loc[kept, checkpoints].to_numpy().T, strict=True))
+        groups = statistics.group_codes(runs.facts["lineage"][kept])
         weights = resampling.draw_weights(groups, seed)
         found = {
-            pair: _compare(scores[list(pair)].to_numpy(), groups, weights, ALPHA / len(family))
-            for pair in sorted(family)
+            (a, b): _compare(scores[a], scores[b], groups, weights, ALPHA / len(family))
+            for a, b in sorted(family)
         }
         corrected = dict(zip(found, holm([row["p"] for row in found.values()]), strict=True))
-        for pair in pairs:
-            key, names = tuple(sorted(pair)), (subset, *pair[0], *pair[1])
-            row = dict(zip(COLUMNS, names, strict=False))
-            tried = int(runs.tried.loc[kept, list(pair)].all(axis="columns").sum())
-            rows.append(row | found[key] | {"p_holm": corrected[key], "tried": tried})
+        for a, b in pairs:
+            key, both = (min(a, b), max(a, b)), int((tried[a] & tried[b]).sum())
+            row = dict(zip(COLUMNS, (subset, *a, *b), strict=False))
+            rows.append(row | found[key] | {"p_holm": corrected[key], "tried": both})
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def holm(p_values: list[float]) -> resampling.Floats:
+def holm(p_values: list[float]) -> Floats:
     """Holm's (1979) correction. A comparison without a p-value still counts."""
     p = np.array(p_values)
     order = np.argsort(p)
@@ -143,15 +145,15 @@ def holm(p_values: list[float]) -> resampling.Floats:
 
 
 def _compare(
-    pair: resampling.Floats, groups: resampling.Integers, weights: resampling.Weights, alpha: float
+    first: Floats, second: Floats, groups: Integers, weights: Weights, alpha: float
 ) -> dict[str, float]:
-    known = np.isfinite(pair).all(axis=1)
-    (first, second), sample = pair[known].T, SampleSize.of(groups[known])
+    known = np.isfinite(first) & np.isfinite(second)
+    first, second, sample = first[known], second[known], SampleSize.of(groups[known])
     row = {"n": sample.n, "lineages": sample.groups if sample.related else 0, "p": math.nan}
     if statistics.why_undefined(first, second):
         return row
     tau = Correlation(resampling.kendall_draws(first, second, weights[known]), sample, "kendall")
-    row |= zip(("kendall", "kendall_low", "kendall_high"), tau.estimate(), strict=True)
+    row |= tau.estimate().columns("kendall")
     row |= zip(("joint_low", "joint_high"), tau.estimate(alpha)[1:], strict=True)
     row["p"] = tau.p_value() if sample.related else statistics.p_value(first, second, "kendall")
     return row

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from harness.analyse.evidence import PUBLISHED, SIZE_COLUMNS, Evidence
 from harness.analyse.intervals import ALPHA
@@ -86,7 +87,8 @@ def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
             if curves and curves.metrics
         ]
         if runs or sections:
-            pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
+            with threadpool_limits(1):  # The products are small, and idle threads would spin.
+                pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
             others = proxies["proxy"][~proxies["proxy"].isin(SIZE_COLUMNS)]
             is_subject = all("@" in each for each in others)
             found[space] = ShortRuns(space, sections, runs, pairs, is_subject, evidence.names)
