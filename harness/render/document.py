@@ -18,7 +18,7 @@ import jinja2
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
-from harness.render.style import styled, svg
+from harness.render.style import fix_layout, styled, svg
 from harness.support import text
 
 if TYPE_CHECKING:
@@ -254,8 +254,8 @@ def _is_empty(block: Block) -> bool:
 def _save(figure: Figure, folder: Path, stem: str) -> Path:
     """Save a figure in both formats, and return the SVG file."""
     folder.mkdir(exist_ok=True)
-    figure.plot.savefig(folder / f"{stem}.svg", dpi=200, metadata={"Date": None})
-    figure.plot.set_layout_engine("none")  # laying it out again would double the time
+    (folder / f"{stem}.svg").write_text(svg(figure.plot), encoding="utf-8")
+    fix_layout(figure.plot)
     figure.plot.savefig(folder / f"{stem}.pdf", dpi=200, metadata={"CreationDate": None})
     return folder / f"{stem}.svg"
 

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.text import Annotation
-from numpy.typing import NDArray
 
-from harness.render.style import GREY
-
-Floats = NDArray[np.float64]
+from harness.analyse.resampling import Floats
+from harness.render.style import GREY, fix_layout
 
 # Distances are in points. A name stands next to its point if it can, and else on a line.
 _MARKER = 3.2
@@ -31,7 +29,7 @@ def place(axes: Axes, labels: Sequence[Annotation], points: Floats) -> int:
     for label in labels:
         label.set_in_layout(False)
     figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+    fix_layout(figure)
     scale = 72 / figure.dpi
     frame, spots = np.multiply(axes.bbox.extents, scale), axes.transData.transform(points) * scale
     taken, dropped = np.hstack([spots - _MARKER, spots + _MARKER]), 0

@@ -58,6 +58,12 @@ def svg(plot: Figure) -> str:
     return file.getvalue()
 
 
+@styled()
+def fix_layout(plot: Figure) -> None:
+    """Keep a drawn figure's layout. The engine "none" would still draw it twice for each file."""
+    plot.set_layout_engine(None)
+
+
 class _Plot(Figure):
     """A notebook shows a plain Figure only once pyplot has been used."""
 
