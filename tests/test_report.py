@@ -17,15 +17,18 @@ from harness.analyse.verdict import judge
 from harness.render.document import (
     Code,
     Document,
+    Figure,
     Fold,
     Notes,
     Paragraph,
     TableBlock,
     Verdict,
+    figures_of,
     flatten,
     write_latex,
     write_report,
 )
+from harness.render.style import canvas
 from harness.reporting.figures import cost
 from harness.reporting.result import publish, show
 from harness.reporting.tables import for_paper, leaders
@@ -69,6 +72,13 @@ def browser():
 def test_a_box_of_notes_appears_only_when_it_holds_some(tmp_path):
     page = write_report(Document("Title", [Notes([]), Notes(["A caveat."])]), tmp_path).read_text()
     assert page.count('class="notes"') == 1
+
+
+def test_figures_whose_names_collide_are_known_by_the_names_of_their_files(tmp_path):
+    blocks = [Notes([]), Figure("a b", canvas(1)), Figure("a/b", canvas(1))]
+    write_report(Document("Title", blocks), tmp_path)
+    files = {file.stem for file in (tmp_path / "figures").iterdir()}
+    assert files == set(figures_of(blocks)) == {"a-b", "a-b-1"}
 
 
 @pytest.mark.slow

@@ -188,7 +188,7 @@ def without(blocks: Sequence[Block], unwanted: Callable[[Block], bool]) -> list[
 def figures_of(blocks: Sequence[Block]) -> dict[str, Figure]:
     """Each figure by the name of its files."""
     found: dict[str, Figure] = {}
-    for position, block in enumerate(flatten(blocks)):
+    for position, block in enumerate(flatten(without(blocks, _is_empty))):
         if isinstance(block, Figure):
             stem = re.sub("[^a-z0-9]+", "-", block.name.lower())[:60].strip("-") or "figure"
             while stem in found:
