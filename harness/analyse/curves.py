@@ -49,6 +49,13 @@ class Curve:
     full: float = math.nan
     """The epoch at which its own runs give those results. NaN if other trainings gave them."""
 
+    @property
+    def steps(self) -> Integers:
+        """What Optuna is told. It takes whole numbers, so other epochs are counted from 1."""
+        epochs = self.values.columns.to_numpy(float)
+        is_whole = (epochs % 1 == 0).all() and epochs[0] >= 0
+        return epochs.astype(int) if is_whole else np.arange(1, len(epochs) + 1)
+
 
 @dataclass(frozen=True)
 class Curves:
@@ -89,11 +96,11 @@ class Ranker:
     def correlation(self, score: Floats, final: Floats, method: Method = "spearman") -> Correlation:
         """The correlation among the runs that have both figures."""
         known = ~np.isnan(score) & ~np.isnan(final)
-        draw, weights = resampling.spearman_draws, self.weights[known]
+        weights = self.weights[known]
         if method == "kendall":  # It costs the most, and no verdict rests on it.
-            draw, weights = resampling.kendall_draws, weights[:, : 1 + RESAMPLES // 3]
+            weights = weights[:, : 1 + RESAMPLES // 3]
         if known.sum() > 2:
-            draws = draw(score[known], final[known], weights)
+            draws = resampling.DRAWS[method](score[known], final[known], weights)
         else:
             draws = np.full(weights.shape[1], np.nan)
         return Correlation(draws, SampleSize.of(self.groups[known]), method)

@@ -101,6 +101,16 @@ class Evidence:
     names: Names = OWN_NAMES
 
 
+def run_of(label: str) -> str:
+    """A row's label without its checkpoint."""
+    return label.rsplit("@", 1)[0]
+
+
+def checkpoint_of(label: str) -> str:
+    """The rest of the label, which is empty where a run gives one score."""
+    return label[len(run_of(label)) + 1 :]
+
+
 def with_non_embedding(scores: pd.DataFrame) -> pd.DataFrame:
     """With rows of their own for the counts without embeddings, which come with the parameters."""
     if NON_EMBEDDING not in scores:

@@ -15,6 +15,7 @@ from harness.analyse.evidence import (
     PUBLISHED,
     SIZE_COLUMNS,
     Evidence,
+    checkpoint_of,
     cost_hardware,
     on_one_hardware,
 )
@@ -82,11 +83,6 @@ def difference(scores: pd.DataFrame, first: str, second: str, seed: int) -> Esti
     return pair[0].minus(pair[1]) if pair else Estimate()
 
 
-def run_of(rows: pd.DataFrame) -> "pd.Series[str]":
-    """Each row's proxy without its checkpoint."""
-    return rows["proxy"].str.rsplit("@", n=1).str[0]
-
-
 def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Row]:
     population = Population.of(scores)
     study = _SpaceStudy(population, evidence.seed)
@@ -98,7 +94,7 @@ def _space_rows(evidence: Evidence, space: str, scores: pd.DataFrame) -> list[Ro
     for label, part in scores.groupby("proxy"):
         proxy = str(label)
         names = {"proxy": proxy, "family": evidence.families.get(proxy, OTHER)}
-        names["checkpoint"] = proxy.rpartition("@")[2] if "@" in proxy else ""
+        names["checkpoint"] = checkpoint_of(proxy)
         rows[proxy] = shared | names | study.measure(proxy) | _outcomes(part)
         if names["family"] == PUBLISHED:
             cost = part["published_seconds"].mean()
@@ -296,8 +292,7 @@ class _SpaceStudy:
         """Remembered, since the baselines and the best bet meet every proxy."""
         key = repeats.tobytes(), masks.tobytes(), method
         if key not in self._correlations:
-            draw = resampling.spearman_draws if method == "spearman" else resampling.kendall_draws
-            draws = self._mean(draw, repeats, masks)
+            draws = self._mean(resampling.DRAWS[method], repeats, masks)
             self._correlations[key] = Correlation(draws, self._sample(masks), method)
         return self._correlations[key]
 

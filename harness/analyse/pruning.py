@@ -54,12 +54,6 @@ def rules(last: int) -> Iterator[Rule]:
         yield Rule(name, {"min_resource": start, **limit, "reduction_factor": FACTOR}, rungs)
 
 
-def steps_of(epochs: Floats) -> Integers:
-    """What Optuna is told. It takes whole numbers, so other epochs are counted from 1."""
-    is_whole = (epochs % 1 == 0).all() and epochs[0] >= 0
-    return epochs.astype(int) if is_whole else np.arange(1, len(epochs) + 1)
-
-
 def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
     """Each rule's saving and regret on half of the runs, after the other half has chosen one.
 
@@ -75,7 +69,7 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
     if not can_stop or min(map(len, halves)) < MIN_RUNS:
         return pd.DataFrame(columns=list(COLUMNS))
 
-    values, final, steps = curve.values.to_numpy(float), floored(curve.final), steps_of(epochs)
+    values, final, steps = curve.values.to_numpy(float), floored(curve.final), curve.steps
     ends = np.full(len(final), curve.full) if curves.ends is None else curves.ends
     costs = np.minimum.outer(ends, epochs) + curves.from_zero
 

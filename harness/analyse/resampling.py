@@ -66,6 +66,9 @@ def kendall_draws(a: Floats, b: Floats, weights: Weights) -> Floats:
     return _normalise(*np.hstack([row_sums @ (2 * chunk - 1) for chunk in _chunks(weights)]))
 
 
+DRAWS = {"spearman": spearman_draws, "kendall": kendall_draws}
+
+
 def selection_draws(score: Floats, truth: Floats, k: int, weights: Weights) -> list[Floats]:
     """Precision and mean regret of the k best scores, expected over random tie-breaks."""
     by_score, by_truth, parts = _Levels(score), _Levels(truth), []

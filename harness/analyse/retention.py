@@ -10,7 +10,7 @@ import pandas as pd
 
 from harness.analyse import resampling, statistics
 from harness.analyse.curves import Curve, Curves
-from harness.analyse.evidence import on_one_hardware
+from harness.analyse.evidence import checkpoint_of, on_one_hardware, run_of
 from harness.analyse.intervals import ALPHA, Correlation, SampleSize
 from harness.analyse.population import usable_scores
 from harness.analyse.resampling import Floats, Integers, Weights
@@ -50,8 +50,8 @@ class Runs:
         if rows["proxy"].nunique() < 2:
             return None
         rows = rows.sort_values("seed", kind="stable").drop_duplicates(["proxy", "architecture"])
-        parts = rows["proxy"].str.rpartition("@")
-        rows = rows.assign(run=parts[0], epochs=parts[2].astype(int), score=usable_scores(rows))
+        run, epochs = rows["proxy"].map(run_of), rows["proxy"].map(checkpoint_of).astype(int)
+        rows = rows.assign(run=run, epochs=epochs, score=usable_scores(rows))
         columns = rows.groupby("architecture")[["lineage", "generation", "params", "truth"]]
         facts = columns.first().astype(float)
         tried, diverged = (

@@ -56,8 +56,7 @@ def rank_correlation(
     a, b, codes = a[order], b[order], group_codes(labels[order])
     if why_undefined(a, b):
         return Estimate()
-    draw = {"spearman": resampling.spearman_draws, "kendall": resampling.kendall_draws}[method]
-    draws = draw(a, b, resampling.draw_weights(codes, seed))
+    draws = resampling.DRAWS[method](a, b, resampling.draw_weights(codes, seed))
     return Correlation(draws, SampleSize.of(codes), method).estimate(alpha)
 
 

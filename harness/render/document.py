@@ -70,6 +70,9 @@ class Code:
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 @dataclass(frozen=True)
 class Cell:

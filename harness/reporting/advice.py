@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from harness.analyse.evidence import PUBLISHED, Growth
-from harness.analyse.fidelity import run_of
+from harness.analyse.evidence import PUBLISHED, Growth, run_of
 from harness.analyse.verdict import Judgement
 from harness.contracts import Table
 from harness.plan.model import Plan, SpacePlan
@@ -55,7 +54,7 @@ def next_step(found: Judgement, growth: Growth | None, needed: int) -> NextStudy
     repeats, is_new_sample = int(rows["repeats"].max()), trains and growth.rows
     rows = rows.assign(stored=0 if is_new_sample else rows["evaluations"] - rows["missing"])
     # A checkpoint's cost includes the earlier ones'.
-    runs = rows.groupby(run_of(rows))[["seconds", "stored"]].max()
+    runs = rows.groupby(rows["proxy"].map(run_of))[["seconds", "stored"]].max()
     scoring = (runs["seconds"] * (needed * repeats - runs["stored"]).clip(lower=0)).sum()
     keys = {**growth.keys, "architectures": needed, **(growth.training if trains else {})}
     networks = max(needed - int(runs["stored"].max()) // repeats, 0)

@@ -21,7 +21,7 @@ from harness.analyse.curves import (
     by_epoch,
     top_of,
 )
-from harness.analyse.intervals import ALPHA, Estimate, SampleSize
+from harness.analyse.intervals import ALPHA, Estimate, SampleSize, with_interval
 from harness.render.document import Block, Cell, Code, Figure, Heading, TableBlock, write_csv
 from harness.render.style import GREY, INK, PALETTE, canvas, styled
 from harness.reporting.figures import OVERVIEW_WIDTH
@@ -73,14 +73,13 @@ class Section:
         """The conclusions, for verdict.json."""
         outcome, row = self.answer
         chosen = self.stopping[self.stopping["chosen"].astype(bool)].to_dict("records")
-        figures = ("spearman", "spearman_low", "spearman_high", "n")
         return {
             "enough_epochs": _plain(row.epoch) if outcome == "enough" else None,
             "outcome": outcome,
             "metric": self.main.name,
             "target": self.target,
             "epoch": _plain(row.epoch),
-            **{name: _plain(row[name]) for name in figures},
+            **{name: _plain(row[name]) for name in (*with_interval("spearman"), "n")},
             "last_epoch": _plain(self.main.full),
             "counts_from_zero": self.curves.from_zero,
             "separate_runs": self.curves.separate,
@@ -123,7 +122,7 @@ class Section:
         for curve, look in zip(self.curves.metrics, _LOOKS, strict=False):
             self._draw(axes, curve, "spearman", look)
         axes.axhline(self.target, c=INK, lw=0.6, ls=":", label=f"Target, {self.target:g}")
-        self._draw_size(axes, self.main.final)
+        _draw_size(axes, self._size(self.main.final))
         if self.answer.outcome == "enough":
             axes.axvline(self.answer.row.epoch, c=INK, lw=0.6)
         axes.set(ylabel="Spearman", ylim=(max(axes.get_ylim()[0], -1.02), 1.02))
@@ -202,8 +201,8 @@ class Section:
         return "Epochs of a separate run" if self.curves.separate else self.curves.unit.capitalize()
 
     def _steps(self) -> str:
-        is_whole = (self.main.values.columns.to_numpy() % 1 == 0).all()
-        return f"with the {self.curves.unit} as the step" if is_whole else "counting steps from 1"
+        is_same = np.array_equal(self.main.steps, self.main.values.columns)
+        return f"with the {self.curves.unit} as the step" if is_same else "counting steps from 1"
 
     def _too_few(self) -> str:
         finished = int(np.isfinite(self.main.final).sum())
@@ -277,7 +276,7 @@ class Section:
     def _draw(self, axes: Axes, curve: Curve, name: str, look: tuple[str, str]) -> None:
         rows, (colour, dashes) = self._rows(curve), look
         epochs, value, low, high = (
-            rows[each].to_numpy(float) for each in ("epoch", name, f"{name}_low", f"{name}_high")
+            rows[each].to_numpy(float) for each in ("epoch", *with_interval(name))
         )
         # Matplotlib hides a label that starts with _.
         label = f" {text.shorten(self.names.of(curve.name), 26)}"
@@ -293,11 +292,6 @@ class Section:
         axes.locator_params("x", integer=True, nbins=5)
         axes.grid(axis="y")
 
-    def _draw_size(self, axes: Axes, final: Any) -> None:
-        if not math.isnan((size := self._size(final)).value):
-            axes.axhline(size.value, c=GREY, lw=1, ls="--", label="Size")
-            axes.axhspan(size.low, size.high, fc=GREY, alpha=0.1)
-
     @styled()
     def _top_and_regret(self, top: int) -> Figure:
         plot = canvas(2.3)
@@ -310,10 +304,10 @@ class Section:
         )
         for axes in first:
             self._draw(axes, self.main, "top_spearman", _LOOKS[0])
-            self._draw_size(axes, top_of(self.main.final))
+            _draw_size(axes, size := self._size(top_of(self.main.final)))
             axes.set_ylabel("Spearman within the top")
             caption += f" The top is the {top:,} best by {self.curves.result}."
-            if not math.isnan((size := self._size(top_of(self.main.final))).value):
+            if not math.isnan(size.value):
                 caption += f" There, size (dashed) gets {text.estimate(*size)}."
         return Figure(f"Top and regret {self.name}", plot, caption)
 
@@ -352,6 +346,12 @@ def write_tables(sections: list[tuple[str, Section]], out: Path) -> tuple[pd.Dat
         tables.append(frame if sections[0][0] else frame.drop(columns="space"))
         write_csv(tables[-1], out / f"{name}.csv")
     return tuple(tables)
+
+
+def _draw_size(axes: Axes, size: Estimate) -> None:
+    if not math.isnan(size.value):
+        axes.axhline(size.value, c=GREY, lw=1, ls="--", label="Size")
+        axes.axhspan(size.low, size.high, fc=GREY, alpha=0.1)
 
 
 def _plain(value: float) -> float | None:

@@ -14,8 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from harness.analyse.evidence import OTHER, SIZE_COLUMNS
-from harness.analyse.fidelity import run_of
+from harness.analyse.evidence import OTHER, SIZE_COLUMNS, run_of
 from harness.analyse.population import Population
 from harness.analyse.verdict import Judgement, backwards, recommendable
 from harness.render import labels
@@ -227,7 +226,7 @@ def cost(
         axes.plot(best["seconds"], best["spearman"], "o", ms=9, mfc="none", mec=INK, mew=0.9)
         axes.vlines(best["seconds"], best["spearman_low"], best["spearman_high"], GREY, lw=0.7)
         caption += " A ring marks the best bet at its cost, with any 95% interval."
-    if run_of(rows).duplicated().any():
+    if rows["proxy"].map(run_of).duplicated().any():
         caption += " A coloured line joins the checkpoints of one run."
     if fewer.any():
         caption += " Hollow points rest on under half as many architectures."
@@ -267,7 +266,7 @@ def _families(axes: Axes, rows: pd.DataFrame, points: Any, hollow: Any) -> list[
         look: dict[str, Any] = {"marker": shape, "color": colour, "ms": 4.5, "ls": "", "zorder": 3}
         axes.plot(*points[own & ~hollow].T, mec="white", mew=0.4, **look)
         axes.plot(*points[own & hollow].T, mfc="white", **look)
-        for _, run in rows[own].sort_values("seconds").groupby(run_of(rows)):
+        for _, run in rows[own].sort_values("seconds").groupby(rows["proxy"].map(run_of)):
             axes.plot(run["seconds"], run["spearman"], color=colour, lw=0.8, alpha=0.6, zorder=2)
         handles.append(Line2D([], [], label=text.shorten(family, 20), **look))
     return handles

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from harness.analyse.evidence import PUBLISHED, SIZE_COLUMNS, Evidence
+from harness.analyse.evidence import PUBLISHED, SIZE_COLUMNS, Evidence, checkpoint_of
 from harness.analyse.intervals import ALPHA
 from harness.analyse.retention import ALL, Runs, retention
 from harness.render.document import Block, Cell, Figure, Notes, TableBlock, Verdict, write_csv
@@ -90,7 +90,7 @@ def short_runs(evidence: Evidence, out: Path) -> dict[str, ShortRuns]:
             with threadpool_limits(1):  # The products are small, and idle threads would spin.
                 pairs = retention(runs, evidence.seed) if runs else pd.DataFrame()
             others = proxies["proxy"][~proxies["proxy"].isin(SIZE_COLUMNS)]
-            is_subject = all("@" in each for each in others)
+            is_subject = all(map(checkpoint_of, others))
             found[space] = ShortRuns(space, sections, runs, pairs, is_subject, evidence.names)
     if frames := {space: each.pairs for space, each in found.items() if each.runs}:
         write_csv(pd.concat(frames, names=["space"]).reset_index(0), out / "retention.csv")

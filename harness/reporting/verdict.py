@@ -14,7 +14,7 @@ import pandas as pd
 
 from harness.analyse.evidence import SIZE_COLUMNS, Evidence
 from harness.analyse.verdict import Judgement, backwards, judge, lineages_needed, often_lost
-from harness.render.document import Cell, Code
+from harness.render.document import Cell
 from harness.reporting.advice import Words, advice, steps_to
 from harness.support import text
 
@@ -49,13 +49,13 @@ def verdict(fidelity: pd.DataFrame, evidence: Evidence | None = None) -> list[st
     for space, found in spaces.items():
         step = () if found.recommended else islice(_larger_study(found, evidence), ONE_STEP)
         parts = [_headline(found), *_near_chance(found), *step]
-        items.append(f"{space}: {' '.join(map(_as_text, parts))}")
+        items.append(f"{space}: {' '.join(map(str, parts))}")
     return items
 
 
 def conclusions(found: Judgement, evidence: Evidence | None = None) -> list[str]:
     """All that is said of one space, most important first."""
-    return [_as_text(item) for item in (*summary(found, evidence), *reasons(found, evidence))]
+    return [str(item) for item in (*summary(found, evidence), *reasons(found, evidence))]
 
 
 def summary(found: Judgement, evidence: Evidence | None) -> Words:
@@ -287,10 +287,6 @@ def _warnings(found: Judgement) -> Iterator[str]:
         lost, tried = lossy.failed + lossy.unsupported, lossy.evaluations - lossy.missing
         counts = map("{} ({:,} of {:,})".format, lossy["proxy"], lost, tried)
         yield f"Failed or unsupported too often to be recommended: {text.listed(counts)}."
-
-
-def _as_text(item: str | Code) -> str:
-    return item if isinstance(item, str) else item.text
 
 
 def write_verdict(
