@@ -1,4 +1,4 @@
-"""An output folder's record of its contents, and the records of `search` and `select`."""
+"""An output folder's record of its contents, and the record of `search`."""
 
 import csv
 import json
@@ -34,7 +34,7 @@ LATER_SETTINGS = {"increment": None, "squeeze_excite": False, "padding": 1}
 
 def upgrade_contents(out: Path, contents: Record) -> Record:
     """Version 1 had a hash for each file, and didn't say whether the report was partial."""
-    missing = sum(row.get("status") == "missing" for row in _rows(out / "scores.csv"))
+    missing = sum(row.get("status") == "missing" for row in csv_rows(out / "scores.csv"))
     return contents | {"format": 2, "files": list(contents["files"]), "missing": missing}
 
 
@@ -66,20 +66,6 @@ def upgrade_search(record: Record) -> Record:
     return record | {"format": 2, "proxy_version": record["identity"]["score"]["version"]}
 
 
-def upgrade_selection(out: Path, record: Record) -> Record:
-    """Version 1 chose on the reported figure, and only `picks.csv` kept the user's results."""
-    waiting = out / "next.txt"
-    awaited = waiting.read_text(encoding="utf-8").splitlines() if waiting.exists() else []
-    picks, results = record.get("picks", []), {}
-    for row in [] if record.get("table") else _rows(out / "picks.csv"):
-        # A name that looks like a formula was written with an apostrophe.
-        text = row["architecture"].removeprefix("'")
-        if text not in awaited:
-            results[text] = row["truth"] or None
-    record |= {"format": 2, "on_validation": False if picks else None}
-    return record | {"results": results, "in_file": list(results)}
-
-
 def _definition(saved: Record) -> Record:
     """From a `study.json` or a `search.json`."""
     nested = saved.get("settings", {})
@@ -108,7 +94,8 @@ def _definition(saved: Record) -> Record:
     }
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
+def csv_rows(path: Path) -> list[dict[str, str]]:
+    """Those of a table that the folder may lack."""
     if not path.exists():
         return []
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
