@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from harness.adapters.training import metric_of
-from harness.contracts import Blueprint, Space
+from harness.contracts import Space
 from harness.data.catalogue import load_dataset, with_named_data
-from harness.data.dataset import Dataset
 from harness.evaluate.runner import Runner
 from harness.experiment.scoring import Scorer
 from harness.experiment.study import reference_request
@@ -20,7 +19,7 @@ from harness.plan.definition import Definition
 from harness.plan.folder import Folder, WouldLoseResults
 from harness.plan.functions import own_functions
 from harness.plan.model import DataFacts, Plan, SpacePlan
-from harness.plan.networks import GivesNetworks, network_of
+from harness.plan.networks import GivesNetworks, blueprint_of, build_network
 from harness.plan.notes import on_training
 from harness.plan.planner import make_plan
 from harness.plan.sizes import Counts
@@ -147,7 +146,8 @@ class Experiment(Generic[S]):
     def with_networks(self, result: R, space: Space[Any] | None = None) -> R:
         """The result, able to build its architectures. `space` replaces the only one."""
         spaces = {self.space[0]: space} if space else self.config.spaces
-        return replace(result, builder=partial(network_of, spaces, _blueprint(self.runner.dataset)))
+        builder = partial(build_network, spaces, blueprint_of(self.runner.dataset))
+        return replace(result, builder=builder)
 
     def _definition(self, plan: Plan | None, ignoring: Collection[str] = ()) -> Definition:
         config, ignoring = self.config, {*ignoring, *self.settings.flexible_keys()}
@@ -176,12 +176,4 @@ def saved_network(file: Path, architecture: str, space: str | None) -> "nn.Modul
     config = resolve(RunSettings, file, {"proxies": "params", "truth": "none", "versus": None})
     keys = config.settings
     dataset = load_dataset(keys.data, keys.image_size, keys.mirror)
-    return network_of(config.spaces, _blueprint(dataset), architecture, space)
-
-
-def _blueprint(dataset: Dataset) -> Blueprint:
-    """Its depth and width are left to the space."""
-    inputs = {each.name: each.shape for each in dataset.keywords}
-    return Blueprint(
-        dataset.shape, dataset.outputs, 1, 1, vocabulary=dataset.vocabulary, inputs=inputs
-    )
+    return build_network(config.spaces, blueprint_of(dataset), architecture, space)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.adapters.models import copy_of
 from harness.contracts import Blueprint, InputError, Space
+from harness.data.dataset import Dataset
 from harness.support.text import listed
 
 if TYPE_CHECKING:
@@ -37,7 +38,14 @@ class GivesNetworks:
         return vars(self) | {"builder": None}  # pickle refuses a class that is made of a function
 
 
-def network_of(
+def blueprint_of(dataset: Dataset, layers: int = 1, channels: int = 1) -> Blueprint:
+    """What `Data.blueprint` gives, without loading torch."""
+    inputs = {each.name: each.shape for each in dataset.keywords}
+    sizes = dataset.shape, dataset.outputs, layers, channels
+    return Blueprint(*sizes, vocabulary=dataset.vocabulary, inputs=inputs)
+
+
+def build_network(
     spaces: Mapping[str, Space[Any]], blueprint: Blueprint, architecture: str, name: str | None
 ) -> nn.Module:
     """At the space's own size. Its `name` may be a report's heading, such as `nb201/cifar100`."""

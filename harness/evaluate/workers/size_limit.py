@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from harness.contracts import Blueprint, InputError, Space, Unsupported
+from harness.contracts import InputError, Space, Unsupported
 from harness.data.dataset import Dataset
 from harness.evaluate.tasks import Task
 from harness.plan.checks import check_inputs
+from harness.plan.networks import blueprint_of
 
 MAX_PARAMETERS = 500_000_000
 SURELY_SMALL = 100_000
@@ -69,11 +70,10 @@ def check_size(
     """Raise `InputError` if the network is too large. It is built without memory for weights."""
     import torch
 
-    blueprint = Blueprint(dataset.shape, dataset.outputs, *size, vocabulary=dataset.vocabulary)
     try:
         genome = space.parse(architecture)
         with torch.device("meta"), parameter_limit():
-            network = space.build(genome, blueprint)
+            network = space.build(genome, blueprint_of(dataset, *size))
         check_parameters(count_parameters(network))  # it may be a copy
     except TooLarge as reason:
         where = "layers={} channels={}".format(*size) if space.resizable else architecture
