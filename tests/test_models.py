@@ -160,7 +160,8 @@ def test_networks_that_differ_in_any_way_are_told_apart():
     models = {str(index): each for index, each in enumerate(makers)}
     space = space_of(models)
     with runner() as first, runner() as second:
-        assert first.distinct(space, models) == second.distinct(space, models) == list(models)
+        for each in (first, second):
+            assert len({each.network(space, text) for text in models}) == len(models)
         assert first.identify(*space) == second.identify(*space)
 
 
@@ -198,8 +199,9 @@ def test_a_seed_or_an_idle_layer_makes_no_other_network():
         (normed(), normed()),
     ]
     for pair in pairs:
+        space = space_of(dict(zip("ab", pair, strict=True)))
         with runner() as each:
-            assert each.distinct(space_of(dict(zip("ab", pair, strict=True))), "ab") == ["a"]
+            assert each.network(space, "a") == each.network(space, "b")
 
 
 class Raw(nn.Module):

@@ -269,7 +269,7 @@ def test_a_library_outside_site_packages_is_not_read_for_each_model(write, pool,
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))
     space = models({f"w{n}": lambda n=n: make(n) for n in range(1, 13)})
     with runner() as each:
-        assert len(each.distinct(space, space[1].models)) == 12
+        assert len({each.network(space, text) for text in space[1].models}) == 12
     assert [path.name for path in read if path.parent.name == "own_big"] == ["__init__.py"]
 
 

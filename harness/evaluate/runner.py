@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -103,15 +103,6 @@ class Runner:
         fingerprint = self._networks_of(*space).fingerprint(architecture)
         return fingerprint.network if fingerprint else architecture
 
-    def distinct(
-        self, space: tuple[str, Space[Any]], architectures: Iterable[str], known: Iterable[str] = ()
-    ) -> list[str]:
-        """The first architecture of each network, except the networks of the `known` ones."""
-        first: dict[str, str] = {self.network(space, text): "" for text in known}
-        for text in architectures:
-            first.setdefault(self.network(space, text), text)
-        return list(filter(None, first.values()))
-
     def evaluate(
         self,
         requests: Sequence[Request],
@@ -151,10 +142,11 @@ class Runner:
 
     def rows(self, request: Request) -> list[Row]:
         """What is stored for a request, without computing anything."""
-        space = self.identify(*request.space)
-        self.distinct(request.space, request.architectures)  # so that the identity has them all
+        networks = self._networks_of(*request.space)
+        for text in request.architectures:
+            networks.fingerprint(text)  # so that the identity has them all
         proxy = ProxyPlan.of(self.identify(*request.proxy), request.proxy[1], request.label)
-        data = self.dataset.fingerprint
+        data, space = self.dataset.fingerprint, networks.identity
         return score_rows(self.store, data, space, proxy, request.architectures, request.seeds)
 
     def tasks(self, request: Request) -> Iterator[Task]:
