@@ -124,10 +124,8 @@ class Experiment(Generic[S]):
 
     def check_folder(self, plan: Plan | None = None) -> None:
         """Refuse a folder that holds another study, before work that comes ahead of `claim`."""
-        trained = (
-            [trained_table_name(name) for name in plan.spaces if plan.reference] if plan else []
-        )
-        self.folder.check(self._definition(plan), trained)
+        trained = list(plan.spaces) if plan and plan.reference else []
+        self.folder.check(self._definition(plan), map(trained_table_name, trained))
 
     def claim(self, plan: Plan | None = None, ignoring: Collection[str] = ()) -> None:
         """Take the folder until the end. Its earlier study may differ in the ignored keys."""

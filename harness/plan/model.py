@@ -215,17 +215,16 @@ class Plan(BaseModel):
 
     def result_keys(self) -> Iterator[str]:
         """The key of each of its results."""
-        jobs = [(label, proxy, self.seeds) for label, proxy in self.proxies.items()]
-        if self.reference:
-            jobs.append(("", self.reference, self.reference_seeds))
-        for space, (label, proxy, seeds) in product(self.spaces.values(), jobs):
-            for text, seed in product(space.scored_by(label), seeds):
-                yield result_key(space.identity, text, proxy.identity, self.data.fingerprint, seed)
+        data = self.data.fingerprint
         for space in self.spaces.values():
+            jobs = [(p, space.scored_by(label), self.seeds) for label, p in self.proxies.items()]
+            if self.reference:
+                jobs.append((self.reference, space.architectures, self.reference_seeds))
             if space.structure:
-                features = space.structure.identity
-                for text, seed in product(space.learnt_sample(), self.seeds):
-                    yield result_key(space.identity, text, features, self.data.fingerprint, seed)
+                jobs.append((space.structure, space.learnt_sample(), self.seeds))
+            for proxy, architectures, seeds in jobs:
+                for text, seed in product(architectures, seeds):
+                    yield result_key(space.identity, text, proxy.identity, data, seed)
 
     def store(self, out: Path) -> Path:
         """The store of the study that was saved in `out`."""

@@ -95,7 +95,7 @@ def check_all_score(proxies: Mapping[str, Proxy]) -> None:
 
 def configure(given: type[P] | P, preset: str, asked: Mapping[str, Any], prefix: str = "") -> P:
     """A plug-in with the preset's settings, under an instance's own, under those asked for."""
-    cls = given if isinstance(given, type) else type(given)
+    cls = _class_of(given)
     preset_settings = cls.paper if preset == "paper" else {}
     return validate(cls, {**preset_settings, **_chosen(given), **asked}, prefix)
 
@@ -107,7 +107,8 @@ def _plain_keys(
     plain = {key: value for key, value in raw.items() if "." not in key}
     for key, kind in (("proxies", registry.proxies()), ("spaces", registry.spaces())):
         if key in plain and not isinstance(plain[key], str):
-            plain[key] = named(_listed(plain[key]), kind, objects)
+            items = plain[key] if isinstance(plain[key], list | tuple) else [plain[key]]
+            plain[key] = named(items, kind, objects)
     if callable(plain.get(REFERENCE)):
         raise InputError("give your training function as truth=, and leave out reference=")
     truth = TruthSource.of(plain.get("truth"))
@@ -174,6 +175,10 @@ def _variants(
     return proxies, sorted(set(keys))
 
 
+def _class_of(given: type[P] | P) -> type[P]:
+    return given if isinstance(given, type) else type(given)
+
+
 def _chosen(plugin: type[Plugin] | Plugin) -> dict[str, Any]:
     if isinstance(plugin, type):
         return {}
@@ -205,12 +210,9 @@ def _proxy_names(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     saved = [word for word in words if word.lower().endswith(".json")]
     if len(saved) > 1:
         raise InputError(f"give one saved combination at a time, not {' and '.join(saved)}")
-    names = _expand(registry.proxies(), [COMBINED if word in saved else word for word in words])
-    return names, {f"{COMBINED}.file": path for path in saved}
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    kind = registry.proxies()
+    names = [name for word in words for name in kind.expand(COMBINED if word in saved else word)]
+    return list(dict.fromkeys(names)), {f"{COMBINED}.file": path for path in saved}
 
 
 def named(items: Iterable[Any], kind: Registry[Any], objects: dict[str, list[Any]]) -> list[str]:
@@ -252,10 +254,6 @@ def _check_resizable(name: str, space: Space[Any]) -> None:
             raise InputError(f"{name} has no depth or width to change, so leave out {name}.{key}")
 
 
-def _expand(kind: Registry[Any], words: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(name for word in words for name in kind.expand(word)))
-
-
 def plugin_settings(raw: Mapping[str, Any], chosen: list[str]) -> dict[str, dict[str, Any]]:
     """The dotted keys, by the plug-in that each is for."""
     asked: dict[str, dict[str, Any]] = {}
@@ -264,15 +262,11 @@ def plugin_settings(raw: Mapping[str, Any], chosen: list[str]) -> dict[str, dict
         names = _owners(owner, chosen) if dot else []
         if len(names) > 1:  # a family's key goes to the members that have it
             members = [name for name in names if name not in BASELINES]
-            having = (name for name in members if field in _fields(name))
-            names = list(having) or members
+            load = registry.proxies().load
+            names = [name for name in members if field in load(name).model_fields] or members
         for name in names:
             asked.setdefault(name, {})[field] = value
     return asked
-
-
-def _fields(proxy: str) -> list[str]:
-    return list(registry.proxies().load(proxy).model_fields)
 
 
 def _owners(word: str, chosen: list[str]) -> list[str]:
@@ -335,7 +329,7 @@ def proxies_of(
     if not names:
         raise InputError("the list of proxies is empty")
     given = {name: objects.get(name) or [kind.load(name)] for name in names}
-    fields = {name: _settings_of(own[0]) for name, own in given.items()}
+    fields = {name: _class_of(own[0]).model_fields for name, own in given.items()}
     known = set().union(*fields.values())
     left = {k: v for k, v in keys.items() if k in {*optional} - known and not _has_owner(k, v)}
     keys = {k: v for k, v in keys.items() if k not in left} | saved
@@ -354,10 +348,6 @@ def proxies_of(
         proxies |= {variant_label(name, each, differing(made)): each for each in made}
     check_all_score(proxies)
     return proxies, left
-
-
-def _settings_of(proxy: Proxy | type[Proxy]) -> set[str]:
-    return set((proxy if isinstance(proxy, type) else type(proxy)).model_fields)
 
 
 def _has_owner(key: str, value: Any) -> bool:
