@@ -1,4 +1,4 @@
-"""Context variables."""
+"""Values that hold for the length of a `with` block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +16,14 @@ def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+@contextmanager
+def replacing(owner: object, name: str, value: object) -> Iterator[None]:
+    """Give an attribute another value for the length of a `with` block."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

@@ -6,7 +6,6 @@ Each Dask worker keeps a local `Pool`, so time limits, crashes and scores are as
 import hashlib
 import multiprocessing
 import pickle
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
@@ -29,6 +28,7 @@ from harness.evaluate.workers.payload import Payload
 from harness.evaluate.workers.pool import Pool
 from harness.plan.code.modules import built_in_files
 from harness.settings.models import RunnerSettings
+from harness.support.console import log
 
 CONNECT_SECONDS = 10
 
@@ -93,7 +93,7 @@ class Cluster(OtherProcesses):
                 f"the cluster's scheduler and workers need this release installed: {error}"
             ) from None
         if not self.client.nthreads():
-            print(f"Waiting for the first worker of {self.address}.", file=sys.stderr)
+            log(f"Waiting for the first worker of {self.address}.")
         self.on_gpu = self.executor.submit(_on_gpu, self.name).result()
 
     @contextmanager

@@ -172,15 +172,13 @@ class InProcess(Workers):
     """`workers=0`, where a debugger can follow. It gives a worker's scores, and leaves the
     caller's settings and generators as they were."""
 
+    size = 1
+
     def __init__(self, dataset: Dataset, settings: RunnerSettings) -> None:
         self.device = matching(settings.device)[0]
         self.on_gpu = self.device != "cpu"
         with self._keeping_generators():
             self.evaluator = Evaluator(dataset, self.device, 1, settings.kernels)
-
-    @property
-    def size(self) -> int:
-        return 1
 
     def places(self) -> set[tuple[str, str]]:
         return {(host(), self.evaluator.hardware)}

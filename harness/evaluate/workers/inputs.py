@@ -18,7 +18,7 @@ from typing import Any
 from harness.evaluate.tasks import Task
 from harness.plan.code.describer import digest_of
 from harness.plan.code.modules import file_hash, is_installed, is_users
-from harness.support.context import holding
+from harness.support.context import holding, replacing
 
 VARIABLE = "$"
 """Starts the name of an environment variable among the inputs."""
@@ -35,17 +35,6 @@ _read_here: dict[tuple[str, str], dict[str, str]] = {}
 def read_here(task: Task) -> dict[str, str]:
     """What its proxy has read in this process, and may have kept for later evaluations."""
     return _read_here.setdefault((task.proxy_code, repr(task.proxy)), {}) if task.proxy_code else {}
-
-
-@contextmanager
-def replacing(owner: object, name: str, value: object) -> Iterator[None]:
-    """Give an attribute another value for the length of a `with` block."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 @contextmanager

@@ -15,7 +15,6 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +25,11 @@ from torch.overrides import TorchFunctionMode
 
 from harness.contracts import Builder, Data, Proxy, Score, Unsupported, sharing
 from harness.evaluate.tasks import Measurement, Outcome, score_count
-from harness.evaluate.workers.inputs import replacing
-from harness.support.context import holding
+from harness.support.context import holding, replacing
 
 SAMPLE_SECONDS = 0.02
 MEGABYTE = 1e6
+MAX_CAUSE = 300
 
 
 class _Heap(ctypes.Structure):
@@ -137,7 +136,7 @@ class MemoryGauge:
             self.sampler.start()
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.stop.set()
 
     def megabytes(self) -> float:
@@ -216,9 +215,6 @@ class Meter:
             self.kept[name] = Stage(value, torch.get_rng_state(), times, memory)
             self.resume(times)
         return value
-
-
-MAX_CAUSE = 300
 
 
 def measure(

@@ -37,6 +37,7 @@ def returning_logits(network: nn.Module, data: Data, auxiliary: bool) -> nn.Modu
     if isinstance(network, torch.jit.ScriptModule):
         network = nn.Sequential(network)  # it takes no hooks
     positions = data.train.labels[0].numel() if data.kind == "positions" else 0
+    # A fingerprint may hash this hook, so its name and its arguments are part of stored keys.
     hook = partial(_logits, data.classes * (positions or 1), auxiliary)
     network.register_forward_hook(partial(hook, has_positions=True) if positions else hook)
     return network
