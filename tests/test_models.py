@@ -1,6 +1,7 @@
 """A dictionary of models as a space, and torchvision's."""
 
 import random
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +14,16 @@ from torch.nn.utils import parametrizations, prune
 
 import harness
 from harness import registry
-from harness.contracts import Blueprint, Table
+from harness.contracts import Blueprint, InputError, Table
 from harness.data import digits
+from harness.data.parts import Keyword
 from harness.evaluate.runner import Runner
+from harness.evaluate.workers.size_limit import check_size
 from harness.plan import sample
 from harness.settings.models import RunnerSettings
 from proxies.size import Params
 from spaces.torchvision_models import IMAGENET, Torchvision
+from tests.plugins import Widths
 from tests.running import scores
 from tests.studies import skip_figures
 
@@ -187,6 +191,16 @@ def test_architectures_that_build_one_network_count_once():
     assert sorted(runs) == sorted(width.values())
     assert "30 architectures build 3 networks" in kept.notes[0]
     assert held_out.architectures == kept.architectures[1:]
+
+
+def test_the_size_limit_sees_a_network_that_is_built_from_several_inputs():
+    class Joined(Widths):
+        def build(self, genome, blueprint):
+            return nn.Linear(*blueprint.inputs["table"], 10**8)
+
+    keywords = Keyword("image", (3,), "float32"), Keyword("table", (6,), "float32")
+    with pytest.raises(InputError, match="over 500,000,000 parameters"):
+        check_size("joined", Joined(), "w1", replace(digits.load(), keywords=keywords), (1, 1))
 
 
 def test_a_seed_or_an_idle_layer_makes_no_other_network():
