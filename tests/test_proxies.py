@@ -151,6 +151,18 @@ def test_divergence_is_a_recorded_failure_and_no_crash(data):
     assert not outcome.crashed
 
 
+def test_a_networks_own_drop_path_rate_is_left_alone(tiny_data):
+    def trained(**attributes):
+        torch.manual_seed(0)
+        network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 12 * 12, 4))
+        vars(network).update(attributes)
+        score = LowFidelity(drop_path=0.3).evaluate(lambda **_: network, tiny_data, 0)
+        assert attributes.items() <= vars(network).items()
+        return score
+
+    assert trained(drop_path_rate=0.1) == trained()
+
+
 def test_schedules():
     cosine = LowFidelity(rate=1)
     assert learning_rate(cosine, 1, 4) == pytest.approx((1 + math.cos(math.pi / 4)) / 2)

@@ -178,7 +178,8 @@ class Trainer:
     def run_epoch(self, epoch: int, batches: Iterable[Batch], steps: int) -> float:
         """Train on the `steps` batches of an epoch, counted from 0, and return the mean loss."""
         self.model.train()
-        if (drop_path_rate := getattr(self.network, "drop_path_rate", None)) is not None:
+        # A number of that name is the network's own setting, and not a buffer for the schedule.
+        if isinstance(drop_path_rate := getattr(self.network, "drop_path_rate", None), Tensor):
             drop_path_rate.fill_(self.recipe.drop_path * epoch / self.epochs)
         # Summed on the device: reading a loss at each step would stall the GPU.
         total = torch.zeros((), device=self.device)
