@@ -23,6 +23,7 @@ from harness.data.in_memory import as_file
 from harness.evaluate.workers.networks import place, redrawn
 from harness.plan.functions import own_functions
 from proxies.reference import Reference
+from proxies.rwe import RWE
 from proxies.size import Params
 from tests.studies import skip_figures, without_figures
 from tests.test_docs import examples
@@ -171,6 +172,12 @@ def test_rwe_learns_the_rare_tokens_as_one_class_that_it_never_predicts(monkeypa
     # A quarter of the tokens share one class, and so are even guesses.
     assert score(metric="loss") == pytest.approx(-math.log(2) / 4, abs=0.05)
     assert 80 < score() < 95
+
+
+def test_rwe_finds_the_classes_axis_when_they_are_one_more_than_the_positions():
+    network, data = Bigrams(SIZE + 1, width=16), task_of((COUNTING, COUNTING))
+    network.register_forward_hook(lambda _, __, logits: logits.mT)
+    assert RWE().evaluate(lambda: network, data, 0).value == 100
 
 
 @pytest.mark.parametrize("is_tied", [False, True])

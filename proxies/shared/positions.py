@@ -97,6 +97,8 @@ class Sample:
         logits = (probabilities.float() / self.groups.bincount()).clamp(min=LEAST_PROBABILITY).log()
         # Each row ends in an ignored position, as a row of next tokens does.
         labels = pad(self.valid, (0, 1), value=IGNORED)
+        if (axis := self.data.class_axis(self.form)) and labels.shape[1] == self.form.shape[axis]:
+            labels = pad(labels, (0, 1), value=IGNORED)  # or the classes' axis would be in doubt
         rows = logits.new_zeros(*labels.shape, self.classes)
         rows[labels != IGNORED] = logits
         grid = self.data.train.labels.shape[1:]
