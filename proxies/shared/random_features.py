@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from harness.contracts import IGNORED, Split, Unsupported
 from proxies import fast
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.modes import BatchStatistics, eager
+from proxies.shared.anatomy.plain import LastMap
 
 CHUNK = {"cpu": 1024, "cuda": 4096}
 """Images at a time. A GPU needs many to hide its kernel launches."""
@@ -29,15 +30,15 @@ LEAST_PROBABILITY = 1e-9
 Forward = Callable[[Tensor], Tensor]
 
 
-class _Pooled(nn.Module):
+class _Pooled(LastMap):
     """A plain network's last feature map, averaged over each cell of a square grid."""
 
-    def __init__(self, network: Any, grid: int) -> None:
-        super().__init__()
-        self.network, self.grid = network, grid
+    def __init__(self, network: nn.Module, grid: int) -> None:
+        super().__init__(network)
+        self.grid = grid
 
     def forward(self, images: Tensor) -> Tensor:
-        return _pool(self.network.features(images), self.grid)
+        return _pool(super().forward(images), self.grid)
 
 
 @torch.fx.wrap  # a trace can't branch on a shape

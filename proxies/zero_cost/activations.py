@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from harness.contracts import Unsupported
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.calls import CURVES
+from proxies.shared.anatomy.modes import hooked
 from proxies.shared.anatomy.weights import WHOLE
-from proxies.zero_cost.probing import correlations, eigenvalues, hooked, stacks, total
+from proxies.zero_cost.probing import correlations, eigenvalues, stacks, total
 
 NEAR_LAYERS = (Kind.WEIGHTED, Kind.NORM, Kind.ACTIVATION)
 MECO_LAYERS = (*NEAR_LAYERS, Kind.POOL)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from harness.contracts import Unsupported
 from proxies.shared.anatomy import Operation, Specimen, count_macs
-from proxies.zero_cost.probing import eigenvalues, feeding, hooked
+from proxies.shared.anatomy.modes import hooked
+from proxies.zero_cost.probing import eigenvalues, feeding
 
 LEAST_GAIN = 1e-6
 """The authors' guard against dividing by a Jacobian's norm of zero."""

@@ -1,6 +1,6 @@
 """Tools that the zero-cost proxies share, to set up any network and look inside it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -63,15 +63,6 @@ def frozen_if_plain(specimen: Specimen) -> Iterator[None]:
     finally:
         for parameter in parameters:
             parameter.requires_grad = True
-
-
-@contextmanager
-def hooked(modules: Iterable[nn.Module], hook: Callable[..., Any]) -> Iterator[None]:
-    """Give the modules a forward hook for the length of a `with` block."""
-    with ExitStack() as hooks:
-        for module in modules:
-            hooks.enter_context(module.register_forward_hook(hook))
-        yield
 
 
 def gaussian(count: int, shape: Sequence[int], device: torch.device) -> Tensor:

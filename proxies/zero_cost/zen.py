@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.calls import Call
 from proxies.shared.anatomy.modes import BatchStatistics
+from proxies.shared.anatomy.plain import LastMap
 from proxies.zero_cost.probing import feeding, total
 
 LEAST_CHANGE = 1e-12
@@ -51,15 +52,6 @@ _Passes = tuple[list[Tensor], list[tuple[Tensor, float]]]
 """Each pass's last feature map, and each norm's running variance with its epsilon."""
 
 
-class _Features(nn.Module):
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Any:
-        return self.network.features(images)
-
-
 def _plain_passes(
     specimen: Specimen, inputs: Sequence[Sequence[Tensor]], momentum: float
 ) -> _Passes:
@@ -70,7 +62,7 @@ def _plain_passes(
             norm._buffers.update(fresh._buffers)
         vars(norm).update(momentum=momentum, track_running_stats=True)
         norm.running_var.fill_(1)
-    features = specimen.faster(_Features(specimen.network), inputs[0][0])
+    features = specimen.faster(LastMap(specimen.network), inputs[0][0])
     maps = [features(images) for (images,) in inputs]
     return maps, [(norm.running_var, norm.eps) for norm in norms]
 

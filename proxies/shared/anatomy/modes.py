@@ -1,7 +1,7 @@
 """What proxies change in how a network runs, whether it uses modules or functions."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -32,6 +32,15 @@ def eager() -> Iterator[None]:
             changes.enter_context(torch.compiler.set_stance("force_eager"))
         for replacement in replacements:
             changes.enter_context(patch.object(*replacement))
+        yield
+
+
+@contextmanager
+def hooked(modules: Iterable[nn.Module], hook: Callable[..., Any]) -> Iterator[None]:
+    """Give the modules a forward hook for the length of a `with` block."""
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_hook(hook))
         yield
 
 

@@ -4,14 +4,14 @@ On small networks a trace costs as much as the pass itself, and hooks cost next 
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from proxies.shared.anatomy.description import Description, Kind, Layout, Look, Operation, Weight
+from proxies.shared.anatomy.modes import hooked
 from proxies.shortcuts import is_built_in
 
 _KINDS: dict[type, Kind] = {
@@ -44,11 +44,20 @@ def is_plain(network: nn.Module) -> bool:
     return is_known and not is_pruned and kinds[nn.Linear] == 1  # an auxiliary head doesn't run
 
 
-def listed_layers(network: nn.Module) -> Iterator[Operation]:
+def listed_layers(network: nn.Module) -> list[Operation]:
     """The standard modules with parameters. A plain network runs just these, in this order."""
-    for module in network.modules():
-        if _KINDS.get(type(module)) in (Kind.WEIGHTED, Kind.NORM):
-            yield _layer(module, 0, ())
+    return [_layer(each, 0, ()) for each in _modules_of(network, (Kind.WEIGHTED, Kind.NORM))]
+
+
+class LastMap(nn.Module):
+    """A plain network up to its last feature map."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Any:
+        return self.network.features(images)
 
 
 @torch.no_grad()
@@ -59,19 +68,14 @@ def count_plain_macs(network: nn.Module, inputs: Tensor) -> int:
     def count(layer: Any, _: object, output: Tensor) -> None:
         counts.append(output.shape[1:].numel() * layer.weight.shape[1:].numel())
 
-    with _hooked(network, [Kind.WEIGHTED], count):
+    with hooked(_modules_of(network, [Kind.WEIGHTED]), count):
         network(inputs[:0])
     return sum(counts)
 
 
-@contextmanager
-def _hooked(network: nn.Module, kinds: Collection[Kind], hook: Any) -> Iterator[None]:
+def _modules_of(network: nn.Module, kinds: Collection[Kind]) -> list[nn.Module]:
     types = {layer for layer, kind in _KINDS.items() if kind in kinds}
-    with ExitStack() as hooks:
-        for module in network.modules() if types else ():
-            if type(module) in types:
-                hooks.callback(module.register_forward_hook(hook).remove)
-        yield
+    return [module for module in network.modules() if type(module) in types] if types else []
 
 
 def _layer(module: Any, index: int, shape: tuple[int, ...]) -> Operation:
@@ -98,7 +102,7 @@ class PlainTracer:
         if self._look:
             first = Operation(0, "input", Kind.INPUT, (), inputs.shape, _STANDARD, len(inputs))
             self._look(first, inputs, inputs)
-        with _hooked(network, self._kinds, self._record):
+        with hooked(_modules_of(network, self._kinds), self._record):
             logits: Tensor = self._faster(network, inputs)(inputs)
         return logits
 

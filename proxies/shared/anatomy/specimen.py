@@ -108,7 +108,7 @@ class Specimen:
     def layers(self) -> list[Operation]:
         """The weighted layers and the norms, in running order."""
         if self.is_plain:
-            return list(listed_layers(self.network))
+            return listed_layers(self.network)
         kinds = (Kind.WEIGHTED, Kind.NORM)
         layers = [each for each in self.description.whole() if each.kind in kinds]
         return list(map(with_all_experts, layers)) if self.description.may_branch else layers
