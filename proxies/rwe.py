@@ -95,20 +95,13 @@ class RWE(Proxy):
             if self.pooling > 1:
                 raise Unsupported("pooling has no meaning with a label at each position")
             sample = Sample(network, data, (train, valid), self.positions, calibrate)
-            seen, unseen, labels, classes = (
-                sample.seen,
-                sample.unseen,
-                sample.labels,
-                sample.classes,
-            )
+            seen, unseen = sample.seen, sample.unseen
+            labels, classes = sample.labels, sample.classes
         else:
             seen, unseen = random_features.extract(network, train, valid, calibrate, self.pooling)
-            labels, classes = (train.labels, valid.labels), data.classes
+            labels, classes = [train.labels, valid.labels], data.classes
         if data.kind == "multi-label":
-            labels = (
-                random_features.known_or_mean(labels[0]),
-                random_features.known_or_mean(labels[1]),
-            )
+            labels = [random_features.known_or_mean(each) for each in labels]
         if self.scaling == "standardised":
             seen, unseen = random_features.standardise(seen, unseen)
         if self.head in ("leave-one-out", "fit"):

@@ -8,10 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from harness.contracts import IGNORED, Data, Split, Unsupported
-from proxies.shared import random_features
 from proxies.shared.anatomy import Specimen
 from proxies.shared.anatomy.modes import eager
-from proxies.shared.random_features import LEAST_PROBABILITY
+from proxies.shared.random_features import (
+    CALIBRATION_IMAGES,
+    LEAST_PROBABILITY,
+    calibrate_norms,
+    finite,
+    largest_map,
+)
 
 MAX_CLASSES = 256
 """The classifiers' time grows with them, so the rarer classes are learnt as one."""
@@ -36,32 +41,29 @@ class Sample:
         self.specimen = Specimen(network.eval(), example)
         self.rows = data.examine(network) or 1
         if calibrate:
-            rows = min(random_features.CALIBRATION_IMAGES, max(self.rows, 2))
-            random_features.calibrate_norms(network, splits[0], rows)
+            calibrate_norms(network, splits[0], min(CALIBRATION_IMAGES, max(self.rows, 2)))
         self.form = network(example)
         data.judge([(self.form, splits[0].labels[:2])])  # declines outputs that don't fit
         each = math.ceil(count / sum(map(len, splits)))
-        each += each + 1 in self.form.shape[1:]  # or the axis of the classes would be in doubt
+        if each + 1 in self.form.shape[1:]:  # the axis of the classes would be in doubt
+            each += 1
         (self.seen, labels), (self.unseen, self.valid) = (self._of(x, each) for x in splits)
         self.seen, labels = self.seen[labels != IGNORED], labels[labels != IGNORED]
         self.unseen = self.unseen[self.valid != IGNORED]
         counts = labels.bincount(minlength=data.classes)
-        kept = counts.argsort(descending=True, stable=True)[
-            : min(MAX_CLASSES, len(labels.unique()))
-        ]
+        kept = counts.argsort(descending=True, stable=True)[: counts.count_nonzero()][:MAX_CLASSES]
         self.groups = torch.full_like(counts, len(kept))
         """For each of the data's classes, the one that the classifiers learn it as."""
         self.groups[kept] = torch.arange(len(kept), device=data.device)
         self.classes = int(self.groups.max()) + 1
-        self.labels = self.groups[labels], self.groups[self.valid[self.valid != IGNORED]]
+        self.labels = [self.groups[labels], self.groups[self.valid[self.valid != IGNORED]]]
 
     def _of(self, split: Split, each: int) -> tuple[Tensor, Tensor]:
         """Rows x `each` x channels, and their labels. A row with too few has some ignored ones."""
         specimen, generator = self.specimen, torch.Generator().manual_seed(0)
         if (head := specimen.only_head) is None:
             raise Unsupported("the network has no one linear layer or convolution as its head")
-        maps = (x for x in specimen.description.operations[: head.index] if x.sources)
-        size = max(2, MAP_VALUES // max((math.prod(x.shape) // x.inputs for x in maps), default=1))
+        size = max(2, MAP_VALUES // largest_map(specimen.description.operations[: head.index]))
         features, labels = [], split.labels.flatten(1)
         # Drawn row by row, so that the size of a pass doesn't change the sample.
         draws = (
@@ -73,7 +75,7 @@ class Sample:
             part = slice(start, start + size)
             rows = self._head_inputs(split.images(part), split.labels.shape[1:])
             features.append(rows.take_along_dim(chosen[part, :, None], dim=1))
-        return random_features.finite(torch.cat(features)), labels.gather(1, chosen)
+        return finite(torch.cat(features)), labels.gather(1, chosen)
 
     def _head_inputs(self, inputs: Tensor, grid: torch.Size) -> Tensor:
         """Rows x positions x channels. A coarser map is enlarged, as its logits would be."""
@@ -105,10 +107,8 @@ class Sample:
         shape = -1, labels.shape[1], *[1] * (len(grid) - 1)
         size = max(1, self.rows * grid.numel() // labels.shape[1])
         for part, own in zip(rows.split(size), labels.split(size), strict=True):
-            yield (
-                self._in_form(part[..., self.groups].view(*shape, len(self.groups))),
-                own.view(shape),
-            )
+            by_class = part[..., self.groups].view(*shape, len(self.groups))
+            yield self._in_form(by_class), own.view(shape)
 
     def _in_form(self, logits: Tensor) -> Tensor:
         if (axis := self.data.class_axis(self.form)) is None:  # one logit for two classes

@@ -1,7 +1,7 @@
 """RWE's two steps: the features of a frozen network, and linear models on them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot, pad
 
 from harness.contracts import IGNORED, Split, Unsupported
 from proxies import fast
+from proxies.fast.inference import Forward
 from proxies.shared.anatomy import Kind, Operation, Specimen
 from proxies.shared.anatomy.modes import BatchStatistics, eager
 from proxies.shared.anatomy.plain import LastMap
@@ -26,8 +27,6 @@ TRACED_VALUES = {"cpu": 2**18, "cuda": 2**23}
 """Of the inputs in one traced pass, so that large images don't fill the memory."""
 CALIBRATION_IMAGES = 256
 LEAST_PROBABILITY = 1e-9
-
-Forward = Callable[[Tensor], Tensor]
 
 
 class _Pooled(LastMap):
@@ -59,7 +58,9 @@ def extract(
     specimen = Specimen(network.eval(), train.images(slice(2)))
     if calibrate:
         calibrate_norms(network, train, CALIBRATION_IMAGES)
-    size = chunk_size(specimen.example.shape[1:], specimen.example.device, _largest_map(specimen))
+    # A plain network isn't traced, and never enlarges its input.
+    largest = 1 if specimen.is_plain else largest_map(specimen.description.operations)
+    size = chunk_size(specimen.example.shape[1:], specimen.example.device, largest)
     forward = _extractor(specimen, pooling)
 
     def features(split: Split) -> Tensor:
@@ -82,15 +83,14 @@ def finite(features: Tensor) -> Tensor:
     return features
 
 
-def chunk_size(shape: torch.Size, device: torch.device, largest_map: int = 1) -> int:
+def chunk_size(shape: torch.Size, device: torch.device, largest: int = 1) -> int:
     """How many inputs of this shape go through at once, if each makes a map of so many values."""
-    most = min(CHUNK[device.type], MAP_VALUES // largest_map)
+    most = min(CHUNK[device.type], MAP_VALUES // largest)
     return max(2, most if device.type == "cpu" else min(most, GPU_CHUNK_VALUES // shape.numel()))
 
 
-def _largest_map(specimen: Specimen) -> int:
-    """For one input. A plain network isn't traced, and never enlarges its input."""
-    operations = () if specimen.is_plain else specimen.description.operations
+def largest_map(operations: Sequence[Operation]) -> int:
+    """The most values that any of them makes of one input."""
     return max((math.prod(x.shape) // x.inputs for x in operations if x.sources), default=1)
 
 
@@ -223,9 +223,8 @@ def probabilities(
     seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, settings: Ensemble
 ) -> Tensor:
     """The classifiers' mean, for each unseen image."""
-    return (
-        (pad(unseen, (0, 1), value=1.0) @ fit(seen, labels, classes, settings)).softmax(2).mean(0)
-    )
+    logits = pad(unseen, (0, 1), value=1.0) @ fit(seen, labels, classes, settings)
+    return logits.softmax(2).mean(0)
 
 
 def ridge(seen: Tensor, labels: Tensor, unseen: Tensor, classes: int, penalty: float) -> Tensor:
