@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Range, Score
+from harness.contracts import Builder, Data, Range, Score
 from proxies.shared.training_proxy import MAX_EPOCHS, ShortTraining
 
 
@@ -30,10 +30,6 @@ class LowFidelity(ShortTraining):
         "rate": Range(0.01, 0.4, log=True),
     }
 
-    layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
-    channels: int | None = Field(
-        4, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
-    )
     epochs: int = Field(2, ge=1, le=MAX_EPOCHS, description="Length of the schedule")
     images: int | None = Field(2048, ge=2, description="Training images (none: all)")
     valid_images: int | None = Field(1024, ge=1, description="Validation images (none: all)")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
-from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data, Range
+from harness.contracts import Builder, Checkpoints, Data, Range
 from proxies.shared.recipe import Optimizer
 from proxies.shared.training_proxy import MAX_EPOCHS, ShortTraining
 
@@ -29,11 +29,7 @@ class Reduced(ShortTraining):
         "batch": (16, 32, 64),
     }
 
-    # The network of nasnet's references. docs/proxies.md says how the quick values were chosen.
-    layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
-    channels: int | None = Field(
-        4, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
-    )
+    # docs/proxies.md says how the quick values were chosen.
     epochs: tuple[Annotated[int, Field(ge=1, le=MAX_EPOCHS)], ...] = Field(
         (1, 2), min_length=1, max_length=100, description="Epochs after which to score"
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from harness.contracts import Builder, Checkpoints, Data, Neutral
+from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Checkpoints, Data, Neutral
 from proxies.shared.recipe import Recipe, Scoring
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ class TrainingProxy(Recipe):
 class ShortTraining(TrainingProxy):
     """Training that stops early, and so can gain from a smoother score than accuracy."""
 
+    # The network of nasnet's references.
+    layers: int | None = Field(5, ge=1, le=MAX_LAYERS, description="Depth of the scored network")
+    channels: int | None = Field(
+        4, ge=1, le=MAX_CHANNELS, description="Width of the scored network"
+    )
     score: Annotated[Scoring, Neutral("accuracy")] = Field(
         "accuracy", description="Validation accuracy, or minus the validation or training loss"
     )
