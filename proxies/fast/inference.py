@@ -5,7 +5,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from proxies.fast.network import (
 )
 from proxies.fast.steps import (
     BatchNorm,
+    Call,
     Convolution,
     Step,
     empty,
@@ -150,7 +150,7 @@ class Program:
 
     def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
         self.network = network
-        self.calls: list[Callable[[], object]] = []
+        self.calls: list[Call] = []
         self.free_buffers: dict[int, list[Array]] = defaultdict(list)
         graph = fx.Tracer().trace(network)
         self.steps = simplify(graph, network)
@@ -178,7 +178,7 @@ class Program:
         """Run the node, keep the call that repeats it, and return its value."""
         if node.op == "get_attr":
             return operator.attrgetter(str(node.target))(self.network)
-        call: Callable[[], object]
+        call: Call
         if step := self.steps.get(node):
             y, call = step.bind(_array(args[0]), self._allocate)
         elif node.target is operator.add and _are_maps(args) and args[0].shape == args[1].shape:
@@ -215,7 +215,7 @@ class Program:
 
     def _allocate(self, *shape: int) -> Array:
         """The buffer of this size that was freed last, and so is likeliest to be cached."""
-        free = self.free_buffers[prod(shape)]
+        free = self.free_buffers[math.prod(shape)]
         return free.pop().reshape(shape) if free else empty(*shape)
 
     def _release(self, values: list[Any]) -> None:

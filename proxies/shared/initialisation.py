@@ -54,10 +54,10 @@ def revived(network: nn.Module, example: Tensor) -> Specimen:
             if not is_computed and _is_faint_weight(weight.matrix[run], weight.fan_in):
                 _fill(weight.matrix[run], _default_deviation(weight.fan_in))
         for parameter in hiding:
-            if not is_matrix(parameter):
-                parameter.fill_(1)
-            else:
+            if is_matrix(parameter):
                 _fill(parameter, _default_deviation(parameter[0].numel()))
+            else:
+                parameter.fill_(1)
     return Specimen(network, example) if hiding else specimen
 
 

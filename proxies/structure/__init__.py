@@ -8,6 +8,9 @@ from pydantic import Field
 
 from harness.contracts import MAX_CHANNELS, MAX_LAYERS, Builder, Data, Proxy, Score
 
+if TYPE_CHECKING:
+    import torch
+
 QUANTITIES = {
     "weighted": "weighted layers",
     "spatial": "spatial convolutions",
@@ -50,10 +53,6 @@ FEATURES = {
     "width_bottleneck": "the width of the narrowest layer on the widest path",
     "resolution": "the mean resolution of the weighted layers",
 }
-
-
-if TYPE_CHECKING:
-    import torch
 
 
 class Structure(Proxy):

@@ -97,9 +97,11 @@ class ZeroCost(Proxy):
         return self._shared(("jacobian", size), lambda: jacobian(specimen, images, rows))
 
     def warm_up(self, device: torch.device) -> None:
+        from proxies import fast
+
         for module in iter_modules(__path__):
             import_module(f"{__name__}.{module.name}")
-        import_module("proxies.fast").warm_up(device)
+        fast.warm_up(device)
 
 
 def _batch_size(data: Data, wanted: int) -> int:
