@@ -9,6 +9,7 @@ from harness.contracts import Blueprint
 from spaces.networks.base import Network
 from spaces.networks.operations import (
     CELL_OPERATIONS,
+    channel_gate,
     conv_bn,
     factorised_reduction,
     imagenet_stem,
@@ -17,18 +18,6 @@ from spaces.networks.operations import (
 from spaces.shared.cells import CellSpec, Genotype
 
 SQUEEZE = 16
-
-
-def _gate(width: int) -> nn.Sequential:
-    """Squeeze and excitation as NSGA-Net has it: a factor from 0 to 1 for each channel."""
-    squeezed = max(width // SQUEEZE, 1)
-    return nn.Sequential(
-        nn.AdaptiveAvgPool2d(1),
-        nn.Conv2d(width, squeezed, 1, bias=False),
-        nn.ReLU(),
-        nn.Conv2d(squeezed, width, 1, bias=False),
-        nn.Sigmoid(),
-    )
 
 
 class NASNetCell(nn.Module):
@@ -56,7 +45,8 @@ class NASNetCell(nn.Module):
             CELL_OPERATIONS[name](channels, 2 if reduces and source < 2 else 1)
             for name, source in spec.edges
         )
-        self.gate = _gate(self.width) if gated else None
+        squeezed = max(self.width // SQUEEZE, 1)  # as in NSGA-Net, whose gate has no bias
+        self.gate = channel_gate(self.width, squeezed, nn.Sigmoid(), bias=False) if gated else None
 
     def forward(self, older: Tensor, newer: Tensor, drop_rate: Tensor | None = None) -> Tensor:
         nodes = [self.from_older(older), self.from_newer(newer)]

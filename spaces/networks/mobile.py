@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from harness.contracts import Blueprint
 from spaces.networks.base import SequentialNetwork
-from spaces.networks.operations import conv_bn, conv_bn_relu, stem
+from spaces.networks.operations import channel_gate, conv_bn, conv_bn_relu, stem
 
 # Both benchmarks' widths are for a stem of 32 channels.
 STEM_WIDTH, FEATURES = 32, 1280
@@ -20,13 +20,7 @@ class SqueezeExcite(nn.Module):
 
     def __init__(self, width: int, squeezed: int) -> None:
         super().__init__()
-        self.gate = nn.Sequential(
-            nn.AdaptiveAvgPool2d(1),
-            nn.Conv2d(width, squeezed, 1),
-            nn.ReLU(),
-            nn.Conv2d(squeezed, width, 1),
-            nn.Hardsigmoid(),
-        )
+        self.gate = channel_gate(width, squeezed, nn.Hardsigmoid(), bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
         scaled: Tensor = x * self.gate(x)

@@ -48,6 +48,17 @@ def stem(blueprint: Blueprint) -> nn.Sequential:
     return conv_bn(blueprint.shape[0], blueprint.channels, 3)
 
 
+def channel_gate(width: int, squeezed: int, squash: nn.Module, bias: bool) -> nn.Sequential:
+    """Squeeze and excitation: a factor from 0 to 1 for each channel, from the means of all."""
+    return nn.Sequential(
+        nn.AdaptiveAvgPool2d(1),
+        nn.Conv2d(width, squeezed, 1, bias=bias),
+        nn.ReLU(),
+        nn.Conv2d(squeezed, width, 1, bias=bias),
+        squash,
+    )
+
+
 def total(maps: Iterable[Tensor]) -> Tensor:
     """The sum of feature maps, without the extra pass that `sum` spends on adding 0."""
     return reduce(operator.add, maps)
