@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from difflib import get_close_matches
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from harness.contracts import Blueprint, InputError, Space, Table, Unsupported
+from harness.contracts import Blueprint, InputError, Table, Unsupported
+from spaces.shared.base import ImageSpace
 from spaces.shared.published import Fetch
 
 if TYPE_CHECKING:
@@ -23,11 +24,10 @@ INCEPTION_SIDE = 75
 PATCH_SIDE = 32
 
 
-class Torchvision(Space[str]):
+class Torchvision(ImageSpace[str]):
     """torchvision's classification models, by name, with their ImageNet accuracies."""
 
     resizable = False
-    needs_images: ClassVar[bool] = True
     published_input = IMAGENET
     report_notes = (
         "torchvision's models were trained with different recipes and at different resolutions. "

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from numpy.random import Generator
 from pydantic import Field
@@ -36,8 +36,7 @@ class CellSpec:
     outputs: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Genotype:
+class Genotype(NamedTuple):
     """The two cells of a network."""
 
     normal: CellSpec
@@ -46,7 +45,7 @@ class Genotype:
     def __str__(self) -> str:
         cells = (
             f"{name}={list(cell.edges)}, {name}_concat={list(cell.outputs)}"
-            for name, cell in (("normal", self.normal), ("reduce", self.reduce))
+            for name, cell in self._asdict().items()
         )
         return f"Genotype({', '.join(cells)})"
 
@@ -104,20 +103,16 @@ class CellSpace(IntegerSpace):
     def genotype(self, genome: Genes) -> Genotype:
         """The architecture by operation name. Its `str` is DARTS-style text."""
         names = (*self.operations, NO_OPERATION)
-        return Genotype(
-            *(
-                CellSpec(
-                    tuple(zip((names[gene] for gene in genes[::2]), genes[1::2], strict=True)),
-                    outputs,
-                )
-                for genes, outputs in self._cells(genome)
-            )
-        )
+        cells = []
+        for genes, outputs in self._cells(genome):
+            operations = (names[gene] for gene in genes[::2])
+            cells.append(CellSpec(tuple(zip(operations, genes[1::2], strict=True)), outputs))
+        return Genotype(*cells)
 
     def genes(self, genotype: Genotype) -> Genes:
         """The genome of a genotype, which must have this space's nodes and operations."""
         cells = []
-        for title, cell in (("normal", genotype.normal), ("reduce", genotype.reduce)):
+        for title, cell in genotype._asdict().items():
             cells.append((self._edge_genes(title, cell), cell.outputs))
             _check_concat(title, cell)
         return self._genome(cells)
@@ -134,10 +129,7 @@ class CellSpace(IntegerSpace):
                 for edge, (operation, source) in enumerate(cell.edges)
             ]
             + [(str(node), "concat", "") for node in cell.outputs]
-            for title, cell in (
-                ("Normal cell", genotype.normal),
-                ("Reduction cell", genotype.reduce),
-            )
+            for title, cell in zip(("Normal cell", "Reduction cell"), genotype, strict=True)
         }
 
     def _edge_genes(self, title: str, cell: CellSpec) -> Genes:
@@ -234,7 +226,7 @@ def read_genotype(text: str) -> Genotype:
         return Genotype(
             *(
                 CellSpec(_edges(ast.literal_eval(given[cell])), _nodes(given[f"{cell}_concat"]))
-                for cell in ("normal", "reduce")
+                for cell in Genotype._fields
             )
         )
     except ERRORS:
