@@ -36,6 +36,14 @@ def column(evidence, name="score", proxy="mine"):
     return evidence.scores.loc[evidence.scores["proxy"] == proxy, name].tolist()
 
 
+def test_columns_with_two_levels_have_their_names_joined(read):
+    means = FRAME.groupby("arch").agg({"accuracy": ["mean"], "mine": ["max"]})
+    evidence = read(means)
+    assert column(evidence, "architecture", "mine_max") == ["007", "070"]
+    assert column(evidence, "score", "mine_max") == [1.234, 15]
+    assert column(evidence, "truth", "mine_max") == [91.125, 80]
+
+
 def twice(name, first, second, seeds=("", "")):
     """Two architectures, each on two rows that differ in one more column."""
     return (

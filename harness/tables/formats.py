@@ -18,6 +18,9 @@ from harness.tables.cells import quote, readings, unquote
 from harness.tables.names import FREE_TEXT, has_word
 from harness.tables.sheet import NumberedCells, Sheet, count_rows, listing
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_BYTES = 100_000_000
 MAX_LOG_BYTES = 400_000_000
 PART_CELLS = 500_000
@@ -104,6 +107,9 @@ def from_frame(frame: pd.DataFrame, source: str = "table") -> Sheet:
     """The table in a DataFrame. An index is a column if it has a name, or holds text."""
     if frame.columns.empty:
         raise InputError(f"{source} is empty")
+    if frame.columns.nlevels > 1:  # as from `agg`, or Optuna's `trials_dataframe(multi_index=True)`
+        names = ["_".join(map(str, levels)).strip("_") for levels in frame.columns]
+        frame = frame.set_axis(names, axis="columns")
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     elif frame.index.inferred_type == "string":
@@ -300,10 +306,6 @@ def _trimmed(cells: list[str]) -> list[str]:
     while end and not cells[end - 1]:
         end -= 1
     return cells[:end]
-
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _read_with_pandas(path: Path) -> Any:

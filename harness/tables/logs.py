@@ -110,9 +110,6 @@ def read_rows(source: Path | pd.DataFrame, choices: Choices, name: str = "table"
     """A file, a folder of files or a DataFrame, which goes by `name`."""
     notes: list[str] = []
     if isinstance(source, pd.DataFrame):
-        if source.columns.nlevels > 1:
-            names = ["_".join(map(str, each)).strip("_") for each in source.columns]
-            source = source.set_axis(names, axis="columns")
         rows = _frame(parts_of(source, name), choices, notes)
     else:
         name = plain(source.resolve().name)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.adapters.parameters import format_values
 from harness.adapters.trial_space import TrialSpace
@@ -14,9 +14,6 @@ from harness.tables.formats import from_frame
 from harness.tables.names import PARAMETER, is_objective, measure_of
 from harness.tables.rows import drop_unfinished, state_columns
 from harness.tables.sheet import Sheet
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 ATTRIBUTE = "user_attrs_"
 
@@ -42,13 +39,6 @@ def direction_of(study: Any, sheet: Sheet, lower_is_better: bool | None) -> bool
     if lower_is_better not in (None, is_lower := bool(direction.name == "MINIMIZE")):
         raise sheet.error(f"its direction is {direction.name.lower()}: leave out lower_is_better=")
     return is_lower
-
-
-def flattened(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """With the columns of `trials_dataframe(multi_index=True)` under their usual names."""
-    if frame.columns.nlevels == 1 or "params" not in frame:
-        return frame
-    return frame.set_axis(["_".join(map(str, names)).strip("_") for names in frame.columns], axis=1)
 
 
 def objective_of(sheet: Sheet) -> int:

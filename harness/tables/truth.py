@@ -97,7 +97,7 @@ def open_truth(
         sheet = trials.sheet_of_study(given)
         lower_is_better = trials.direction_of(given, sheet, lower_is_better)
     elif hasattr(given, "columns"):
-        sheet = from_frame(trials.flattened(given), "truth")
+        sheet = from_frame(given, "truth")
     else:
         sheet, column = _sheet_of(given, canonical), 2
         if sheet.header[column] == UNNAMED and classes and not lower_is_better:
