@@ -265,9 +265,7 @@ def _is_python(path: Path, lines: Sequence[str]) -> bool:
     return path.suffix.lower() == ".py" or any(map(_ONLY_IN_SOURCE.match, lines))
 
 
-def _listed_in_python(
-    path: Path, lines: Sequence[str], canonical: Callable[[str], str]
-) -> list[str]:
+def _listed_in_python(path: Path, lines: Sequence[str], canonical: Canonical) -> list[str]:
     """The canonical text of each architecture. A printed line names the values that are none."""
     try:
         values = [

@@ -63,7 +63,7 @@ def read_sheet(
     return next(_read(path, role, is_whole, worksheet, is_log=False))
 
 
-def read_log(path: Path, role: HeaderRole, worksheet: str | None = None) -> Iterator[Sheet]:
+def read_log(path: Path, role: HeaderRole, worksheet: str | None) -> Iterator[Sheet]:
     """The same in parts, for a table that may be long and still being written."""
     return _read(path, role, lambda text: False, worksheet, is_log=True)
 
@@ -94,7 +94,7 @@ def _read(
         yield from_frame(content, plain(path.name))
 
 
-def parts_of(frame: pd.DataFrame, source: str = "table") -> Iterator[Sheet]:
+def parts_of(frame: pd.DataFrame, source: str) -> Iterator[Sheet]:
     """A long DataFrame in parts, since all of it as text could fill the memory."""
     size = PART_CELLS // max(len(frame.columns), 1) + 1
     for start in range(0, max(len(frame), 1), size):

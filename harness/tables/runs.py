@@ -25,6 +25,7 @@ from harness.tables.logs import (
 )
 from harness.tables.names import (
     GROUPS,
+    PARAMETER,
     bare_key,
     has_word,
     is_a_merit,
@@ -394,8 +395,8 @@ class Runs:
     def _size(self) -> str | None:
         if self.choices.size:
             return self.log.named(self.choices.size, "size")
-        sizes = [n for n in self.log.numeric() if is_size(n, "params") and n[:7] != "params_"]
-        return min(sizes, key=len, default=None)
+        sizes = (name for name in self.log.numeric() if is_size(name, "params"))
+        return min((n for n in sizes if not n.startswith(PARAMETER)), key=len, default=None)
 
     def _families(self) -> "pd.Series[float]":
         """Seeds of one network are relatives, as are the members of a lineage."""

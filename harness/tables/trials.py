@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -58,7 +59,7 @@ def is_minimised(sheet: Sheet, column: int, classes: int) -> bool:
     """The direction, which only the study itself holds. This refuses any doubt."""
     if measure := measure_of(sheet.header[column]):
         return measure in ("error", "loss", "lower")
-    finished = Sheet(sheet.source, sheet.header, list(sheet.rows), sheet.separator)
+    finished = replace(sheet, notes=[])
     drop_unfinished(finished)
     values = [value for value in finished.numbers(column) if value and math.isfinite(value)]
     # As errors, most would be clearly worse than guessing. No classifier's loss is so large.

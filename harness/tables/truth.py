@@ -28,7 +28,7 @@ from harness.tables.names import (
     measure_of,
     words,
 )
-from harness.tables.rows import drop_unfinished, spell_failures, state_columns
+from harness.tables.rows import drop_unfinished, state_columns
 from harness.tables.sheet import Sheet
 
 ACCURACY = "accuracy (%)"
@@ -83,7 +83,7 @@ class TruthSheet:
 
 
 def open_truth(
-    given: Any, space: Space[Any], classes: int = 0, lower_is_better: bool | None = None
+    given: Any, space: Space[Any], classes: int, lower_is_better: bool | None
 ) -> TruthSheet:
     """From a file's path, a dictionary, a Series, a DataFrame or an Optuna study.
 
@@ -170,8 +170,6 @@ def read_trainings(
     Rows of one architecture are not its seeds where their lines have different `kinds`.
     """
     sheet, column, canonical = opened.sheet, opened.column, opened.canonical
-    if is_growing:
-        spell_failures(sheet, column)
     drop_unfinished(sheet, is_growing)
     named = architecture_column(sheet, canonical)
     architectures = keep_architectures(sheet, named, canonical)
