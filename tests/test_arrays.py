@@ -147,7 +147,7 @@ def test_doubtful_data_is_read_with_a_warning(arrays, note, load, capsys):
 
 @pytest.mark.parametrize("y", [(1000 * QUANTITY).round(), CLASS[:, None].astype(float)])
 def test_prices_in_whole_units_and_a_column_of_ratings_are_quantities(load, y):
-    assert load(x=X, y=y).regression
+    assert load(x=X, y=y).kind == "regression"
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,7 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     keys = sorted(_inputs(arrays), key=lambda key: _precedence(key[1:], arrays[f"x{key}"]))
     x = {key[1:]: _joined(arrays, "x", key) for key in keys}
     inputs = read_inputs(x)
-    shape = inputs.keywords[0].shape if inputs.keywords else inputs.shape
-    labels = read_labels(_joined(arrays, "y"), x, shape)
+    labels = read_labels(_joined(arrays, "y"), x, inputs.shape)
     train, test = _split(inputs.values, labels, len(arrays["y"]))
     notes = [*notes, *labels.notes]
     if unlabelled := len(labels.values) - len(train) - len(test):

@@ -101,11 +101,6 @@ class Dataset:
         return (sizes[-1], *sizes[:-1]) if self.has_images else sizes
 
     @property
-    def regression(self) -> bool:
-        """Whether the labels are quantities."""
-        return self.kind == "regression"
-
-    @property
     def outputs(self) -> int:
         """The classes, or the labels or targets of a row."""
         return len(self.class_names) or self.unnamed_outputs
@@ -168,8 +163,9 @@ class Dataset:
             return f"{label} at each of {positions} positions"
         if self.kind == "multi-label":
             return f"any of {self.outputs:,} labels"
-        regression = count(self.outputs, "regression target")
-        return regression if self.regression else f"{self.outputs:,} classes"
+        if self.kind == "regression":
+            return count(self.outputs, "regression target")
+        return f"{self.outputs:,} classes"
 
     def on(self, device: torch.device, final: bool = False) -> Data:
         """Train and validation examples or, for the `final` training, all those and the test."""

@@ -26,7 +26,6 @@ USUAL_TEST_NAMES = ("test", "val", "valid", "validation")
 TEST_WORDS = (*USUAL_TEST_NAMES, "testing", "eval", "evaluation", "dev", "holdout")
 """In the order of their precedence."""
 _FILLER = "set|data|dataset|images|imgs|split"
-_CLASSES_HINT = "If the names are those of classes, move all the classes into a folder called train"
 MIN_IMAGES = 20
 NAMES_SHOWN = 10
 
@@ -282,7 +281,8 @@ def _check_no_class_is_a_split(root: Tree) -> None:
     if train and tests:
         raise InputError(
             f"{train[0].path} is beside {tests[0].name}, so it needs at least 2 folders of images, "
-            f"one for each class. {_CLASSES_HINT}"
+            "one for each class. If the names are those of classes, move all the classes into a "
+            "folder called train"
         )
     for part in _test_folders(root):
         # Beside one other class, a folder of loose images can only be the second.

@@ -80,9 +80,8 @@ def _named(parts: Sequence[Any]) -> dict[str, NDArray[Any]]:
         if name[0] == "y" or not isinstance(part, Mapping):
             arrays[name] = _array(name, part)
             continue
-        if not (
-            keys := sorted(part.keys() - {"labels"}, key=str)
-        ):  # no network is shown its labels
+        keys = sorted(part.keys() - {"labels"}, key=str)  # no network is shown its labels
+        if not keys:
             raise InputError(f"{name} is a dictionary without any input")
         if odd := [key for key in keys if not (isinstance(key, str) and key.isidentifier())]:
             raise InputError(f"{name} has the key {odd[0]!r}, which can't be a network's keyword")

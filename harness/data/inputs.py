@@ -33,7 +33,9 @@ class Inputs:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """One input, as a network gets it."""
+        """One input, as a network gets it. Of several, it is the main one."""
+        if self.keywords:
+            return self.keywords[0].shape
         sizes = self.values.shape[1:]
         return (sizes[-1], *sizes[:-1]) if self.has_images else sizes
 
