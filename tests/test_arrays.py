@@ -16,7 +16,9 @@ from harness import InputError
 from harness.data import dataset as datasets
 from harness.data import folder
 from harness.data.catalogue import load_dataset
+from harness.data.functions import OwnFunctions
 from harness.data.in_memory import as_file
+from harness.data.parts import OwnFunction
 from spaces.shared.published import CIFAR100
 
 CPU, ROWS = torch.device("cpu"), 60
@@ -234,6 +236,26 @@ def test_arrays_are_resized_as_a_folder_of_the_same_images_is(load, tmp_path):
         for each in (ours, theirs)
     )
     assert ours == theirs
+
+
+def test_resized_images_in_a_dictionary_have_their_new_shape(load):
+    dataset = load(8, **{"x.pixel_values": PIXELS}, y=CLASS)
+    blueprint = dataset.on(CPU).blueprint(1, 1)
+    assert dataset.shape == blueprint.shape == blueprint.inputs["pixel_values"] == (3, 8, 8)
+
+
+def test_own_loss_gets_the_targets_exactly():
+    counts = np.random.default_rng(0).poisson(2, (ROWS, 1)).astype(np.float32)
+
+    def poisson(outputs, labels):  # which refuses any number that is not whole
+        return -torch.distributions.Poisson(outputs.exp()).log_prob(labels)
+
+    functions = OwnFunctions(loss=OwnFunction("poisson", "digest", poisson, b""))
+    dataset = load_dataset(as_file((X, counts)), functions=functions)
+    _, labels = everything(dataset)
+    assert sorted(labels.flatten().tolist()) == sorted(counts.flatten().tolist())
+    loss = dataset.on(CPU).loss(torch.zeros_like(labels), labels)
+    assert loss.item() == pytest.approx(1 + (labels + 1).lgamma().mean().item())
 
 
 def test_float_images_are_resized_channel_by_channel(load):

@@ -63,8 +63,10 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
     seen = round(TRAIN_SHARE * len(train))  # Only the rows that proxies train on set a scale.
     values, target_scale, vocabulary = [train.labels, test.labels], None, inputs.vocabulary
     class_names: tuple[str, ...] = ()
+    given_targets: tuple[NDArray[np.float32], ...] = ()
     outputs = labels.values.shape[1]
     if labels.kind == "regression":
+        given_targets = tuple(part.labels.astype(np.float32) for part in (train, test))
         values, target_scale = standardised(train.labels, test.labels, seen)
     elif labels.kind == "classes":
         values, class_names = numbered(train.labels, test.labels)
@@ -99,6 +101,7 @@ def from_arrays(arrays: NamedArrays, name: str, notes: list[str]) -> Dataset:
         unnamed_outputs=outputs,
         next_token=labels.next_token,
         target_scale=target_scale,
+        given_targets=given_targets,
         notes=(*notes, *notes_on_classes(train.labels, test.labels, class_names)),
     )
     description = f"{data_title(name)}: {dataset.describe_inputs()}; {dataset.describe_labels()}"

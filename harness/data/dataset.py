@@ -84,6 +84,8 @@ class Dataset:
     metric: OwnFunction | Literal["loss"] | None = None
     target_scale: Scale | None = None
     """For regression, what the labels were standardised with."""
+    given_targets: tuple[NDArray[np.float32], ...] = ()
+    """For regression, the training and test labels as they were before that."""
     notes: tuple[str, ...] = ()
     """What the reader of a report has to know about this data."""
 
@@ -255,6 +257,7 @@ def resized(dataset: Dataset, side: int) -> Dataset:
         dataset,
         train=train,
         test=test,
+        keywords=tuple(each._replace(shape=(channels, side, side)) for each in dataset.keywords),
         description=f"{dataset.description}, resized to {side}x{side}",
         fingerprint=f"{dataset.fingerprint}-{side}x{side}",
         notes=(*dataset.notes, f"The images are resized from {width}x{height} to {side}x{side}."),

@@ -74,10 +74,8 @@ def _in_own_units(dataset: Dataset) -> Dataset:
     """The user's loss may need its targets as they are, as one for counts or shares does."""
     if (scale := dataset.target_scale) is None:
         return dataset
-    train, test = (
-        Examples(part.pixels, (part.labels * scale.std + scale.mean).astype(np.float32))
-        for part in (dataset.train, dataset.test)
-    )
+    # Undoing the scale would round, so that a count of 0 could come back as -1e-8.
+    train, test = map(Examples, (dataset.train.pixels, dataset.test.pixels), dataset.given_targets)
     unit = Scale(np.zeros_like(scale.mean), np.ones_like(scale.std))
     return replace(dataset, train=train, test=test, target_scale=unit)
 
