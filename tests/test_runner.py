@@ -145,6 +145,17 @@ def test_a_crash_is_tried_again_by_the_next_command_and_a_divergence_is_not(loca
     assert [text for _, text in pool.ran] == ["w1", "w2", "w3", "w3"]
 
 
+def test_the_first_crash_is_told_before_the_next_evaluation(local, pool, monkeypatch):
+    said = []
+    monkeypatch.setattr(
+        "harness.evaluate.runner.log", lambda text: said.append((text, len(pool.ran)))
+    )
+    scores(local, WIDTHS, ("moody", Moody()), ["w3", "w1", "w2"])
+    ((text, done),) = said
+    assert text.startswith("moody crashed: ")
+    assert done < 3
+
+
 def test_a_finished_result_is_never_replaced(local):
     name = "'; DROP TABLE results; --"
     (task,) = local.tasks(Request(WIDTHS, (name, Peek()), ["w1"], [0]))

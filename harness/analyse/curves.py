@@ -19,11 +19,11 @@ from harness.analyse.intervals import (
     with_interval,
 )
 from harness.analyse.resampling import Floats, Integers
+from harness.analyse.statistics import top_of
 
 TARGET = 0.9
 MIN_RUNS = 10
-"""Fewer finished runs give no verdict. It is also the least that counts as the top."""
-TOP_SHARE = 0.1
+"""Fewer finished runs give no verdict."""
 RESAMPLES = 200
 LARGE = 2000
 """A sample of more runs gets half of the resamples."""
@@ -169,15 +169,6 @@ def answer(rows: pd.DataFrame, target: float) -> Answer:
     if (holds := (early["spearman"] >= target)[::-1].cummin()[::-1]).any():
         return Answer("unsure", early[holds].iloc[0])
     return Answer("none", early.sort_values("spearman", ascending=False, kind="stable").iloc[0])
-
-
-def top_of(final: Floats) -> Floats:
-    """The best tenth of the results, with NaN for the rest. A small sample has no top."""
-    known = np.sort(final[~np.isnan(final)])
-    if len(known) < 2 * MIN_RUNS:
-        return np.full(len(final), math.nan)
-    least = known[-max(MIN_RUNS, round(TOP_SHARE * len(known)))]
-    return np.where(final >= least, final, math.nan)
 
 
 def floored(final: Floats) -> Floats:

@@ -33,7 +33,6 @@ from harness.analyse.statistics import beyond_size
 
 Row = dict[str, Any]
 
-MIN_TOP = 10
 MIN_PICKS = 3
 
 COLUMNS = (
@@ -220,12 +219,9 @@ class _SpaceStudy:
         return row
 
     def _top(self, repeats: Floats, tried: Mask) -> Row:
-        """Spearman within the true top tenth of those tried, and any that tie with its last."""
-        truth, count = self.population.truth, int(tried.sum())
-        if count < 2 * MIN_TOP:
-            return {}
-        last = np.sort(truth[tried])[-max(MIN_TOP, math.ceil(count / 10))]
-        masks = np.isfinite(repeats) & (truth >= last)
+        """Spearman within the true top of those tried."""
+        best = statistics.top_of(np.where(tried, self.population.truth, math.nan))
+        masks = np.isfinite(repeats) & ~np.isnan(best)
         if self._why_undefined(repeats, masks):
             return {}
         top = self._correlate(repeats, masks)

@@ -16,6 +16,7 @@ from harness.analyse.intervals import ALPHA, Correlation, Estimate, Method, Samp
 from harness.analyse.resampling import Floats, Integers
 
 MIN_ARCHITECTURES = 3
+MIN_TOP = 10
 _EXACT_P_LIMIT = 8
 _MAX_PIECES = 40
 _MIN_FREEDOM = 4
@@ -167,3 +168,12 @@ def _curves(sizes: Sequence[Floats]) -> Floats:
     places = (scipy.stats.rankdata(sizes, axis=1) - 1) / (n - 1)
     hats = [1 - abs(pieces * place[:, None] - np.arange(pieces + 1)) for place in places]
     return np.column_stack([*np.maximum(hats, 0), places.prod(axis=0)])
+
+
+def top_of(results: Floats) -> Floats:
+    """The best tenth and any that tie with its last, with NaN for the rest. A few have no top."""
+    known = np.sort(results[~np.isnan(results)])
+    if len(known) < 2 * MIN_TOP:
+        return np.full(len(results), math.nan)
+    least = known[-max(MIN_TOP, math.ceil(len(known) / 10))]
+    return np.where(results >= least, results, math.nan)

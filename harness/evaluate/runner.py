@@ -33,7 +33,6 @@ from harness.plan.model import ProxyPlan
 from harness.settings.models import RunnerSettings
 from harness.support.console import log
 from harness.support.heartbeat import Heartbeat
-from harness.support.text import count
 
 MAX_UNSAVED_SECONDS = 0.25
 """The most work that killing the process can lose. A write waits for the disk, which takes longer
@@ -239,7 +238,7 @@ class Runner:
         summary: Summary | None,
         expected: dict[Group, float],
     ) -> None:
-        causes: dict[str, list[str]] = {}
+        crashed: set[str] = set()
         with (
             showing_progress(Eta(tasks, pool.size, expected), summary, self._heartbeat) as advance,
             Saver(self.store, tasks) as saver,
@@ -253,10 +252,10 @@ class Runner:
                 self._crashed.discard(task.key)
                 if outcome.crashed:
                     self._crashed.add(task.key)
-                    causes.setdefault(task.label, []).append(outcome.measurements[-1].cause)
+                    if task.label not in crashed:  # at once, since the rest may take hours
+                        log(f"{task.label} crashed: {outcome.measurements[-1].cause}")
+                    crashed.add(task.label)
                 advance(task, outcome)
-        for label, own in causes.items():
-            log(f"{label} crashed in {count(len(own), 'evaluation')}. The first: {own[0]}")
 
     def _outcomes(self, pool: Workers, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
         """What no worker can reproduce runs here, unless it must be stoppable or run elsewhere."""

@@ -50,8 +50,8 @@ def _pickled(function: Any, describer: Describer) -> bytes | str:
     modules = {variable.module for variable in describer.variables} & sys.modules.keys()
     with ExitStack() as by_value:
         for name in modules - cloudpickle.list_registry_pickle_by_value():
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-            by_value.callback(cloudpickle.unregister_pickle_by_value, name)
+            cloudpickle.register_pickle_by_value(module := sys.modules[name])
+            by_value.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             return bytes(cloudpickle.dumps(function))
         except Exception as error:  # the user's objects may refuse in any way

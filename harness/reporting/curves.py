@@ -19,9 +19,9 @@ from harness.analyse.curves import (
     Ranker,
     answer,
     by_epoch,
-    top_of,
 )
 from harness.analyse.intervals import ALPHA, Estimate, SampleSize, with_interval
+from harness.analyse.statistics import top_of
 from harness.render.document import Block, Cell, Code, Figure, Heading, TableBlock, write_csv
 from harness.render.style import GREY, INK, PALETTE, canvas, styled
 from harness.reporting.figures import OVERVIEW_WIDTH

@@ -200,7 +200,7 @@ def _grids(to_vary: Mapping[str, Any], chosen: list[str]) -> dict[str, dict[str,
 
 def _rival(versus: str | None) -> list[str]:
     """A rival that is named as a proxy joins the study. Other labels are checked in the plan."""
-    name = (versus or "").partition("@")[0]
+    name = (versus or "").rsplit("@", 1)[0]
     known = registry.proxies().known(name)
     return [known] if known and known in registry.proxies().targets else []
 
