@@ -15,6 +15,7 @@ from harness.cli import main
 from harness.render import document
 from harness.reporting import result as study
 from tests.plugins import TRAINED, Noisy, Widths, width
+from tests.studies import without_figures
 
 NOISY = "tests.plugins:Noisy"
 
@@ -91,6 +92,29 @@ def test_a_cost_limit_rules_out_the_better_setting(tune):
     limited = tune(**small, max_seconds=0.15, out="limited")
     assert limited.best.wait == 0
     assert limited.trials.wait.max() == 0.2
+
+
+class Listed(Proxy):
+    """Its choices are lists, and numbers beside None."""
+
+    tunable = {"signs": [(1, -1), (1, 1)], "cap": (None, 1000)}
+
+    signs: tuple[int, ...] = (1, -1)
+    cap: int | None = None
+
+    def evaluate(self, build, data, seed):
+        return self.signs[-1] * width(build)
+
+
+def test_lists_and_none_can_be_choices(tune, monkeypatch):
+    monkeypatch.setattr(study, "write_report", without_figures)
+    result = tune(proxies=Listed, trials=3)
+    assert list(result.trials.signs) == ["1,-1", "1,1", "1,-1"]
+    assert result.best == Listed(signs=(1, 1))
+    report = (result.out / "report.md").read_text()
+    assert f"| 1,1: {2 * result.trials.spearman[1]:+.2f} |" in report
+    assert "| 1000: +0.00 |" in report
+    assert "signs=1,1 cap=none" in report
 
 
 def test_a_trial_with_crashes_cannot_win_until_it_is_tried_again(tune, pool, monkeypatch):

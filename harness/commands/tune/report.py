@@ -1,18 +1,16 @@
 """What a tuning adds to the report of its held-out study."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse, difference
-from harness.commands.tune.trials import Trials, setting_column
+from harness.commands.tune.trials import Trials, brief, format_briefly
 from harness.contracts import Range
 from harness.render.document import Block, Cell, Figure, Heading, Paragraph, TableBlock
 from harness.render.style import BLUE, GREY, INK, ORANGE, canvas, styled
-from harness.settings.values import format_keys, format_value
 from harness.support import text
 
 MAX_ALONE = 4
@@ -58,9 +56,9 @@ def _settings(tuning: Trials) -> TableBlock:
             key,
             f"{tried.low:g} to {tried.high:g}"
             if isinstance(tried, Range)
-            else " / ".join(map(_short, tried)),
-            _short(getattr(tuning.default, key)),
-            _short(getattr(tuning.best, key)),
+            else " / ".join(map(brief, tried)),
+            brief(getattr(tuning.default, key)),
+            brief(getattr(tuning.best, key)),
             _alone(tuning, key),
             Cell(f"{shares[key]:.0%}", shares[key]) if key in shares else Cell(text.DASH),
         ]
@@ -77,28 +75,26 @@ def _settings(tuning: Trials) -> TableBlock:
 
 
 def _alone(tuning: Trials, key: str) -> str:
-    trials = tuning.rows.dropna(subset="spearman")
-    columns = {each: trials[setting_column(each)] for each in tuning.ranges}
-    differs = {each: columns[each] != getattr(tuning.default, each) for each in columns}
-    changes = pd.DataFrame(differs).sum(axis=1)
-    gains = trials.spearman - trials.spearman[changes == 0].mean()
-    alone = trials.index[(changes == 1) & differs[key] & gains.notna()][:MAX_ALONE]
-    listed = (f"{_short(columns[key][at])}: {gains[at]:+z.2f}" for at in alone)
-    return ", ".join(listed) or text.DASH
+    defaults, spearman = tuning.defaults, tuning.rows.spearman
+    gains = spearman - spearman[[each == defaults for each in tuning.tried]].mean()
+    alone = [
+        f"{brief(own[key])}: {gain:+z.2f}"
+        for own, gain in zip(tuning.tried, gains, strict=True)
+        if [name for name in own if own[name] != defaults[name]] == [key] and pd.notna(gain)
+    ]
+    return ", ".join(alone[:MAX_ALONE]) or text.DASH
 
 
 def _front(tuning: Trials) -> TableBlock:
-    rows: list[list[str | Cell]] = []
-    for trial in tuning.rows[tuning.rows.front].sort_values("seconds").to_dict("records"):
-        values = {key: trial[setting_column(key)] for key in tuning.ranges}
-        rows.append(
-            [
-                Cell(str(trial["trial"]), trial["trial"]),
-                Cell.number(trial["spearman"]),
-                Cell.duration(trial["seconds"]),
-                format_keys({key: _short(value) for key, value in values.items()}),
-            ]
-        )
+    rows: list[list[str | Cell]] = [
+        [
+            Cell(str(row["trial"]), row["trial"]),
+            Cell.number(row["spearman"]),
+            Cell.duration(row["seconds"]),
+            format_briefly(tuning.tried[row["trial"] - 1]),
+        ]
+        for row in tuning.rows[tuning.rows.front].sort_values("seconds").to_dict("records")
+    ]
     caption = f"The Pareto front, on the tuning architectures (n = {len(tuning.architectures):,})."
     return TableBlock(["Trial", "Spearman", "Cost", "Settings"], rows, caption)
 
@@ -121,7 +117,3 @@ def _plot(tuning: Trials) -> Figure:
     axes.grid(axis="y")
     plot.legend(loc="outside upper center", ncols=4)
     return Figure("Trials", plot, "Each trial's fidelity on the tuning architectures, by its cost.")
-
-
-def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else format_value(value)

@@ -1,7 +1,7 @@
 """Optuna's trials, each one a small study through the runner."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,6 +79,7 @@ class Trials:
         self.name = config.only_proxy()
         self.default = config.proxies[self.name]
         self.ranges = free_ranges(self.name, self.default, list(config.asked.get(self.name, {})))
+        self.defaults = {key: _as_choice(getattr(self.default, key)) for key in self.ranges}
         self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
         path = experiment.folder.path / JOURNAL
         try:
@@ -100,12 +101,15 @@ class Trials:
             self.study.sampler = self._sampler()
             trial = self.study.ask(self.distributions)
             self._tell(trial, found := self._measure(trial.params))
-            line = (
-                found.cause
-                or f"Spearman {found.spearman:+.2f}, {duration(found.seconds or 0)} each"
-            )
-            shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in trial.params.items()}
-            log(f"Trial {done + 1}/{total}: {line} ({format_keys(shown)})")
+            line = found.cause
+            if not line:
+                line = f"Spearman {found.spearman:+.2f}, {duration(found.seconds or 0)} each"
+            log(f"Trial {done + 1}/{total}: {line} ({format_briefly(trial.params)})")
+
+    @cached_property
+    def tried(self) -> list[dict[str, Any]]:
+        """The settings in each of the `rows`, with the types that a table's columns would lose."""
+        return [{key: trial.params[key] for key in self.ranges} for trial in self._finished()]
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -114,7 +118,7 @@ class Trials:
             [
                 {"trial": number, **asdict(Measured())}
                 | trial.user_attrs
-                | {setting_column(key): value for key, value in trial.params.items()}
+                | {_column(key): value for key, value in trial.params.items()}
                 for number, trial in enumerate(self._finished(), 1)
             ]
         ).astype({"spearman": float, "seconds": float})
@@ -136,7 +140,7 @@ class Trials:
                 f"none of the {len(rows)} trials is usable (the first: {cause}). "
                 "Raise trials= or max_seconds=."
             )
-        return self._proxy(self._finished()[int(rows.best.argmax())].params)
+        return revise(self.default, **self.tried[int(rows.best.argmax())])
 
     @cached_property
     def importance(self) -> pd.DataFrame:
@@ -194,7 +198,7 @@ class Trials:
 
     def _measure(self, params: dict[str, Any]) -> Measured:
         try:
-            proxy = self._proxy(params)
+            proxy = revise(self.default, **params)
         except InputError as error:
             return Measured(cause=str(error))
         seeds = self.experiment.settings.seeds
@@ -228,9 +232,6 @@ class Trials:
             trial.set_constraint("cost", math.log(found.seconds / self.limit))
         self.study.tell(trial, [value] if self.limit else [value, found.seconds])
 
-    def _proxy(self, params: dict[str, Any]) -> Proxy:
-        return revise(self.default, **params)
-
     def _finished(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=FINISHED)
 
@@ -242,18 +243,27 @@ class Trials:
 
         In random trials, a good choice that meets bad company is never tried again.
         """
-        defaults = {key: getattr(self.default, key) for key in self.ranges}
-        if not all(_within(defaults[key], self.ranges[key]) for key in defaults):
+        if not all(_within(self.defaults[key], values) for key, values in self.ranges.items()):
             return []
-        return [defaults] + [
-            defaults | {key: choice}
+        return [self.defaults] + [
+            self.defaults | {key: choice}
             for key, distribution in self.distributions.items()
             for choice in getattr(distribution, "choices", ())
-            if choice != defaults[key]
+            if choice != self.defaults[key]
         ]
 
 
-def setting_column(setting: str) -> str:
+def brief(value: Any) -> str:
+    """A setting's value, to three digits."""
+    return f"{value:.3g}" if isinstance(value, float) else format_value(value)
+
+
+def format_briefly(settings: Mapping[str, Any]) -> str:
+    """A trial's settings as they are typed, to three digits."""
+    return format_keys({key: brief(value) for key, value in settings.items()})
+
+
+def _column(setting: str) -> str:
     """A setting's column, which must not hide one of the trial's own."""
     own = ("trial", "spearman", "seconds", "cause", "hardware", "software", "front", "best")
     return f"setting_{setting}" if setting in own else setting
@@ -281,11 +291,7 @@ def _distribution(values: Range | Sequence[Any]) -> optuna.distributions.BaseDis
     kinds = optuna.distributions
     try:
         if not isinstance(values, Range):
-            # The journal holds plain values, so a list is written as it would be typed.
-            choices = [
-                format_value(each) if isinstance(each, list | tuple) else each for each in values
-            ]
-            return kinds.CategoricalDistribution(choices)
+            return kinds.CategoricalDistribution([_as_choice(each) for each in values])
         if isinstance(values.low, int) and isinstance(values.high, int):
             return kinds.IntDistribution(values.low, values.high, log=values.log)
         return kinds.FloatDistribution(values.low, values.high, log=values.log)
@@ -293,7 +299,12 @@ def _distribution(values: Range | Sequence[Any]) -> optuna.distributions.BaseDis
         raise InputError(f"the tunable range {values} is not valid: {error}") from None
 
 
+def _as_choice(value: Any) -> Any:
+    """The journal holds plain values, so a list is written as it would be typed."""
+    return format_value(value) if isinstance(value, list | tuple) else value
+
+
 def _within(value: Any, values: Range | Sequence[Any]) -> bool:
     if isinstance(values, Range):
         return value is not None and bool(values.low <= value <= values.high)
-    return value in values and not isinstance(value, list | tuple)
+    return value in map(_as_choice, values)
