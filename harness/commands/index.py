@@ -76,7 +76,7 @@ COMMANDS = {
         "DIR [key=value ...]",
         "Write a study's reports again from stored results",
         "runs/my-study",
-        "present_report",
+        presenter="present_report",
     ),
     "correlate": Command(
         "correlate:correlate",
@@ -142,11 +142,12 @@ COMMANDS = {
         "runs/baseline rwe.images=640",
     ),
     "merge": Command(
-        "merge:merge",
+        "store:merge",
         "commands.settings:MergeSettings",
         "FILE [key=value ...]",
         "Add another machine's stored results to this store",
         "other.sqlite store=runs/store.sqlite",
+        presenter="present_merge",
     ),
     "store list": Command(
         "store:list_results",

@@ -1,4 +1,4 @@
-"""`store`: see, remove and hand on stored results."""
+"""`store` and `merge`: see, remove, hand on and take in stored results."""
 
 import shutil
 import sys
@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from harness import registry
-from harness.commands.settings import ExportSettings, RemoveSettings, ResultFilter
+from harness.commands.settings import ExportSettings, MergeSettings, RemoveSettings, ResultFilter
 from harness.contracts import InputError
 from harness.evaluate.store import NOT_RECORDED, Group, Store, open_existing
 from harness.plan import folder as record
@@ -146,6 +146,22 @@ def present_export(done: Export) -> int:
     if done.own_files:
         say(f"Your own files are not copied. Continuing the study needs {listed(done.own_files)}.")
     say(f"To add them to another store: python -m harness merge {done.out / STORE}")
+    return 0
+
+
+def merge(other: str | Path, /, **settings: Any) -> int:
+    """Copy what `store=` lacks from the store `other`, and return the number of results added."""
+    target, source = validate(MergeSettings, gather(None, settings)).store, Path(other).expanduser()
+    with open_existing(source) as theirs:
+        if target.exists() and source.samefile(target):
+            raise InputError(f"{source} can't be merged into itself. Name the other with store=.")
+        with closing(Store(target)) as ours:
+            return ours.add(theirs)
+
+
+def present_merge(added: int) -> int:
+    """Print the result, and return the exit status."""
+    say(f"Added {count(added, 'result')}.")
     return 0
 
 
