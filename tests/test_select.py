@@ -15,7 +15,7 @@ from harness import InputError, Proxy, cli
 from harness.calibration.model import Forecast
 from harness.commands.select import report
 from harness.commands.select.budget import Budget, Run
-from harness.commands.select.progress import best_so_far, expected_best
+from harness.commands.select.selector import best_so_far, expected_best
 from harness.commands.settings import SelectSettings
 from harness.contracts import Table
 from harness.experiment.truth import TableTruth

@@ -103,11 +103,6 @@ class Candidates:
             np.nan_to_num(np.log1p(self.features.costs(PARAMS, architectures))) / spread
         )
 
-    def amounts(self, architectures: Sequence[str]) -> list[Floats]:
-        """Their amounts of all that is limited, and then their parameters."""
-        labels = [*(limit.label for limit in self.limits), PARAMS]
-        return [self.features.costs(label, architectures) for label in labels]
-
     def within_limits(self, architectures: Sequence[str]) -> list[str]:
         """Those that keep to every limit."""
         kept = list(architectures)

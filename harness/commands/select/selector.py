@@ -1,22 +1,24 @@
 """One selection from start to end. It can stop after any batch, and go on from its record."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
+from scipy.stats import hypergeom
 
 from harness.analyse.intervals import Estimate
+from harness.analyse.resampling import Floats
 from harness.analyse.statistics import pareto_front
 from harness.commands.select import screening, strategy
 from harness.commands.select.budget import Budget, Plan, Run
 from harness.commands.select.candidates import AMOUNTS, Candidates
 from harness.commands.select.features import LATENCY, Features, proxies_of
-from harness.commands.select.progress import best_so_far, expected_best
 from harness.commands.select.record import Pick, SelectionRecord
 from harness.commands.select.sources import truth_of
 from harness.commands.settings import SelectSettings
@@ -151,8 +153,7 @@ class Selector:
         )
 
     def _measure(self, architectures: Sequence[str], label: str) -> list[Row]:
-        rows = self._scorer.score(architectures, label).to_dict("records")
-        return [{str(name): value for name, value in row.items()} for row in rows]
+        return cast(list[Row], self._scorer.score(architectures, label).to_dict("records"))
 
     def _next_batch(self) -> dict[Run, float | None]:
         """The first round of which the budget allows some runs."""
@@ -284,3 +285,31 @@ class Selector:
             )
         if not self._waiting() and spent + budget.full <= budget.total:
             yield f"The pool had nothing new after {count(spent // budget.full, 'training')}."
+
+
+def best_so_far(
+    runs: Sequence[Run],
+    ranking: Sequence[str],
+    reported: Mapping[str, float],
+    budget: Budget,
+    trainings: int,
+) -> Floats:
+    """The leader's figure after each training's worth. Only a full run in `ranking` can lead."""
+    places, best = {text: place for place, text in enumerate(ranking)}, math.inf
+    figures = np.full(trainings, np.nan)
+    for (text, epochs), spent in zip(runs, np.cumsum(budget.charges(runs)), strict=True):
+        if epochs is None and places.get(text, math.inf) < best:
+            best = places[text]
+            figures[math.ceil(spent / budget.full) - 1 :] = reported.get(text, math.nan)
+    return figures
+
+
+def expected_best(chosen_on: Sequence[float], reported: Sequence[float], trainings: int) -> Floats:
+    """The same for full trainings of random picks, as the exact mean over all orders."""
+    # Of those that tie, each is as likely to come first.
+    ties = pd.Series(list(reported), pd.Index(chosen_on)).sort_index().groupby(level=0)
+    values, total = ties.transform("mean").to_numpy(), len(reported)
+    ranks = np.arange(total + 1)
+    # The best of k picks is among the lowest r when none comes from the others.
+    below = (hypergeom.pmf(0, total, total - ranks, min(k + 1, total)) for k in range(trainings))
+    return np.array([np.diff(chances) @ values for chances in below])

@@ -12,6 +12,7 @@ from harness.analyse.intervals import Estimate
 from harness.analyse.resampling import Floats
 from harness.calibration.model import Forecast
 from harness.commands.select.candidates import Candidates
+from harness.commands.select.features import PARAMS
 
 OPENING, LARGEST = 5, 25
 """A model is fitted once five have results. They are the least alike of the 25 largest."""
@@ -64,7 +65,9 @@ def leaders(pool: Candidates, results: Results) -> list[str]:
     texts = pool.within_limits(list(finished(results)))
     # Means of equal seeds may differ in their last bits.
     figures = [-float(f"{results[text]:.12g}") for text in texts]
-    order = np.lexsort(np.array([figures, *pool.amounts(texts)])[::-1])
+    labels = [*(limit.label for limit in pool.limits), PARAMS]
+    sizes = [pool.features.costs(label, texts) for label in labels]
+    order = np.lexsort(np.array([figures, *sizes])[::-1])
     return [texts[index] for index in np.ravel(order)]
 
 
