@@ -40,6 +40,7 @@ from harness.tables.runs import Runs
 
 FORMAT = 1
 """The version of verdict.json."""
+LOG_KEYS = {each.name for each in fields(Choices)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,29 +81,28 @@ def curves(log: Any = None, /, **settings: Any) -> CurvesResult:
         )
     if log is None:
         return _of_spaces(chosen)
-    choices, name = Choices(**chosen.model_dump(include={f.name for f in fields(Choices)})), "table"
+    choices = Choices(**chosen.model_dump(include=LOG_KEYS))
     if isinstance(log, str | Path) and Path(log).suffix in (".db", ".sqlite", ".sqlite3"):
         log = load_study(Path(str(log).removeprefix("sqlite:///")).expanduser())
     if isinstance(log, str | Path):
-        source: Path | pd.DataFrame = Path(log).expanduser()
+        path = Path(log).expanduser()
+        read = read_rows(path, choices)
+        identity, label = relative(path, chosen.out or Path()), path.resolve().stem
     elif isinstance(log, pd.DataFrame):
-        source = log
+        read = read_rows(log, choices)
+        digest = hashlib.sha256(pd.util.hash_pandas_object(read.rows).to_numpy().tobytes())
+        identity, label = f"a DataFrame with the hash {digest.hexdigest()[:8]}", "table"
     elif hasattr(log, "trials_dataframe"):
-        source, name = frame_of_study(log), "the Optuna study"
+        trials = frame_of_study(log)
         if choices.lower_is_better is None:
             choices = replace(choices, lower_is_better=log.direction.name == "MINIMIZE")
+        read = read_rows(trials, choices, "the Optuna study")
+        # A study may grow, and stay the same.
+        identity, label = f"the Optuna study {log.study_name}", "study"
     else:
         raise InputError(
             f"a log is a path, a DataFrame or an Optuna study, not a {type(log).__name__}"
         )
-    read = read_rows(source, choices, name)
-    if isinstance(source, Path):
-        identity, label = relative(source, chosen.out or Path()), source.resolve().stem
-    else:
-        digest = hashlib.sha256(pd.util.hash_pandas_object(read.rows).to_numpy().tobytes())
-        identity, label = f"a DataFrame with the hash {digest.hexdigest()[:8]}", "table"
-        if source is not log:  # A study may grow, and stay the same.
-            identity, label = f"the Optuna study {log.study_name}", "study"
     runs = Runs(read, choices)
     found, ended = runs.curves(), runs.summary()
     folder = _folder(chosen, identity, label)
@@ -120,7 +120,7 @@ def present(result: CurvesResult) -> int:
 def _of_spaces(chosen: CurvesSettings) -> CurvesResult:
     from harness.commands.curves.published import published_curves, spaces_named
 
-    if unused := sorted(chosen.model_fields_set & {each.name for each in fields(Choices)}):
+    if unused := sorted(chosen.model_fields_set & LOG_KEYS):
         raise InputError(f"{unused[0]}= describes a log, and has no use with spaces=")
     spaces = spaces_named(chosen.spaces)
     folder = _folder(chosen, ", ".join(spaces), *spaces)

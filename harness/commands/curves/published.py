@@ -39,16 +39,13 @@ def published_curves(
         raise InputError(f"{name} has no published results to judge its curves by")
     for runs in sorted(space.published_runs(fetch), key=lambda runs: runs.separate):
         final = np.array([fmean(table.accuracy[text]) for text in runs.architectures])
+        epochs = list(runs.epochs)
+        metrics = [
+            Curve(_words(metric), pd.DataFrame(values, columns=epochs), final, epochs[-1])
+            for metric, values in runs.metrics.items()
+        ]
         curves = Curves(
-            [
-                Curve(
-                    _words(metric),
-                    pd.DataFrame(values, columns=[*runs.epochs]),
-                    final,
-                    runs.epochs[-1],
-                )
-                for metric, values in runs.metrics.items()
-            ],
+            metrics,
             np.arange(len(final)),
             result=f"the final {_words(table.metric)}",
             size=None if runs.parameters is None else runs.parameters.astype(float),
