@@ -38,7 +38,8 @@ def present(result: SearchResult) -> int:
 
 def _save(session: Search, finished: bool) -> SearchResult:
     result = session.result(finished)
+    result = replace(result, verdict=verdict(result, session))
     steps_left = session.settings.generations - len(session.generations) + 1
     with session.experiment.publishing(0 if finished else steps_left) as stage:
         publish(result, session, stage)
-    return session.experiment.with_networks(replace(result, verdict=verdict(result, session)))
+    return session.experiment.with_networks(result)

@@ -77,8 +77,7 @@ def true_fronts(found: dict[str, pd.DataFrame], cost: str, metric: str) -> Figur
     """The truth of each method's front against its cost."""
     figure = canvas(3.0)
     axes = figure.subplots()
-    for (method, rows), style in zip(found.items(), (("o", BLUE), ("s", ORANGE)), strict=False):
-        marker, color = style
+    for (method, rows), marker, color in zip(found.items(), "os", (BLUE, ORANGE), strict=False):
         axes.plot(rows.cost, rows.truth, marker, color=color, alpha=0.75, label=method)
     axes.set(xlabel=COST_LABELS[cost], ylabel=f"True {metric}")
     if cost != LATENCY:

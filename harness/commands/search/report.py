@@ -101,7 +101,7 @@ def picks(front: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
 
 
 def _blocks(result: SearchResult, search: Search) -> Iterator[Block]:
-    yield Verdict(verdict(result, search))
+    yield Verdict(result.verdict)
     yield Notes(result.notes)
     if len(result.front):
         yield from _front(result, search)
@@ -199,7 +199,7 @@ def _hypervolume(result: SearchResult) -> Iterator[Block]:
 
 
 def _truth(result: SearchResult, search: Search) -> Iterator[Block]:
-    found = {name: rows for name, rows in _fronts(result).items() if rows.truth.notna().all()}
+    found = _judged_fronts(result)
     if not found and result.fidelity.empty:
         return
     yield Heading("Against the truth")
@@ -226,15 +226,16 @@ def _truth(result: SearchResult, search: Search) -> Iterator[Block]:
     )
 
 
-def _fronts(result: SearchResult) -> dict[str, pd.DataFrame]:
+def _judged_fronts(result: SearchResult) -> dict[str, pd.DataFrame]:
+    """By method. A front is judged by the truth only if all of it has some."""
     both = {"NSGA-II": result.front, "random": front_of(result.random)}
-    return {method: rows for method, rows in both.items() if len(rows)}
+    return {name: rows for name, rows in both.items() if len(rows) and rows.truth.notna().all()}
 
 
 def _comparison(result: SearchResult) -> pd.DataFrame:
-    """A row for each method. A front is judged by the truth only if all of it has some."""
+    """A row for each method."""
     methods = result.hypervolume.groupby("method", sort=False).tail(1).drop(columns="generation")
-    judged = {name: rows for name, rows in _fronts(result).items() if rows.truth.notna().all()}
+    judged = _judged_fronts(result)
     points = {name: rows[["truth", "cost"]] for name, rows in judged.items()}
     volumes = {}
     if len(points) > 1:

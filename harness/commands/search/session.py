@@ -124,16 +124,15 @@ class Search:
             runner.first_versions.add(self.proxy_name)
         self.record.proxy_version = runner.identify(self.proxy_name, self.proxy).version
         self.record.save(self.out)
-        optimiser = NSGA2(
-            self.space, self.settings.population, self.settings.seed, (), self.network
-        )
+        size, seed = self.settings.population, self.settings.seed
+        optimiser = NSGA2(self.space, size, seed, network=self.network)
         for number in range(1, self.settings.generations + 1):
             if children := optimiser.ask():
                 points = self.objectives.points([*self._searched(), *children])
                 optimiser.tell(points)
                 self.generations.append((children, optimiser.population))
                 self._log(number, [(text, points.get(text)) for text in children])
-            if len(children) < self.settings.population:
+            if len(children) < size:
                 found = count(len(optimiser.seen), "architecture")
                 self.notes.append(f"The space gave nothing new after {found}, so the search ended.")
                 break
@@ -164,7 +163,7 @@ class Search:
             self.objectives.frame(drawn)
             self.sample = drawn
 
-    def result(self, finished: bool = True) -> SearchResult:
+    def result(self, finished: bool) -> SearchResult:
         """Everything so far."""
         history, random = self._history(self._searched()), self._history(self.random)
         alive = {text: n for n, (_, kept) in enumerate(self.generations, 1) for text in kept}
@@ -226,21 +225,15 @@ class Search:
         )
 
     def _fidelity(self, samples: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        lineage, lines = self.truth.table.lineage if self.truth.table else {}, []
+        lineage = self.truth.table.lineage if self.truth.table else {}
+        families = {text: family for text, (family, _) in lineage.items()}
+        seed, lines = self.settings.seed, []
         for name, rows in samples.items():
             rows = rows[~rows.architecture.isin(self.fitted)].dropna(subset="score")
             # A table may know only the survivors of the random first generation.
             if self.truth.covers(rows.architecture) and len(rows := rows.dropna(subset="truth")):
-                groups = [
-                    lineage[text][0] if text in lineage else None for text in rows.architecture
-                ]
-                rho = rank_correlation(
-                    rows.score,
-                    rows.truth,
-                    "spearman",
-                    pd.Series(groups, dtype=float),
-                    self.settings.seed,
-                )
+                groups = rows.architecture.map(families).astype(float)
+                rho = rank_correlation(rows.score, rows.truth, "spearman", groups, seed)
                 if name == "final generation":  # relatives, chosen by their scores
                     rho = Estimate(rho.value)
                 lines.append((name, len(rows), *rho, kendall(rows.score, rows.truth)))
