@@ -133,11 +133,8 @@ def _row(proxy: Proxy, network: Any, loaded: Loaded, context: RunnerSettings) ->
         torch.enable_grad(),
         using_kernels(context.kernels),
     ):
-        data = (
-            loaded.data
-            if registry.is_built_in(type(proxy))
-            else loaded.scratch.refresh(loaded.data)
-        )
+        is_trusted = registry.is_built_in(type(proxy))
+        data = loaded.data if is_trusted else loaded.scratch.refresh(loaded.data)
         row = dict(measure(proxy, counted, data, context.seed, gauged=False).measurements[-1])
     if is_negated(proxy) and row["score"]:
         row["score"] = -row["score"]

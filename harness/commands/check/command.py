@@ -10,7 +10,6 @@ import pandas as pd
 from harness.analyse.evidence import Evidence
 from harness.analyse.fidelity import analyse
 from harness.commands.check import gate
-from harness.commands.check.gate import TITLE, markdown
 from harness.commands.settings import FROZEN_KEYS, CheckSettings
 from harness.contracts import InputError
 from harness.experiment.lifecycle import Experiment
@@ -57,26 +56,21 @@ def check(folder: str | Path, /, **keys: Any) -> CheckResult:
         def judge(plan: Plan) -> tuple[pd.DataFrame, Evidence]:
             experiment.runner.evaluate(requests_of(plan, experiment.config))
             found = gather_evidence(plan, experiment.runner.store, config.proxies)
-            return gate.compare(
-                before, analyse(found), found.scores, pairs, settings.tolerance
-            ), found
+            table = gate.compare(before, analyse(found), found.scores, pairs, settings.tolerance)
+            return table, found
 
         table, evidence = judge(plan)
-        crashed, may_be_luck = (
-            evidence.crashed,
-            settings.tolerance is None and not table.passed.all(),
-        )
-        if may_be_luck and not crashed and len(plan.seeds) < gate.SEEDS:
+        may_be_luck = settings.tolerance is None and not table.passed.all()
+        if may_be_luck and not evidence.crashed and len(plan.seeds) < gate.SEEDS:
             again, evidence = judge(_with_more_seeds(plan, table))
             table = pd.concat([again, table]).drop_duplicates(["space", "proxy"], ignore_index=True)
-            crashed = evidence.crashed
 
     own = {label for label in pairs if label not in BASELINES} or set(pairs)
     if not own & set(table.proxy):
         raise InputError("the baseline has no correlation for these proxies, so nothing can fail")
-    passed = bool(table.passed.all()) and not crashed
-    notes = list(_notes(baseline, plan, table, crashed, before))
-    result = CheckResult(passed, table, markdown(passed, table, evidence.setting, notes))
+    passed = bool(table.passed.all()) and not evidence.crashed
+    notes = list(_notes(baseline, plan, table, evidence.crashed, before))
+    result = CheckResult(passed, table, gate.markdown(passed, table, evidence.setting, notes))
     if settings.out:
         write_whole(settings.out / REPORT, result.markdown.encode())
     return result
@@ -90,7 +84,7 @@ def present(result: CheckResult) -> int:
 
 def _check_destination(file: Path) -> None:
     check_writable(file.parent)
-    if file.exists() and not file.read_bytes().startswith(TITLE.encode()):
+    if file.exists() and not file.read_bytes().startswith(gate.TITLE.encode()):
         raise InputError(f"{file} was not written by `check`. Choose another out=.")
 
 
@@ -101,10 +95,8 @@ def _replayed(baseline: Plan) -> dict[str, Any]:
         for k, v in baseline.settings.items()
         if not isinstance(v, dict) and k not in ("budget", "versus", "lower_is_better", "published")
     }
-    for name, fields in [
-        *baseline.given.items(),
-        *((s, baseline.settings[s]) for s in baseline.spaces),
-    ]:
+    chosen = baseline.given | {space: baseline.settings[space] for space in baseline.spaces}
+    for name, fields in chosen.items():
         keys |= {f"{name}.{field}": baseline.settings[name][field] for field in fields}
     names = [proxy.identity.name for proxy in baseline.proxies.values()]
     keys[VARY] = baseline.settings.get(VARY, {})
@@ -116,9 +108,8 @@ def _fidelity(path: Path) -> pd.DataFrame:
     numbers = dict.fromkeys(["n", "spearman", "spearman_sd", "repeats", "missing", *levels], float)
     try:
         rows = pd.read_csv(path)
-        rows = rows.reindex(columns=rows.columns.union(levels))[
-            ["space", "proxy", *numbers]
-        ].astype(numbers)
+        rows = rows.reindex(columns=rows.columns.union(levels))
+        rows = rows[["space", "proxy", *numbers]].astype(numbers)
     except (OSError, ValueError, KeyError):
         raise InputError(f"{path} is missing or changed. Run the baseline study again.") from None
     if rows.missing.any():

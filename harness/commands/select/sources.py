@@ -139,10 +139,8 @@ class UsersResults(Truth):
         ended = {p.run: p.result.stopped_at for p in picks if p.result and p.run not in whole}
         given: dict[Run, Result] = {}
         for (text, epochs, pruned), value in endings.items():
-            run, result = (
-                self._run(text, epochs),
-                Result(value=None if math.isnan(value) else value),
-            )
+            run = self._run(text, epochs)
+            result = Result(value=None if math.isnan(value) else value)
             if pruned and epochs is not None:
                 # Such a row doesn't say what was asked for, so it ends the shortest open run.
                 longer = [self._run(text, each) for each in self.lengths if each >= epochs]

@@ -26,7 +26,6 @@ MAX_POINTS = 10**8
 BYTES_PER_POINT = 24
 """The values, a sorted copy, and the copy that workers share."""
 
-TAU_TOLERANCE = 0.005
 PAIRS = 1_000_000
 CHECK_POINTS = 400_000
 MAX_CHECK_DRAWS = 2000

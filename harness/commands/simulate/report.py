@@ -1,7 +1,6 @@
 """The report of a simulation."""
 
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib.figure
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.commands.simulate import paper
-from harness.commands.simulate.model import BOUND, CHECK_POINTS, TAU_TOLERANCE, Simulation, noise
+from harness.commands.simulate.model import BOUND, CHECK_POINTS, Simulation, noise
 from harness.commands.simulate.settings import SimulateSettings
 from harness.render.document import (
     Block,
@@ -32,6 +31,7 @@ from harness.support import text
 from harness.support.optional import pygmo
 
 STATISTICS = {"mean": ("Mean", "Table 2"), "std": ("Standard deviation", "Table 3")}
+TAU_TOLERANCE = 0.005
 MAX_SURFACES = 4
 MAX_DRAWN_POINTS = 100
 
@@ -179,7 +179,7 @@ def _method(settings: SimulateSettings) -> Iterator[Block]:
             "Repeats": f"{settings.repeats:,}, from seed {settings.seed}. Cells share their "
             "starting points, and each search is scored at every listed generation",
             "Paper": paper.CREDIT,
-            "Software": f"pygmo {pygmo().__version__}, NumPy {version('numpy')}",
+            "Software": f"pygmo {pygmo().__version__}, NumPy {np.__version__}",
         }
     )
     changed = settings.model_dump(exclude_defaults=True, exclude={"workers", "out"})

@@ -107,9 +107,8 @@ def _architecture(settings: JobSettings, space: Space[Any]) -> str:
 
 
 def _listed(given: str | None, space: Space[Any], seed: int) -> list[str]:
-    if given in (None, "1"):  # a count, as for `run`
+    if given is None or given == "1":  # a count, as for `run`
         return [space.format(space.sample(np.random.default_rng(seed)))]
-    assert given is not None
     # Unlike pathlib's, this test accepts text that is too long to be a file's name.
     if os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
         return read_architectures(Path(given).expanduser(), space)
