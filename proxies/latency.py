@@ -9,6 +9,8 @@ from pydantic import Field
 from harness.contracts import Builder, Data, Proxy, Score
 
 WARM_UP_PASSES = 3
+BURSTS, ENOUGH_SECONDS = 15, 0.02
+"""One disturbance can slow all of a tiny network's passes, so it gets several bursts of them."""
 
 
 class Latency(Proxy):
@@ -18,7 +20,7 @@ class Latency(Proxy):
     measures_hardware = True
 
     batch: int = Field(1, ge=1, le=4096, description="Images in each pass")
-    passes: int = Field(21, ge=1, le=10_000, description="Timed passes")
+    passes: int = Field(21, ge=1, le=10_000, description="Timed passes in a burst")
 
     def evaluate(self, build: Builder, data: Data, seed: int) -> Score:
         import torch
@@ -31,15 +33,22 @@ class Latency(Proxy):
         # Windows counts it in ticks of 16 ms, which is longer than most passes.
         use_cpu_time = data.device.type == "cpu" and sys.platform != "win32"
         clock = time.thread_time if use_cpu_time else time.perf_counter
-        seconds = []
+
+        def timed() -> float:
+            start = clock()
+            network(images)
+            if data.device.type == "cuda":
+                torch.cuda.synchronize(data.device)
+            return clock() - start
+
+        bursts: list[list[float]] = []
         with torch.inference_mode(), eager():
-            for _ in range(WARM_UP_PASSES + self.passes):
-                start = clock()
-                network(images)
-                if data.device.type == "cuda":
-                    torch.cuda.synchronize(data.device)
-                seconds.append(clock() - start)
-        return Score(-1000 * median(seconds[WARM_UP_PASSES:]), images=self.batch * len(seconds))
+            for _ in range(WARM_UP_PASSES):
+                timed()
+            while len(bursts) < BURSTS and sum(map(sum, bursts)) < ENOUGH_SECONDS:
+                bursts.append([timed() for _ in range(self.passes)])
+        passes = WARM_UP_PASSES + self.passes * len(bursts)
+        return Score(-1000 * min(map(median, bursts)), images=self.batch * passes)
 
     def effort(self, train_images: int) -> float:
         return self.batch * (WARM_UP_PASSES + self.passes)

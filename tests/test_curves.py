@@ -15,6 +15,7 @@ import harness
 from harness.analyse import pruning
 from harness.analyse.curves import Curve, Curves, Ranker, first_safe
 from harness.cli import main
+from harness.reporting.curves import Section
 from spaces.nb201 import NB201
 from tests.studies import without_figures
 
@@ -130,6 +131,27 @@ def test_the_runs_that_measure_a_pruner_have_no_say_in_choosing_it():
     misled = replayed(values)
     assert misled.chosen.tolist() == honest.chosen.tolist()
     assert misled[misled.chosen].regret.item() > 0
+
+
+def test_a_loss_that_neither_half_shows_is_found_among_all_runs():
+    # The best run starts slowly, but only behind runs of the other half.
+    chooses = np.isin(np.arange(40), np.random.default_rng(0).permutation(40)[::2])
+    values = np.repeat((np.arange(40.0) + 100 * chooses)[:, None], 10, axis=1)
+    values[np.flatnonzero(~chooses)[-1], -1] = 200
+    curve = Curve("acc", pd.DataFrame(values, columns=range(1, 11)), values[:, -1], 10)
+    table = pruning.stopping(Curves([curve], np.arange(40)), curve, seed=0)
+    chosen = table[table.chosen].iloc[0]
+    assert chosen.regret == chosen.regret_when_choosing == 0
+    assert 60 < chosen.worst_regret_of_all < 100
+    assert chosen.regret_of_all > chosen.tolerance
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_saving_counts_epochs_wherever_their_numbers_start(first):
+    values = pd.DataFrame(np.outer(np.arange(50), [1, 2, 3, 4]), columns=np.arange(4) + first)
+    curve = Curve("acc", values, values.iloc[:, -1].to_numpy(float), 3 + first)
+    section = Section(Curves([curve], np.arange(50), from_zero=not first), "", 0)
+    assert section.verdict()[1].startswith("Stopping there saves 75% of each training.")
 
 
 @pytest.mark.slow

@@ -251,6 +251,18 @@ def test_latency_counts_work_and_not_waiting(platform, counts_waiting, tiny_data
     assert (milliseconds > 15) == counts_waiting
 
 
+def test_a_slow_burst_does_not_set_a_tiny_networks_latency(tiny_data, monkeypatch):
+    durations, now = iter([3e-4] * 24 + [1e-4] * 1000), [0.0]
+
+    class Disturbed(nn.Module):
+        def forward(self, images):
+            now[0] += next(durations)
+
+    clock = SimpleNamespace(thread_time=lambda: now[0], perf_counter=lambda: now[0])
+    monkeypatch.setattr(latency, "time", clock)
+    assert latency.Latency().evaluate(Disturbed, tiny_data, 0).value == pytest.approx(-0.1)
+
+
 def test_rwe_takes_fewer_images_at_once_if_the_network_enlarges_them(tiny_data, monkeypatch):
     monkeypatch.setattr(random_features, "MAP_VALUES", 16 * 3 * 48 * 48)
     sizes, enlarge = [], nn.Upsample(48)

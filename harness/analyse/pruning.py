@@ -14,6 +14,7 @@ from harness.analyse.intervals import with_interval
 from harness.analyse.resampling import Floats, Integers
 
 ORDERS = 10
+ORDERS_OF_ALL = 40
 MAX_TRIALS = 100
 TOLERANCE = 0.05
 """The regret that a rule may have, as a share of the best run's lead over the median."""
@@ -22,6 +23,7 @@ COLUMNS = (
     *("rule", *with_interval("saved"), *with_interval("regret"), "n", "trials", "orders"),
     *("chosen", "saved_when_choosing", "regret_when_choosing", "tolerance"),
 )
+OF_ALL = ["regret_of_all", "worst_regret_of_all"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
     halves = known[chooses], known[~chooses]
     can_stop = not curves.separate and not math.isnan(curve.full) and len(epochs) > 2
     if not can_stop or min(map(len, halves)) < MIN_RUNS:
-        return pd.DataFrame(columns=list(COLUMNS))
+        return pd.DataFrame(columns=[*COLUMNS, *OF_ALL])
 
     values, final, steps = curve.values.to_numpy(float), floored(curve.final), curve.steps
     ends = np.full(len(final), curve.full) if curves.ends is None else curves.ends
@@ -85,14 +87,14 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
         [rng.permutation(half)[: min(2 * len(half) // 3, MAX_TRIALS)] for _ in range(ORDERS)]
         for half in halves
     ]
-    rows = []
-    for rule in rules(int(steps[-1])):
+    rows, tried, trials = [], list(rules(int(steps[-1]))), len(orders[1][0])
+    for rule in tried:
         choosing, measured = (
             np.array([replay(rule, order, name) for name, order in enumerate(each)])
             for each in orders
         )
         figures = np.array([measured.mean(axis=0), measured.min(axis=0), measured.max(axis=0)])
-        sizes = len(halves[1]), len(orders[1][0]), ORDERS
+        sizes = len(halves[1]), trials, ORDERS
         saved, regret = choosing.mean(axis=0)
         cautious = regret + choosing[:, 1].std() / math.sqrt(ORDERS)
         rows.append([str(rule), *figures.T.ravel(), *sizes, False, saved, cautious])
@@ -101,8 +103,13 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
     savings = table["saved_when_choosing"].where(
         table["regret_when_choosing"] <= table["tolerance"]
     )
+    table[OF_ALL] = math.nan
     if savings.max() > 0:
-        table["chosen"] = table.index == savings.idxmax()
+        table["chosen"] = table.index == (best := int(savings.idxmax()))
+        # A loss takes a slow starter among strong rivals, which neither half may hold.
+        studies = (rng.permutation(known)[:trials] for _ in range(ORDERS_OF_ALL))
+        regrets = [replay(tried[best], order, name)[1] for name, order in enumerate(studies)]
+        table.loc[best, OF_ALL] = [np.mean(regrets), max(regrets)]
     return table
 
 

@@ -86,7 +86,7 @@ def showing_progress(
             say(summary(*task.group), console)
 
     def line() -> str:
-        return f"{total - eta.left.total()} done, {eta.left.total()} left, {eta}"
+        return f"Evaluations: {total - eta.left.total():,} done, {eta.left.total():,} left, {eta}"
 
     with bar if console.is_terminal else heartbeat.during(line):
         yield advance

@@ -30,8 +30,6 @@ from harness.support.names import OWN_NAMES, Names
 
 SHARES = (0, 0.05, 0.125, 0.25, 0.5, 0.75, 1)
 """The epochs in the report's table, as shares of the early ones."""
-LITTLE = 0.2
-"""A saving that is hardly worth the name."""
 REGRET = "z.3g"
 METHOD = {
     "Enough": "An epoch is enough if its 95% interval lies above the target, no later estimate is "
@@ -92,10 +90,7 @@ class Section:
             return [self._too_few()]
         if self.curves.rivals:
             return list(self._on_rivals())
-        said, left = self._answer(), 1 - self.answer.row.epoch / max(self.main.full, 1)
-        if self.answer.outcome == "enough" and left < LITTLE:
-            said += f" That saves only {left:.0%} of a training."
-        return [said, *self._on_other_metrics(), *self._on_size()]
+        return [self._answer(), *self._on_saving(), *self._on_other_metrics(), *self._on_size()]
 
     def advice(self) -> list[str | Code]:
         """The pruner to use, if any were replayed."""
@@ -106,11 +101,13 @@ class Section:
         row = self.stopping[self.stopping["chosen"]].iloc[0]
         said = (
             f"On {text.count(row.n, self.curves.noun)} that did not choose it, this pruner saves "
-            f"{row.saved:.0%} of the {self.curves.unit}s. Over {row.orders} studies, their winner "
-            f"loses {row.regret:{REGRET}} on average, and {row.regret_high:{REGRET}} at most."
+            f"{row.saved:.0%} of the {self.curves.unit}s, and a study's winner loses "
+            f"{row.regret:{REGRET}} on average. In more studies, drawn from all of the "
+            f"{self.curves.noun}s, it loses {row.regret_of_all:{REGRET}} on average, and "
+            f"{row.worst_regret_of_all:{REGRET}} in the worst."
         )
-        if row.regret > row.tolerance:
-            said += f" That is over the {row.tolerance:{REGRET}} that it was allowed, so take care."
+        if max(row.regret, row.regret_of_all) > row.tolerance:
+            said += f" It was allowed only {row.tolerance:{REGRET}} on average, so take care."
         said += f" Report {self.main.name} to it, {self._steps()}."
         return [said, Code(f"pruner = {row.rule}")]
 
@@ -144,6 +141,8 @@ class Section:
         kind = "Run of" if self.curves.separate else self.curves.unit.capitalize()
         header = [f"{kind} {epoch:,.10g}" for epoch in epochs]
         caption = f"Spearman with {self.curves.result}. Enough means safely above {self.target:g}."
+        if len(rows) > 1:
+            caption += " The test is stricter where the soonest of several could be luck."
         return TableBlock(
             ["Run" if self.curves.rivals else "Metric", "Enough from", *header], rows, caption
         )
@@ -229,6 +228,15 @@ class Section:
             f"No {early} is enough: {name} does not reach and keep Spearman {self.target:g} with "
             f"{self.curves.result}, {sample}."
         ) + ("" if math.isnan(row.spearman) else f" Its best is {found}, from {when}.")
+
+    def _on_saving(self) -> Iterator[str]:
+        (outcome, row), first = self.answer, self.curves.from_zero
+        if outcome == "enough" and self.main.full > 0:
+            saved = 1 - (row.epoch + first) / (self.main.full + first)
+            yield (
+                f"Stopping there saves {saved:.0%} of each training. The leader at that point ends "
+                f"{Cell.estimate(row, 'regret', REGRET)} behind the best {self.curves.noun}."
+            )
 
     def _on_other_metrics(self) -> Iterator[str]:
         other = min(self.curves.metrics, key=self._lateness)

@@ -40,6 +40,7 @@ from harness.support import text
 
 NEXT, NEXT_RUNS = "next.txt", "next.csv"
 PICKS = "picks.csv"
+TIMING = "measured here at batch 1. A network near the limit may fall on either side of it."
 EXPLAINED_FROM = 10
 """Fewer trainings say nothing about which features matter."""
 _HEADINGS = {
@@ -82,7 +83,9 @@ def publish(found: Selection, selector: Selector, stage: Path) -> None:
     method: list[Block] = [_method(selector)]
     if keys := selector.experiment.config.as_keys({*SelectSettings.model_fields} - PLACEMENT_KEYS):
         method.append(Code(format_command("python -m harness select", keys)))
-    caption = "A prediction was made before its architecture was trained. The winner is in bold."
+    caption = "Each run, in order." + (
+        " A prediction was made before its training." * bool(found.picks.predicted.notna().any())
+    )
     blocks += [
         Fold("Every pick", [_picks(found.picks, _spec(found), caption)]),
         Fold("Method", method),
@@ -229,7 +232,7 @@ def _method(selector: Selector) -> Facts:
         )
     method = {
         "Space": f"{selector.name}, version {selector.space.version}: "
-        f"{format_keys(selector.space.identity())}",
+        f"{format_keys(selector.space.identity()) or 'no settings'}",
         "Limits": text.listed(starmap(Amount.words, pool.limits.items())) or "none",
         "Pool": f"{len(pool.drawn):,} {origin}, of which {len(pool.start):,} keep to the limits."
         + ("" if listed else " Mutations of the best so far join them."),
@@ -240,5 +243,5 @@ def _method(selector: Selector) -> Facts:
     }
     if LATENCY in {limit.label for limit in pool.limits}:
         device = settings.latency_device
-        method["Latency"] = f"published for {device}" if device else "measured here, at batch 1"
+        method["Latency"] = f"published for {device}" if device else TIMING
     return Facts(method)
