@@ -98,7 +98,7 @@ def test_the_truth_of_a_regression_is_no_accuracy():
     assert result.scores.truth.max() == 0.58
     said = " ".join(result.verdict)
     assert "accuracy" not in said
-    assert "can have about 8 at most." in said
+    assert "can have at most 8." in said
 
 
 class Listed(Widths):
@@ -110,7 +110,7 @@ class Listed(Widths):
     ("space", "given", "advice"),
     [
         (Widths, False, "needs full training"),
-        (Listed, False, "about 50 at most."),
+        (Listed, False, "at most 50."),
         (Widths, True, "needs full training"),
     ],
 )

@@ -18,6 +18,7 @@ from torch.nn import functional
 import harness
 from examples import tokens
 from harness import InputError, Unsupported, registry, testing
+from harness.analyse.truth import spread
 from harness.data.catalogue import load_dataset
 from harness.data.in_memory import as_file
 from harness.evaluate.workers.networks import place, redrawn
@@ -398,3 +399,12 @@ class TestASpaceOfLanguageModels(testing.SpaceContract):
     @pytest.mark.parametrize("name", ["rwe", "low-fidelity"])
     def test_every_proxy_runs(self, name):
         super().test_every_proxy_runs(name)
+
+
+def test_a_loss_no_better_than_the_labels_frequencies_is_near_chance():
+    y = np.tile([0, 0, 0, 1], (400, 1))
+    x = np.random.default_rng(0).integers(2, 9, size=y.shape)
+    dataset = load_dataset(as_file((x, y, x, y)), functions=own_functions(None, "loss"))
+    assert dataset.chance() == pytest.approx(0.75 * np.log(0.75) + 0.25 * np.log(0.25), abs=1e-4)
+    assert spread(np.array([-0.55]), dataset.chance())["near_chance"]
+    assert not spread(np.array([-0.4]), dataset.chance())["near_chance"]

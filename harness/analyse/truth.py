@@ -22,7 +22,8 @@ def spread(truth: resampling.Floats, chance: float) -> dict[str, Any]:
     if not len(truth):
         return {}
     median = float(np.median(truth))
-    learned = chance + (100 - chance) / 10
+    perfect = 100 if chance >= 0 else 0  # a percentage, or else a negated loss
+    learned = chance + (perfect - chance) / 10
     if chance > 0:  # with many classes, a tenth of the way to 100% is already far above chance
         learned = min(learned, 3 * chance)
     return {

@@ -120,6 +120,10 @@ class Dataset:
     def chance(self) -> float | None:
         """The metric of the best guess that ignores the inputs, if that is known."""
         train, test = self.train.labels, self.test.labels
+        if self.metric == "loss" and not self.loss and self.kind in ("classes", "positions"):
+            # One more of each label keeps the loss finite where the test has a new one.
+            counts = 1 + np.bincount(train[train != IGNORED], minlength=self.outputs)
+            return float(np.log(counts / counts.sum())[test[test != IGNORED]].mean())
         if self.metric:
             return None
         if self.kind == "regression":

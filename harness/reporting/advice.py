@@ -84,7 +84,7 @@ def advice(claim: str, found: Judgement, growth: Growth | None, needed: int) -> 
     if steps:
         yield from _run(claim, steps[0])
     elif needed > growth.most:
-        yield f"{claim} This study can have about {growth.most:,} at most."
+        yield f"{claim} This study can have at most {growth.most:,}."
     elif needed > growth.rows:
         yield f"{claim} Each new one needs full training, as well as its scores."
     else:

@@ -82,7 +82,7 @@ def details(rows: pd.DataFrame, metric: str) -> TableBlock:
             "p, adjusted": list(map(Cell.p_value, rows["chance_p"])),
         },
         "Size controlled: Spearman among networks of the same size. Within the top: Spearman "
-        f"among the truly best architectures (up to {rows['top_n'].max():,}). Precision: the share "
+        "among the truly best tenth, or the best 10, given 20 or more. Precision: the share "
         "of the k best-scored that are among the k truly best. Regret: how far their mean falls "
         f"short of those k, in {metric}. The p-values are two-sided, and only the last allows for "
         "the number of proxies. It comes from random draws, and is never below 0.0005.",

@@ -249,10 +249,12 @@ def _larger_study(found: Judgement, evidence: Evidence | None) -> Words:
 
 def _near_chance(found: Judgement) -> Iterator[str]:
     if (row := found.rows.iloc[0]).near_chance:
+        unit = "%" if row.chance_accuracy >= 0 else ""
         yield (
-            f"Warning: the ground truth is near chance. Its median is {row.truth_median:.3g}%, and "
-            f"guessing gets {row.chance_accuracy:.3g}%. These networks have barely learned, so "
-            "a proxy that ranks them may not rank well-trained ones."
+            f"Warning: the ground truth is near chance. Its median is "
+            f"{row.truth_median:.3g}{unit}, and guessing gets {row.chance_accuracy:.3g}{unit}. "
+            "These networks have barely learned, so a proxy that ranks them may not rank "
+            "well-trained ones."
         )
 
 

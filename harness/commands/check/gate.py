@@ -140,5 +140,8 @@ def markdown(passed: bool, table: pd.DataFrame, setting: str, notes: Sequence[st
     cells = [HEADER, ["-" * width for width in widths], *rows]
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
     title = f"{TITLE} {'passed' if passed else 'failed'}"
-    caption = f"Spearman on the baseline's architectures. {setting}"
+    caption = (
+        "Spearman on the baseline's architectures. Unless tolerance= is set, the allowed change "
+        f"follows from a proxy's noise, and a larger drop first brings {SEEDS} seeds. {setting}"
+    )
     return "\n\n".join([title, "\n".join(lines), *map(text.markdown, [caption, *notes])]) + "\n"
