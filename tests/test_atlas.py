@@ -82,7 +82,7 @@ def test_the_answers_follow_the_measurements(atlas):
     )
     assert re.search(r"90\.50 \[90\.25, 90\.75].*90\.00 .*87\.00 .*TPE 85\.00", selected)
     assert selected.endswith("ahead of plain screening in 1, and behind in 0.")
-    assert selection.glance(atlas.selections).rows[1][-1] == DASH
+    assert selection.glance(atlas.selections).rows[1][-1].text == DASH
 
 
 def test_the_epochs_that_are_enough_are_those_of_the_verdict_on_the_curves():

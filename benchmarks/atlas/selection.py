@@ -44,9 +44,9 @@ def answer(seeds: pd.DataFrame) -> str:
     leads = [mean_interval(own[SELECT] - own[PLAIN]) for own in tests]
     ahead, behind = sum(low > 0 for _, low, _ in leads), sum(high < 0 for *_, high in leads)
     return (
-        f"To find the best network on a budget, use select. These are its winners' test "
-        f"accuracies on {case}. {' '.join(found)} Of {len(tests)} such tests, it is shown to be "
-        f"ahead of plain screening in {ahead}, and behind in {behind}."
+        f"To find the best network on a budget, use select. These test accuracies on {case} are "
+        f"of winners that were chosen on validation. {' '.join(found)} Of the {len(tests)} tests "
+        f"below, it is shown to be ahead of plain screening in {ahead}, and behind in {behind}."
     )
 
 
@@ -97,6 +97,6 @@ def blocks(seeds: pd.DataFrame) -> Iterator[Block]:
 def _rows(seeds: pd.DataFrame, figures: pd.DataFrame, spec: str) -> list[Row]:
     return [
         [str(case), str(budget)]
-        + [DASH if values.isna().all() else over_seeds(values, spec) for _, values in own.items()]
+        + [over_seeds(each, spec) if each.notna().any() else Cell(DASH) for _, each in own.items()]
         for (case, budget), own in figures.groupby([seeds.case, seeds.trainings], sort=False)
     ]
