@@ -112,10 +112,15 @@ def mean_interval(values: "pd.Series[float]") -> tuple[float, float, float]:
     return values.mean(), values.mean() - reach, values.mean() + reach
 
 
+def mostly_agree(values: "pd.Series[float]") -> bool:
+    """Whether most seeds give one value, which makes Student's interval too narrow."""
+    return bool(2 * values.round(9).value_counts().iloc[0] > len(values))
+
+
 def over_seeds(values: "pd.Series[float]", spec: str = "z.2f") -> Cell:
-    """The mean with its 95% interval. Where most seeds agree, Student's would be too narrow."""
+    """The mean with its 95% interval, or else with how many seeds agree."""
     counts, mean = values.round(9).value_counts(), values.mean()
-    if 2 * counts.iloc[0] > len(values):
+    if mostly_agree(values):
         detail = f"({counts.index[0]:{spec}} in {counts.iloc[0]} of {len(values)} seeds)"
         return Cell(format(mean, spec), mean, detail)
     return Cell.estimate(Estimate(*mean_interval(values)).columns("mean"), "mean", spec)

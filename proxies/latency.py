@@ -10,7 +10,7 @@ from harness.contracts import Builder, Data, Proxy, Score
 
 WARM_UP_PASSES = 3
 BURSTS, ENOUGH_SECONDS = 15, 0.02
-"""One disturbance can slow all of a tiny network's passes, so it gets several bursts of them."""
+"""One disturbance can slow all of a tiny network's passes, so the best of several bursts counts."""
 
 
 class Latency(Proxy):

@@ -258,6 +258,7 @@ def swish(x):
     return x * x.sigmoid()
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_compiled_code_is_declined_and_never_skipped(tiny_data):
     compiled = torch.jit.trace(swish, torch.ones(1))

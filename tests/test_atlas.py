@@ -81,7 +81,7 @@ def test_the_answers_follow_the_measurements(atlas):
         r"0\.62 \[.*0\.65 \[.*0\.70 \[.*nb201/cifar10.* 0\.85 \[0\.75, 0\.95]", trained
     )
     assert re.search(r"90\.50 \[90\.25, 90\.75].*90\.00 .*87\.00 .*TPE 85\.00", selected)
-    assert selected.endswith("ahead of plain screening in 1, and behind in 0.")
+    assert selected.endswith("ahead of plain screening in 1 of the 2 tests below.")
     assert selection.glance(atlas.selections).rows[1][-1].text == DASH
 
 
@@ -155,9 +155,9 @@ def test_a_claim_follows_its_measurements(tmp_path, monkeypatch):
         pd.read_csv(file).assign(**with_interval("spearman", 0.7, 0.1)).to_csv(file)
     assert [row[-1] for row in claims.claims().rows[:4]] == [
         "Failed at this scale",
-        "At this scale, held on 3 and failed on 1 of the 4 spaces",
-        "At this scale, undecided on 4 of the 4 spaces",
-        "At this scale, held on 2 of the 2 spaces",
+        "Failed on nbmacro, at this scale",
+        "Undecided at this scale",
+        "Held at this scale",
     ]
 
 

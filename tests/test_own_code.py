@@ -1,5 +1,6 @@
 """A result is of the code and the networks that the user has, whatever they depend on."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from harness import registry
 from harness.data import digits
 from harness.evaluate.runner import Runner
 from harness.evaluate.tasks import Request
+from harness.evaluate.workers.inputs import recording
 from harness.plan.keys import Identity
 from harness.settings.models import RunnerSettings
 from proxies.size import Params
@@ -146,6 +148,14 @@ def test_a_change_is_computed_again_and_no_change_is_computed_twice(write, pool,
                 SOURCES, (value, value)
             )
         assert len(pool.ran) == (0 if comment else 2 * len(SOURCES))
+
+
+def test_a_variable_is_still_noticed_after_many_evaluations():
+    for _ in range(1200):
+        os.getenv("OWN_VALUE")
+        with recording(inputs := {}):
+            os.getenv("OWN_VALUE")
+        assert list(inputs) == ["$OWN_VALUE"]
 
 
 CELLS = """

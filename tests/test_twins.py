@@ -163,6 +163,7 @@ def test_training_does_not_depend_on_a_norms_momentum(norm, tiny_data):
     assert_twins(around(norm), twin, [TRAINED], tiny_data)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_norm_with_stale_statistics_is_declined(tiny_data):
     stale, usual = (around(partial(nn.BatchNorm2d, 8, momentum=m)) for m in (0.01, 0.1))

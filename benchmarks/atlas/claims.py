@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from benchmarks.atlas.results import REPORTS
@@ -18,8 +17,9 @@ Claim = tuple[str, str, str, str]
 HELD, FAILED, UNDECIDED, UNTESTED = "Held", "Failed", "Undecided", "Untested"
 COMPARED = ("rwe", "low-fidelity", "flops")
 PAPER_SIZE, PUBLISHED_RWE = ("rwe-nb201", "rwe-darts"), "rwe(batchnorm=untouched)"
+FINAL = "final generations"
 SAMPLES = {
-    "final generations": "the searches' final generations",
+    FINAL: "the searches' final generations",
     "random sample": "random samples",
 }
 
@@ -41,7 +41,7 @@ def _against_training(protocol: pd.DataFrame) -> Iterator[Claim]:
         f"RWE sees {SEARCHED.images:,} images, and the short training is far smaller than the "
         "paper's"
     )
-    final = protocol[protocol["sample"] == "final generations"]
+    final = protocol[protocol["sample"] == FINAL]
     nasnet = final[final.space == "nasnet"].set_index("proxy")
     rwe, trained, size = (Cell.estimate(nasnet.loc[name], "spearman") for name in COMPARED)
     yield (
@@ -57,8 +57,8 @@ def _against_training(protocol: pd.DataFrame) -> Iterator[Claim]:
         yield (
             f"Hu: RWE ranks better than low-fidelity training. Tested on {where}",
             f"RWE's lead is {_by_space(rows, 'rwe_lead', '+z.2f')}",
-            scale,
-            _outcome(rows.rwe_lead_low, rows.rwe_lead_high),
+            scale + (". RWE itself steered the searches" if sample == FINAL else ""),
+            _everywhere(rows, "rwe_lead"),
         )
 
 
@@ -73,11 +73,11 @@ def _at_this_scale(held: bool = False, failed: bool = False) -> str:
     return f"{HELD if held else FAILED if failed else UNDECIDED} at this scale"
 
 
-def _outcome(low: "pd.Series[float]", high: "pd.Series[float]") -> str:
-    """For the claim that a figure is positive, given its interval on each space."""
-    outcomes = pd.Series(np.select([low > 0, high < 0], [HELD, FAILED], UNDECIDED))
-    tally = (f"{name} on {times}".lower() for name, times in outcomes.value_counts().items())
-    return f"At this scale, {listed(tally)} of the {len(outcomes)} spaces"
+def _everywhere(rows: pd.DataFrame, column: str, least: float = 0) -> str:
+    """For the claim that a figure is above this on every space. One space can refute it."""
+    if failed := list(rows.space[rows[f"{column}_high"] < least]):
+        return f"{FAILED} on {listed(failed)}, at this scale"
+    return _at_this_scale(held=bool((rows[f"{column}_low"] > least).all()))
 
 
 def _at_the_papers_size() -> Iterator[Claim]:
@@ -89,8 +89,9 @@ def _at_the_papers_size() -> Iterator[Claim]:
         f"On random samples, it reaches {_by_space(rwe, 'spearman', 'z.2f')}. "
         f"flops reaches {_by_space(size, 'spearman', 'z.2f')}",
         f"{scale}, against published trainings. We take reliable to mean a Spearman correlation "
-        f"above {USEFUL}. Two trainings of darts agree at only 0.64",
-        _outcome(rwe.spearman_low - USEFUL, rwe.spearman_high - USEFUL),
+        f"above {USEFUL}. On darts, two trainings agree at only 0.64, and the best proxy here gets "
+        f"{fidelity.spearman[fidelity.space == 'darts'].max():.2f}",
+        _everywhere(rwe, "spearman", USEFUL),
     )
     yield (
         "Hu: RWE takes under a minute an architecture, on a GPU",

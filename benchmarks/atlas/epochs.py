@@ -25,15 +25,20 @@ def stopping_points() -> pd.DataFrame:
 
 def answer(points: pd.DataFrame) -> str:
     """For the first screen."""
-    enough = points[points.enough].sort_values("epoch").drop_duplicates("space")
+    stopped = points.enough & ~points.metric.str.contains("separate")
+    enough = points[stopped].sort_values("epoch").drop_duplicates("space")
     found = [
-        f"{row.epoch:g} of {row.full:g} epochs on {row.space}, by {row.metric}"
+        f"epoch {row.epoch:g} of {row.full:g} on {row.space}, by {row.metric}"
         for row in enough.itertuples()
     ]
-    never = [str(space) for space in points.space.unique() if space not in set(enough.space)]
+    never = [
+        str(space)
+        for space in points.space.unique()
+        if space not in set(points.space[points.enough])
+    ]
     return (
-        f"To rank networks as their full trainings do, at Spearman {TARGET}, a run needs "
-        f"{', and '.join(found)}."
+        f"Full-length runs keep their final ranking, at Spearman {TARGET}, if they are stopped at "
+        f"{', or at '.join(found)}."
         + (f" On {listed(never)}, no published short run is enough." if never else "")
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.search_quality import mean_interval, over_seeds
+from benchmarks.search_quality import mean_interval, mostly_agree, over_seeds
 from benchmarks.select_quality import LARGEST, PLAIN, SELECT, TPE, UNSCREENED, WITHIN, selections
 from harness.commands.select.strategy import OUTLOOK
 from harness.render.document import Block, Cell, Paragraph, TableBlock
@@ -40,13 +40,13 @@ def answer(seeds: pd.DataFrame) -> str:
         f"{over_seeds(own[TPE])}."
         for budget, own in seeds[seeds.case == case].groupby("trainings")
     ]
-    tests = [own for _, own in seeds.groupby(["case", "trainings"])]
-    leads = [mean_interval(own[SELECT] - own[PLAIN]) for own in tests]
-    ahead, behind = sum(low > 0 for _, low, _ in leads), sum(high < 0 for *_, high in leads)
+    leads = [own[SELECT] - own[PLAIN] for _, own in seeds.groupby(["case", "trainings"])]
+    ahead = sum(not mostly_agree(lead) and mean_interval(lead)[1] > 0 for lead in leads)
     return (
-        f"To find the best network on a budget, use select. These test accuracies on {case} are "
-        f"of winners that were chosen on validation. {' '.join(found)} Of the {len(tests)} tests "
-        f"below, it is shown to be ahead of plain screening in {ahead}, and behind in {behind}."
+        f"To find the best network on a budget, use select with screen=. These test accuracies on "
+        f"{case} are of winners that were chosen on validation. {' '.join(found)} TPE has no short "
+        "runs, and its first ten trials are random. select is shown to be ahead of plain screening "
+        f"in {ahead} of the {len(leads)} tests below."
     )
 
 

@@ -18,7 +18,7 @@ from typing import Any
 from harness.evaluate.tasks import Task
 from harness.plan.code.describer import digest_of
 from harness.plan.code.modules import file_hash, is_installed, is_users
-from harness.support.context import holding, replacing
+from harness.support.context import holding
 
 VARIABLE = "$"
 """Starts the name of an environment variable among the inputs."""
@@ -41,16 +41,11 @@ def read_here(task: Task) -> dict[str, str]:
 def recording(inputs: dict[str, str]) -> Iterator[None]:
     """Add what the `with` block reads to `inputs`, each with a hash of its contents."""
     _watch_files()
+    _watch_environment()
     opened: dict[str, bool] = {}
-    lookup, start = type(os.environ).__getitem__, time.time()
-
-    def noting(environment: Any, name: str) -> str:
-        if environment is os.environ and _is_called_by_the_user():
-            _note(VARIABLE + name)
-        return lookup(environment, name)
-
+    start = time.time()
     try:
-        with holding(_reads, opened), replacing(type(os.environ), "__getitem__", noting):
+        with holding(_reads, opened):
             yield
     finally:
         read = (name for name, only_read in opened.items() if only_read)
@@ -92,6 +87,20 @@ def as_set_here(inputs: Mapping[str, str]) -> dict[str, str]:
 def _note(name: str, only_read: bool = True) -> None:
     if (opened := _reads.get()) is not None:
         opened[name] = opened.get(name, True) and only_read
+
+
+@cache
+def _watch_environment() -> None:
+    """Once and for good: Python 3.13 ignores a special method that is set a thousand times."""
+    kind: Any = type(os.environ)
+    lookup = kind.__getitem__
+
+    def noting(environment: Any, name: str) -> Any:
+        if _reads.get() is not None and environment is os.environ and _is_called_by_the_user():
+            _note(VARIABLE + name)
+        return lookup(environment, name)
+
+    kind.__getitem__ = noting
 
 
 @cache
