@@ -105,11 +105,11 @@ def stopping(curves: Curves, curve: Curve, seed: int) -> pd.DataFrame:
     )
     table[OF_ALL] = math.nan
     if savings.max() > 0:
-        table["chosen"] = table.index == (best := int(savings.idxmax()))
+        table["chosen"] = table.index == (best := int(savings.argmax()))
         # A loss takes a slow starter among strong rivals, which neither half may hold.
         studies = (rng.permutation(known)[:trials] for _ in range(ORDERS_OF_ALL))
         regrets = [replay(tried[best], order, name)[1] for name, order in enumerate(studies)]
-        table.loc[best, OF_ALL] = [np.mean(regrets), max(regrets)]
+        table.loc[best, OF_ALL] = np.array([np.mean(regrets), max(regrets)])
     return table
 
 
