@@ -170,7 +170,7 @@ def _publish(
     for part in parts:
         section = part.section
         said: list[str | Code] = [*section.verdict(), *part.caveats, *section.advice()]
-        sentences += [each if isinstance(each, str) else each.text for each in said]
+        sentences += map(str, said)
         shown: list[Block] = [] if section.table.empty else [section.figure(), section.summary()]
         first: list[Block] = [Heading(section.name)] if section.name else []
         first.append(Overview([Verdict(said), *shown]))

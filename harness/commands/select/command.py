@@ -9,7 +9,6 @@ from harness.commands.select.selector import Selection, Selector
 from harness.commands.settings import SelectSettings
 from harness.contracts import InputError
 from harness.experiment.lifecycle import Experiment
-from harness.render.document import Code
 from harness.support.console import conclude, log
 from harness.support.text import count
 
@@ -27,8 +26,7 @@ def select(file: str | Path | None = None, /, **keys: Any) -> Selection:
         found = experiment.with_networks(selector.result(), selector.space)
         with experiment.publishing() as stage:
             publish(found, selector, stage)
-    lines = (each.text if isinstance(each, Code) else each for each in verdict(found, selector))
-    return replace(found, verdict=list(lines))
+    return replace(found, verdict=list(map(str, verdict(found, selector))))
 
 
 def _check_apart(experiment: Experiment[SelectSettings]) -> None:
